@@ -1,0 +1,71 @@
+"""Errors, sorted by whose fault they are. Each says what went wrong, where, and what to do."""
+
+import importlib
+from typing import ClassVar
+
+
+class HeaderlastError(Exception):
+    """The base of every error that headerlast raises on purpose.
+
+    `ledger` and `offset` (in bytes) locate the cause where it has a place; `hint` says what to do.
+    """
+
+    exit_status: ClassVar[int] = 1
+
+    def __init__(
+        self, message: str, *, ledger: int | None = None, offset: int | None = None, hint: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.ledger = ledger
+        self.offset = offset
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class UsageError(HeaderlastError):
+    """The caller asked for something that makes no sense."""
+
+    exit_status = 2
+
+
+class DataError(HeaderlastError):
+    """The input is malformed, cut short, fails a check, or belongs to another network or chain."""
+
+    exit_status = 3
+
+
+class GapError(DataError):
+    """Ledgers are missing between the last one and the next that the source has."""
+
+
+class UnavailableError(HeaderlastError):
+    """A file, server or store can't be used now. The same call may work later."""
+
+
+class RefusedError(HeaderlastError):
+    """The store can't answer the question exactly, or doesn't hold what it names."""
+
+
+def gap(first: int, last: int, why: str) -> GapError:
+    missing = f"ledger {first} is" if first == last else f"ledgers {first} to {last} are"
+    return GapError(
+        f"chain check failed: gap: {missing} missing: {why}",
+        ledger=first,
+        hint="Fill the gap from a data lake, RPC server or files that hold it, into the same --db:\n"
+        f"  headerlast ingest SOURCE --start {first} --end {last}",
+    )
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Import an extra's modules, or say how to install them."""
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise UnavailableError(
+                f"this needs the '{extra}' extra: {error}",
+                hint=f'In a clone of headerlast, run: pip install ".[{extra}]"',
+            ) from None

@@ -1,0 +1,19 @@
+"""The well-known networks."""
+
+PASSPHRASES = {
+    "pubnet": "Public Global Stellar Network ; September 2015",
+    "testnet": "Test SDF Network ; September 2015",
+    "futurenet": "Test SDF Future Network ; October 2022",
+    "standalone": "Standalone Network ; February 2017",
+}
+_NAMES = {passphrase: name for name, passphrase in PASSPHRASES.items()}
+
+
+def passphrase_of(network: str) -> str:
+    """The passphrase for a well-known network's name. Anything else is a passphrase already."""
+    return PASSPHRASES.get(network.lower(), network)
+
+
+def name_of(passphrase: str) -> str:
+    """A network as messages show it."""
+    return _NAMES.get(passphrase, repr(passphrase))

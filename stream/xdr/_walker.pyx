@@ -1,0 +1,307 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, auto_pickle=False
+"""The byte loop: runs a table of steps over XDR and notes where marked values lie.
+
+The table comes from plan.py and is trusted. The bytes are not: every read is checked against the end of
+the span, nothing recurses, and the only allocation is the list of marks, which has a limit.
+"""
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, realloc
+
+cpdef enum Op:
+    DONE, EXPECT, SWITCH, OPAQUE, PADDED, COUNT, LOOP, CALL, RETURN, BEGIN, MARK
+
+cpdef enum Fault:
+    OK, TRUNCATED, BAD_VALUE, BAD_PADDING, TOO_LONG, TOO_DEEP, TRAILING, TOO_MANY, NO_MEMORY
+
+cdef enum:
+    STACK_ENTRIES = 8192
+
+
+class WalkError(Exception):
+    """Arguments: the fault, the span's row, the byte offset and the step."""
+
+
+cdef struct Step:
+    uint32_t op
+    uint32_t skip  # bytes that can hold anything, passed over first
+    uint32_t a
+    uint32_t b
+    uint32_t next
+
+cdef struct Span:
+    uint32_t row
+    uint32_t start
+    uint32_t end
+
+cdef struct Column:
+    Span* spans
+    size_t count
+    size_t room
+
+cdef struct Walk:
+    const unsigned char* data
+    Column* columns  # NULL: note nothing
+    size_t marks_left
+    uint32_t row
+    size_t at
+    uint32_t step
+
+
+cdef inline uint32_t word(const unsigned char* p) noexcept nogil:
+    return <uint32_t>p[0] << 24 | <uint32_t>p[1] << 16 | <uint32_t>p[2] << 8 | p[3]
+
+
+cdef inline bint append(Column* column, uint32_t row, size_t start, size_t end) noexcept nogil:
+    cdef Span* grown
+    if column.count == column.room:
+        grown = <Span*>realloc(column.spans, (2 * column.room + 64) * sizeof(Span))
+        if grown == NULL:
+            return False
+        column.spans, column.room = grown, 2 * column.room + 64
+    column.spans[column.count] = Span(row, <uint32_t>start, <uint32_t>end)
+    column.count += 1
+    return True
+
+
+cdef int check_bounds(const unsigned char[::1] data, size_t start, size_t end) except -1:
+    if not start <= end <= <size_t>data.shape[0] <= 0xFFFFFFFFU:
+        raise ValueError("span outside the buffer, or a buffer of 4 GiB or more")
+    return 0
+
+
+cdef class Spans:
+    """Places in a buffer, in order. A span's row is the index of the walked value that holds it."""
+
+    cdef Column column
+
+    def __dealloc__(self):
+        free(self.column.spans)
+
+    def __len__(self):
+        return self.column.count
+
+    @staticmethod
+    def one(uint32_t start, uint32_t end):
+        cdef Spans spans = Spans()
+        if not append(&spans.column, 0, start, end):
+            raise MemoryError
+        return spans
+
+    def rows(self):
+        return [self.column.spans[i].row for i in range(self.column.count)]
+
+    def starts(self):
+        return [self.column.spans[i].start for i in range(self.column.count)]
+
+    def ends(self):
+        return [self.column.spans[i].end for i in range(self.column.count)]
+
+    def slices(self, const unsigned char[::1] data):
+        cdef Span span
+        cdef list out = []
+        for span in self.column.spans[:self.column.count]:
+            check_bounds(data, span.start, span.end)
+            out.append(PyBytes_FromStringAndSize(<const char*>&data[0] + span.start, span.end - span.start))
+        return out
+
+    def words(self, const unsigned char[::1] data):
+        cdef Span span
+        cdef list out = []
+        for span in self.column.spans[:self.column.count]:
+            check_bounds(data, span.start, <size_t>span.start + 4)
+            out.append(<int32_t>word(&data[span.start]))
+        return out
+
+
+def frame_run(const unsigned char[::1] data, size_t at, size_t end, uint32_t kind, size_t limit):
+    cdef Spans bodies = Spans()
+    cdef size_t size
+    check_bounds(data, at, end)
+    while end - at >= 8 and word(&data[at]) == kind:
+        size = word(&data[at + 4])
+        if size > limit or size % 4 or size > end - at - 8:
+            break
+        if not append(&bodies.column, <uint32_t>bodies.column.count, at + 8, at + 8 + size):
+            raise MemoryError
+        at += 8 + size
+    return bodies, at
+
+
+cdef class Machine:
+    cdef const uint32_t[::1] steps
+    cdef const uint32_t[::1] jumps
+    cdef uint32_t entry
+    cdef size_t columns, max_depth, max_marks
+
+    def __init__(self, steps, jumps, uint32_t entry, size_t columns, size_t max_depth, size_t max_marks):
+        assert max_depth <= STACK_ENTRIES
+        self.steps, self.jumps, self.entry = steps, jumps, entry
+        self.columns, self.max_depth, self.max_marks = columns, max_depth, max_marks
+
+    cdef Fault run(self, Walk* walk, size_t end) noexcept nogil:
+        """Pass over one value from walk.at, and leave walk.at after it or at the fault."""
+        cdef uint32_t stack[STACK_ENTRIES]
+        cdef const Step* steps = <const Step*>&self.steps[0]
+        cdef const uint32_t* jumps = &self.jumps[0]
+        cdef const unsigned char* data = walk.data
+        cdef const Step* step = steps + self.entry
+        cdef uint64_t at = walk.at, size
+        cdef size_t depth = 0, max_depth = self.max_depth
+        cdef uint32_t op, value
+        cdef Fault fault = TRUNCATED
+        while True:
+            at += step.skip
+            op = step.op
+            if op == SWITCH:  # a: the lowest value; b: how many; next: where their jumps start
+                if at + 4 > end:
+                    break
+                value = word(data + at) - step.a
+                if value >= step.b or jumps[step.next + value] == 0:
+                    fault = BAD_VALUE
+                    break
+                at += 4
+                step = steps + jumps[step.next + value]
+            elif op == EXPECT:  # a: the lowest value; b: how many
+                if at + 4 > end:
+                    break
+                if word(data + at) - step.a >= step.b:
+                    fault = BAD_VALUE
+                    break
+                at += 4
+                step = steps + step.next
+            elif op == OPAQUE or op == PADDED:  # a: the limit, or the fixed size
+                size = step.a
+                if op == OPAQUE:
+                    if at + 4 > end:
+                        break
+                    size = word(data + at)
+                    if size > step.a:
+                        fault = TOO_LONG
+                        break
+                    at += 4
+                at += (size + 3) >> 2 << 2
+                if at > end:
+                    break
+                if size & 3 and word(data + at - 4) << (8 * (size & 3)):
+                    fault = BAD_PADDING
+                    break
+                step = steps + step.next
+            elif op == COUNT:  # a: the limit; b: the jump to the first item; next: what follows the array
+                if at + 4 > end:
+                    break
+                value = word(data + at)
+                if value > step.a:
+                    fault = TOO_LONG
+                    break
+                at += 4
+                if value == 0:
+                    step = steps + step.next
+                    continue
+                if at + 4 * <uint64_t>value > end:  # no item is smaller than a word
+                    break
+                if depth == max_depth:
+                    fault = TOO_DEEP
+                    break
+                stack[depth] = value
+                depth += 1
+                step = steps + jumps[step.b]
+            elif op == LOOP:  # b and next: as for COUNT
+                stack[depth - 1] -= 1
+                if stack[depth - 1]:
+                    step = steps + jumps[step.b]
+                else:
+                    depth -= 1
+                    step = steps + step.next
+            elif op == CALL:  # b: the jump to the type's first step
+                if depth == max_depth:
+                    fault = TOO_DEEP
+                    break
+                stack[depth] = step.next
+                depth += 1
+                step = steps + jumps[step.b]
+            elif op == RETURN:
+                depth -= 1
+                step = steps + stack[depth]
+            elif op == BEGIN:
+                if depth == max_depth:
+                    fault = TOO_DEEP
+                    break
+                stack[depth] = <uint32_t>at
+                depth += 1
+                step = steps + step.next
+            elif op == MARK:  # a: the column
+                if at > end:
+                    break
+                depth -= 1
+                if walk.columns != NULL:
+                    if walk.marks_left == 0:
+                        fault = TOO_MANY
+                        break
+                    walk.marks_left -= 1
+                    if not append(walk.columns + step.a, walk.row, stack[depth], at):
+                        fault = NO_MEMORY
+                        break
+                step = steps + step.next
+            else:
+                if at <= end:
+                    fault = OK
+                break
+        walk.at = at if at < end else end
+        walk.step = <uint32_t>(step - steps)
+        return fault
+
+    def walk(self, const unsigned char[::1] data, Spans values not None):
+        cdef Span span
+        cdef Spans spans
+        cdef Fault fault = OK
+        cdef size_t i
+        for span in values.column.spans[:values.column.count]:
+            check_bounds(data, span.start, span.end)
+        cdef list out = [Spans() for i in range(self.columns)]
+        cdef Walk walk = Walk(&data[0], <Column*>calloc(self.columns + 1, sizeof(Column)), self.max_marks, 0, 0, 0)
+        if walk.columns == NULL:
+            raise MemoryError
+        with nogil:
+            for i in range(values.column.count):
+                span = values.column.spans[i]
+                walk.row, walk.at = <uint32_t>i, span.start
+                fault = self.run(&walk, span.end)
+                if fault == OK and walk.at != span.end:
+                    fault = TRAILING
+                if fault != OK:
+                    break
+        for i in range(self.columns):
+            spans = out[i]
+            spans.column = walk.columns[i]
+        free(walk.columns)
+        if fault != OK:
+            raise WalkError(fault, walk.row, walk.at, walk.step)
+        return out
+
+    def end(self, const unsigned char[::1] data, size_t start):
+        cdef Walk walk = Walk(&data[0], NULL, 0, 0, start, 0)
+        cdef Fault fault
+        check_bounds(data, start, data.shape[0])
+        with nogil:
+            fault = self.run(&walk, data.shape[0])
+        if fault != OK:
+            raise WalkError(fault, 0, walk.at, walk.step)
+        return walk.at
+
+    def split(self, bytes data not None, size_t start, size_t count):
+        cdef const char* base = data
+        cdef size_t size = len(data)
+        cdef Walk walk = Walk(<const unsigned char*>base, NULL, 0, 0, start, 0)
+        cdef Fault fault
+        cdef list out = []
+        if start > size:
+            raise ValueError("start outside the buffer")
+        for _ in range(count):
+            fault = self.run(&walk, size)
+            if fault != OK:
+                raise WalkError(fault, 0, walk.at, walk.step)
+            out.append(PyBytes_FromStringAndSize(base + start, walk.at - start))
+            start = walk.at
+        return out

@@ -1,0 +1,194 @@
+"""Turns an XDR type, and the paths in it that a caller wants, into the walker's table of steps.
+
+Steps are built back to front: each names its successor, so there are no jumps to run, and bytes that need
+no check fold into the next step's `skip`. Types along a wanted path get steps of their own, which is how
+an operation's events are told from the same type among diagnostic events.
+"""
+
+import functools
+from array import array
+from itertools import chain
+
+from headerlast.stream import limits
+from headerlast.stream.errors import DataError
+from headerlast.stream.xdr._walker import Fault, Machine, Op, Spans, WalkError
+from headerlast.stream.xdr.schema import Array, Choice, Fields, Fixed, Opaque, Type, definitions
+
+UPGRADE_HINT = (
+    "The data is damaged, or comes from a protocol newer than the installed stellar-sdk."
+    " To upgrade it: pip install --upgrade stellar-sdk"
+)
+# A type of up to this many steps is copied into its users instead of being called.
+_INLINE_STEPS = 48
+# What is left of each wanted path, with its column.
+_Paths = tuple[tuple[tuple[str, ...], int], ...]
+
+
+class ShapeError(DataError):
+    """Bytes are not the XDR type that they should be. `row` is the index of the value among those walked."""
+
+    truncated = False
+    row = 0
+
+
+_weights: dict[str, int] = {}
+
+
+def _weight(kind: Type, within: tuple[str, ...] = ()) -> int:
+    """About how many steps a type takes. One that holds itself is too heavy to copy."""
+    match kind:
+        case str() if kind in within:
+            return _INLINE_STEPS + 1
+        case str():
+            if kind not in _weights:
+                _weights[kind] = _weight(definitions()[kind], (*within, kind))
+            return _weights[kind]
+        case Fields():
+            return sum(_weight(field, within) for _, field in kind.fields)
+        case Choice():
+            return 1 + sum(_weight(arm, within) for arm in {arm for _, _, arm in kind.arms})
+        case Array():
+            return 2 + _weight(kind.item, within)
+    return int(isinstance(kind, Opaque))
+
+
+class _Compiler:
+    def __init__(self) -> None:
+        self.steps = [(int(Op.DONE), 0, 0, 0, 0)]  # step 0 is never run: a jump to it is a missing arm
+        self.labels = [""]
+        self.jumps = [0]
+        self.marked: set[int] = set()
+        self._called: dict[str, int] = {}
+
+    def step(self, op: int, a: int = 0, b: int = 0, then: int = 0, *, skip: int = 0, label: str = "") -> int:
+        self.steps.append((op, skip, a & 0xFFFFFFFF, b, then))
+        self.labels.append(label)
+        return len(self.steps) - 1
+
+    def emit(self, kind: Type, paths: _Paths, then: int) -> int:
+        """Add the steps for a value that `then` follows, and return the first."""
+        for index, (path, column) in enumerate(paths):
+            if not path:
+                self.marked.add(column)
+                inner = self.emit(kind, paths[:index] + paths[index + 1 :], self.step(Op.MARK, column, 0, then))
+                return self.step(Op.BEGIN, then=inner)
+        match kind:
+            case str() if paths or _weight(kind) <= _INLINE_STEPS or isinstance(definitions()[kind], Array | str):
+                return self.emit(definitions()[kind], paths, then)
+            case str():
+                if kind not in self._called:
+                    jump = self._called[kind] = self._new_jump()
+                    self.jumps[jump] = self.emit(definitions()[kind], (), self.step(Op.RETURN))
+                return self.step(Op.CALL, 0, self._called[kind], then)
+            case Fixed() if kind.size % 4:
+                return self.step(Op.PADDED, kind.size, 0, then)
+            case Fixed():
+                op, skip, a, b, after = self.steps[then]
+                return self.step(op, a, b, after, skip=skip + kind.size, label=self.labels[then])
+            case Opaque():
+                return self.step(Op.OPAQUE, kind.limit, 0, then)
+            case Array():
+                jump = self._new_jump()
+                self.jumps[jump] = self.emit(kind.item, _below(paths, "*"), self.step(Op.LOOP, 0, jump, then))
+                return self.step(Op.COUNT, kind.limit, jump, then)
+            case Fields():
+                for name, field in reversed(kind.fields):
+                    then = self.emit(field, _below(paths, name), then)
+                return then
+            case Choice():
+                return self._choice(kind, paths, then)
+
+    def _choice(self, kind: Choice, paths: _Paths, then: int) -> int:
+        entries: dict[tuple[Type, _Paths], int] = {}
+        targets = {}
+        for value, name, arm in kind.arms:
+            key = arm, _below(paths, name)
+            if key not in entries:
+                entries[key] = self.emit(*key, then)
+            targets[value] = entries[key]
+        low = min(targets)
+        table = [targets.get(value, 0) for value in range(low, max(targets) + 1)]
+        if len(set(table)) == 1:
+            return self.step(Op.EXPECT, low, len(table), table[0], label=kind.label)
+        self.jumps += table
+        return self.step(Op.SWITCH, low, len(table), len(self.jumps) - len(table), label=kind.label)
+
+    def _new_jump(self) -> int:
+        self.jumps.append(0)
+        return len(self.jumps) - 1
+
+
+def _below(paths: _Paths, name: str) -> _Paths:
+    """The paths that go on into a field, arm or item. An optional's value has no name and takes them all."""
+    if not name:
+        return paths
+    return tuple((path[1:], column) for path, column in paths if name in path[0].split("|"))
+
+
+class Plan:
+    """Walks values of one XDR type, and reports where each wanted path lies in them.
+
+    A path is field and arm names joined by dots, with `*` for an array's items and `a|b` for either.
+    Paths joined by spaces share a column. The table is built on first use.
+    """
+
+    def __init__(self, root: str, *columns: str) -> None:
+        self._root = root
+        self._columns = columns
+        self._labels: list[str] = []
+
+    @functools.cached_property
+    def machine(self) -> Machine:
+        compiler = _Compiler()
+        paths = tuple(
+            (tuple(path.split(".")), index) for index, text in enumerate(self._columns) for path in text.split()
+        )
+        entry = compiler.emit(self._root, paths, compiler.step(Op.DONE))
+        assert len(compiler.marked) == len(self._columns), f"a path leads nowhere in {self._root}"
+        self._labels = compiler.labels
+        steps, jumps = array("I", chain.from_iterable(compiler.steps)), array("I", compiler.jumps)
+        return Machine(steps, jumps, entry, len(self._columns), limits.MAX_WALK_DEPTH, limits.MAX_WALK_MARKS)
+
+    def walk(self, data: bytes, values: Spans | None = None) -> list[Spans]:
+        """One column of spans for each wanted path. `data`, or each of `values`, must be exactly one value."""
+        try:
+            return self.machine.walk(data, Spans.one(0, len(data)) if values is None else values)
+        except WalkError as error:
+            raise self._explain(error, data) from None
+
+    def parts(self, data: bytes) -> list[list[bytes]]:
+        """As `walk`, with a copy of the bytes in place of each span."""
+        return [column.slices(data) for column in self.walk(data)]
+
+    def end(self, data: bytes | bytearray, start: int = 0) -> int:
+        """Where the value that begins at `start` ends."""
+        try:
+            return self.machine.end(data, start)
+        except WalkError as error:
+            raise self._explain(error, data) from None
+
+    def fits(self, data: bytes) -> bool:
+        try:
+            return self.end(data) == len(data)
+        except ShapeError:
+            return False
+
+    def _explain(self, error: WalkError, data: bytes | bytearray) -> ShapeError:
+        fault, row, at, step = error.args
+        if fault == Fault.NO_MEMORY:
+            raise MemoryError
+        value = int.from_bytes(data[at : at + 4], signed=fault == Fault.BAD_VALUE)
+        cause = {
+            Fault.TRUNCATED: "it is cut short",
+            Fault.BAD_VALUE: f"{value} is not a known {self._labels[step]}",
+            Fault.BAD_PADDING: "its padding is not zero",
+            Fault.TOO_LONG: f"a length of {value} is over its type's limit",
+            Fault.TOO_DEEP: "its nesting is past the limit",
+            Fault.TRAILING: "bytes are left over after it",
+            Fault.TOO_MANY: "it has more parts than the limit",
+        }[fault]
+        explained = ShapeError(f"malformed {self._root}: {cause}", offset=at)
+        explained.truncated, explained.row = fault == Fault.TRUNCATED, row
+        if fault == Fault.BAD_VALUE:
+            explained.hint = UPGRADE_HINT
+        return explained

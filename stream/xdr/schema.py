@@ -1,0 +1,152 @@
+"""The XDR types, parsed from the installed stellar-sdk and from records.x.
+
+Each of the SDK's XDR classes quotes its definition in its docstring, so a new protocol needs only a newer
+SDK. The quotes are read from the source files: importing the SDK takes half a second.
+"""
+
+import functools
+import importlib.util
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+UNBOUNDED = 0xFFFFFFFF
+
+
+class Fixed(Struct, frozen=True):
+    """Any `size` bytes, and their padding."""
+
+    size: int
+
+
+class Opaque(Struct, frozen=True):
+    """A length, that many bytes, and their padding."""
+
+    limit: int
+
+
+class Array(Struct, frozen=True):
+    item: "Type"
+    limit: int
+
+
+class Fields(Struct, frozen=True):
+    """A struct. Void has no fields, and a fixed array repeats one without a name."""
+
+    fields: tuple[tuple[str, "Type"], ...] = ()
+
+
+class Choice(Struct, frozen=True):
+    """A word that picks an arm: a union, an enum or bool (void arms), or an optional (an unnamed arm)."""
+
+    label: str
+    arms: tuple[tuple[int, str, "Type"], ...]
+
+
+# A string refers to a named type.
+Type = Fixed | Opaque | Array | Fields | Choice | str
+VOID = Fields()
+_BUILT_IN: dict[str, Type] = {
+    "int": Fixed(4),
+    "hyper": Fixed(8),
+    "bool": Choice("bool", ((0, "", VOID), (1, "", VOID))),
+}
+
+
+class _Parser:
+    """Recursive descent over the part of RFC 4506's language that Stellar uses."""
+
+    def __init__(self, source: str, constants: dict[str, str]) -> None:
+        self._tokens = re.findall(r"-?\w+|\S", source)[::-1]
+        self._constants = constants
+
+    def definitions(self) -> dict[str, Type]:
+        types = dict(_BUILT_IN)
+        while self._tokens:
+            keyword = self._tokens.pop()
+            if keyword == "typedef":
+                name, types[name] = self._declaration()
+            else:
+                name = self._tokens.pop()
+                types[name] = self._body(keyword, name)
+                self._expect(";")
+        return types
+
+    def _accept(self, token: str) -> bool:
+        return self._tokens[-1] == token and bool(self._tokens.pop())
+
+    def _expect(self, token: str) -> None:
+        if not self._accept(token):
+            raise SyntaxError(f"expected {token!r} in XDR before {' '.join(self._tokens[:-9:-1])!r}")
+
+    def _number(self) -> int:
+        token = self._tokens.pop()
+        while token in self._constants:
+            token = self._constants[token]
+        return int(token, 0)
+
+    def _body(self, keyword: str, name: str) -> Type:
+        if keyword == "union":
+            return self._union(name)
+        self._expect("{")
+        fields, values = [], []
+        while not self._accept("}"):
+            if keyword == "struct":
+                fields.append(self._declaration())
+            else:
+                self._tokens.pop()
+                self._expect("=")
+                values.append((self._number(), "", VOID))
+                self._accept(",")
+        return Fields(tuple(fields)) if keyword == "struct" else Choice(name, tuple(values))
+
+    def _union(self, name: str) -> Choice:
+        _, _, discriminant, *_ = (self._tokens.pop() for _ in "switch ( type name ) {".split())
+        arms = []
+        while not self._accept("}"):
+            values = []
+            while self._accept("case"):
+                values.append(self._number())
+                self._expect(":")
+            field, arm = self._declaration()
+            arms += [(value, field, arm) for value in values]
+        return Choice(f"{name} version" if discriminant == "int" else discriminant, tuple(arms))
+
+    def _declaration(self) -> tuple[str, Type]:
+        self._accept("unsigned")
+        base = self._tokens.pop()
+        if base == "void":
+            self._expect(";")
+            return "", VOID
+        item = self._body(base, "extension") if base in ("struct", "union", "enum") else base
+        if self._accept("*"):
+            item = Choice("optional flag", ((0, "", VOID), (1, "", item)))
+        name = self._tokens.pop()
+        if self._accept("["):
+            count = self._number()
+            self._expect("]")
+            item = Fixed(count) if base == "opaque" else Fields((("", item),) * count)
+        elif self._accept("<"):
+            limit = UNBOUNDED if self._tokens[-1] == ">" else self._number()
+            self._expect(">")
+            item = Opaque(limit) if base in ("opaque", "string") else Array(item, limit)
+        self._expect(";")
+        return name, item
+
+
+@functools.cache
+def definitions() -> dict[str, Type]:
+    """Every named type."""
+    sdk = importlib.util.find_spec("stellar_sdk")
+    assert sdk is not None and sdk.origin is not None
+    folder = Path(sdk.origin).with_name("xdr")
+    # Inline structs and unions are quoted again, without a name, in classes of their own.
+    quote = re.compile(rb'XDR Source Code::\s+((?:typedef|struct \w|enum \w|union (?!switch)).*?)"""', re.S)
+    quotes = (quote.search(path.read_bytes()) for path in folder.glob("*.py"))
+    source = "\n".join(match[1].decode() for match in quotes if match)
+    source += Path(__file__).with_name("records.x").read_text()
+    source = re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL)
+    constants = re.findall(r"const (\w+) = (\w+);", (folder / "constants.py").read_text())
+    constants += re.findall(r"\b(\w+)\s*=\s*(-?\w+)", source)
+    return _Parser(source, dict(constants)).definitions()
