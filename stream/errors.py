@@ -41,6 +41,10 @@ class GapError(DataError):
     """Ledgers are missing between the last one and the next that the source has."""
 
 
+class CutShortError(DataError):
+    """The input ends inside a record or a ledger."""
+
+
 class UnavailableError(HeaderlastError):
     """A file, server or store can't be used now. The same call may work later."""
 

@@ -102,7 +102,7 @@ class _Parser:
         return Fields(tuple(fields)) if keyword == "struct" else Choice(name, tuple(values))
 
     def _union(self, name: str) -> Choice:
-        _, _, discriminant, *_ = (self._tokens.pop() for _ in "switch ( type name ) {".split())
+        _, _, discriminant, *_ = (self._tokens.pop() for _ in ["switch", "(", "type", "name", ")", "{"])
         arms = []
         while not self._accept("}"):
             values = []
