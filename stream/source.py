@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from headerlast.stream.errors import UsageError
 from headerlast.stream.header import Header
+from headerlast.stream.networks import passphrase_of
 from headerlast.stream.records import Record
 
 # A ledger number, or an instant.
@@ -25,6 +27,16 @@ class Request(Struct, frozen=True, kw_only=True):
     start: Bound | None = None
     end: Bound | None = None
     after: Header | None = None
+
+    @classmethod
+    def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":
+        """From a caller's arguments: a network may be a name, and an instant with no zone is in UTC."""
+        start, end = (
+            b.replace(tzinfo=b.tzinfo or UTC) if isinstance(b, datetime) else b for b in (start, end)
+        )
+        if type(start) is type(end) and start is not None and start > end:  # type: ignore[operator]
+            raise UsageError(f"the start, {start}, lies after the end, {end}")
+        return cls(network=passphrase_of(network) if network else None, start=start, end=end)
 
     def first(self) -> Bound | None:
         """Where a source that can seek should begin, or None for its own default."""
@@ -67,3 +79,17 @@ class Seekable(Source):
     @abstractmethod
     async def span(self, request: Request) -> range:
         """The ledgers that it holds now and that the request wants."""
+
+
+async def first_closed_from(
+    instant: datetime, ledgers: range, close_time: Callable[[int], Awaitable[int]]
+) -> int:
+    """The first of `ledgers` that closed at or after an instant, or the one after them all."""
+    low, high = ledgers.start, ledgers.stop
+    while low < high:
+        middle = (low + high) // 2
+        if await close_time(middle) < instant.timestamp():
+            low = middle + 1
+        else:
+            high = middle
+    return low

@@ -23,14 +23,13 @@ class ByteQueue(Generic[_T]):
         self._error: Exception | None = None
         self._changed = trio.lowlevel.ParkingLot()
 
-    def __len__(self) -> int:
-        return len(self._items)
-
-    async def put(self, item: _T, size: int) -> None:
-        """Queue the item at once, then wait for room for the next."""
+    def add(self, item: _T, size: int) -> None:
         self._items.append((item, size + _ITEM_BYTES))
         self._bytes += size + _ITEM_BYTES
         self._changed.unpark_all()
+
+    async def room(self) -> None:
+        """The sender waits here after adding."""
         await trio.lowlevel.checkpoint()
         while self._bytes >= self._capacity:
             await self._changed.park()
