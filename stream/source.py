@@ -76,6 +76,12 @@ class Source(ABC):
 class Seekable(Source):
     """A source that knows its ledgers' range and can be pickled, so that workers can read parts of it."""
 
+    # Ranges that start and end at multiples of this share no download.
+    stride = 1
+
+    @abstractmethod
+    async def close_time(self, ledger: int) -> int: ...
+
     @abstractmethod
     async def span(self, request: Request) -> range:
         """The ledgers that it holds now and that the request wants."""

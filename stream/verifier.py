@@ -31,6 +31,8 @@ class Ledger(Struct, frozen=True):
     transactions: int
     unproven_transactions: int
     tx_set_checked: bool
+    # When its CLOSE was read, on time.monotonic()'s clock.
+    received: float
 
     @property
     def header(self) -> Header:
@@ -128,7 +130,7 @@ class Verifier:
         self._tx_set_hash = digest.digest()
         self._envelopes, self._base_fees = [], []
 
-    def close(self, record: Close) -> Ledger:
+    def close(self, record: Close, received: float) -> Ledger:
         header = record.header
         protocol = self._check_header(header)
         if self._hashes:
@@ -139,7 +141,12 @@ class Verifier:
                     "events", f"the events of transaction {min(wrong)} don't match the hash in its result"
                 )
         return Ledger(
-            self._network, record, self._open.tx_count, len(self._unproven), self._tx_set is not None
+            self._network,
+            record,
+            self._open.tx_count,
+            len(self._unproven),
+            self._tx_set is not None,
+            received,
         )
 
     def _check_header(self, header: Header) -> int:

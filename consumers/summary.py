@@ -1,0 +1,35 @@
+"""What a run did."""
+
+from msgspec import Struct
+
+from headerlast.stream.verifier import Ledger
+
+
+class Summary(Struct):
+    """The ledgers that a run took in. `skipped` ones were there already, and `aborted` ones did not close.
+
+    The last three are `ingest`'s. An uncovered reading is one that no hash vouches for.
+    """
+
+    network: str | None = None
+    first_ledger: int | None = None
+    last_ledger: int | None = None
+    last_hash: bytes | None = None
+    ledgers: int = 0
+    transactions: int = 0
+    unchecked_tx_sets: int = 0
+    unproven_transactions: int = 0
+    skipped: int = 0
+    aborted: int = 0
+    readings: int = 0
+    rejected_readings: int = 0
+    uncovered_readings: int = 0
+
+    def _add(self, ledger: Ledger) -> None:
+        self.network = ledger.network
+        self.first_ledger = self.first_ledger or ledger.sequence
+        self.last_ledger, self.last_hash = ledger.sequence, ledger.hash
+        self.ledgers += 1
+        self.transactions += ledger.transactions
+        self.unchecked_tx_sets += not ledger.tx_set_checked
+        self.unproven_transactions += ledger.unproven_transactions

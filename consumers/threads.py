@@ -1,0 +1,51 @@
+"""The pipeline's threads: one for the consumers, and a pool for work on batches."""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import trio
+
+from headerlast.stream.errors import UsageError
+
+_T = TypeVar("_T")
+# Python's own share of a batch limits what more workers can add.
+_DEFAULT_WORKERS = min(os.cpu_count() or 1, 4)
+_MAX_WORKERS = 256
+
+
+class Threads:
+    """With 1 worker, the consumers' thread does the batches too. With 0, all runs in trio's own thread."""
+
+    def __init__(self, workers: int | None) -> None:
+        workers = _DEFAULT_WORKERS if workers is None else workers
+        if not 0 <= workers <= _MAX_WORKERS:
+            raise UsageError(f"workers must be between 0 and {_MAX_WORKERS}")
+        self._main = ThreadPoolExecutor(1, "headerlast-consumers") if workers else None
+        self._pool = ThreadPoolExecutor(workers, "headerlast-worker") if workers > 1 else None
+
+    def close(self) -> None:
+        for executor in filter(None, (self._main, self._pool)):
+            executor.shutdown(cancel_futures=True)
+
+    def begin(self, work: Callable[[], _T]) -> Callable[[], _T]:
+        """Start `work` on the pool if there is one. The result is a blocking call for its outcome."""
+        return self._pool.submit(work).result if self._pool else work
+
+    async def call(self, function: Callable[[], _T]) -> _T:
+        """Run `function` on the consumers' thread. Cancellation waits for it."""
+        if self._main is None:
+            return function()
+        done, token = trio.Event(), trio.lowlevel.current_trio_token()
+        future = self._main.submit(function)
+        future.add_done_callback(lambda _: token.run_sync_soon(done.set))
+        with trio.CancelScope(shield=True):
+            await done.wait()
+        return future.result()
+
+    async def drive(self, calls: Iterator[Awaitable[None]]) -> None:
+        """Advance a generator on the consumers' thread, and await in trio what it yields."""
+        while (awaitable := await self.call(functools.partial(next, calls, None))) is not None:
+            await awaitable
