@@ -1,0 +1,53 @@
+"""Results as JSON, the same on the command line and in the read API.
+
+Hashes are lower-case hex and times ISO 8601. Amounts are strings, since an i128 does not fit a JSON number.
+"""
+
+import base64
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from headerlast.consumers.metering.volume import Volume
+from headerlast.stream.times import format_time
+from headerlast.stream.transaction import Transaction
+
+_RENAMED = {"start": "from", "end": "to"}
+
+
+def b64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, datetime):
+        return format_time(value)
+    if isinstance(value, bytes):
+        return value.hex()
+    return str(value) if name == "units" else value
+
+
+def to_json(result: Struct) -> dict[str, Any]:
+    if isinstance(result, Transaction):
+        record = result.record
+        fields = {
+            "hash": result.hash,
+            "inner_hash": result.inner_hash,
+            "ledger": result.ledger,
+            "close_time": format_time(result.close_time),
+            "position": result.position,
+            "successful": result.successful,
+            "fee_charged": result.fee_charged,
+            "base_fee": record.base_fee,
+            "envelope_xdr": b64(record.envelope),
+            "result_xdr": b64(record.result),
+            "meta_xdr": b64(record.meta),
+        }
+    else:
+        fields = asdict(result) | ({"complete": result.complete} if isinstance(result, Volume) else {})
+    return {_RENAMED.get(name, name): _plain(name, value) for name, value in fields.items()}

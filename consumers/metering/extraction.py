@@ -1,0 +1,106 @@
+"""From a batch to its readings, and to those that a meter's rules reject. This needs no store."""
+
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+
+from headerlast.consumers.metering.fields import UnreadableError
+from headerlast.consumers.metering.matching import matcher
+from headerlast.consumers.metering.meter import DEVICE, Meter
+from headerlast.stream import scval
+from headerlast.stream.addresses import contract_id, contract_text
+from headerlast.stream.batch import TxBatch
+
+# How far after its ledger's close a reading may be dated: clocks drift.
+MAX_AHEAD_SECONDS = 300
+
+# A meter's id, a contract and a device.
+SeriesKey = tuple[int, str, str]
+
+
+class Reading(Struct, gc=False):
+    """`source` is None where it is the device. `covered` is whether a checked hash vouches for the reading."""
+
+    series: SeriesKey
+    timestamp: int
+    units: int
+    source: str | None
+    position: int
+    tx_hash: bytes
+    covered: bool
+
+
+class Rejection(Struct, gc=False):
+    meter: int
+    contract: str
+    device: str | None
+    position: int
+    tx_hash: bytes
+    reason: str
+
+
+class Extractor:
+    def __init__(self, meters: dict[int, Meter]) -> None:
+        self._meters = meters
+        self._rules = [
+            (
+                number,
+                meter,
+                matcher(meter),
+                frozenset(map(contract_id, meter.contracts)),
+                frozenset(meter.sources or ()),
+            )
+            for number, meter in meters.items()
+        ]
+        # Pay for stellar-sdk's import and the walker's table now, and not in the first ledger.
+        contract_text(bytes(32))
+        scval.VALUE.fits(b"")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extractor, (self._meters,)
+
+    def extract(self, batch: TxBatch) -> tuple[list[Reading], list[Rejection]]:
+        """Readings come by transaction and then by meter, so their order doesn't depend on batching."""
+        readings: list[Reading] = []
+        rejections: list[Rejection] = []
+        close_time, first, hashes = batch.ledger.close_time, batch.first, batch._hashes
+        for number, meter, (find, read_device, read_rest), contracts, sources in self._rules:
+            proven = set() if meter.kind == "readings" else batch._proven
+            oldest = close_time - meter.max_lateness if isinstance(meter.max_lateness, int) else 0
+            for row, emitter, parts in find(batch):
+                if contracts and emitter not in contracts:
+                    continue
+                contract, device = contract_text(emitter), None
+                try:
+                    device = read_device(parts)
+                    timestamp, units, source = read_rest(parts, device, close_time)
+                except UnreadableError as error:
+                    reason = f"unreadable: {error}"
+                else:
+                    if sources and not (
+                        (source in sources and source != DEVICE) or (source == device and DEVICE in sources)
+                    ):
+                        reason = f"source: {source} is not one of the meter's sources"
+                    elif timestamp > close_time + MAX_AHEAD_SECONDS:
+                        reason = f"future: dated {timestamp - close_time} s after its ledger's close"
+                    elif timestamp < oldest:
+                        reason = f"late: dated {close_time - timestamp} s before its ledger's close"
+                    else:
+                        other = None if source == device else source
+                        readings.append(
+                            Reading(
+                                (number, contract, device),
+                                timestamp,
+                                units,
+                                other,
+                                first + row,
+                                hashes[row],
+                                row in proven,
+                            )
+                        )
+                        continue
+                rejections.append(Rejection(number, contract, device, first + row, hashes[row], reason))
+        if len(self._rules) > 1:
+            readings.sort(key=attrgetter("position"))
+        return readings, rejections
