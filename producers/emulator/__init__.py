@@ -1,0 +1,1 @@
+"""A stand-in for a stellar-core that writes the record stream."""

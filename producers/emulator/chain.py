@@ -1,0 +1,81 @@
+"""Closes ledgers: puts transactions into a tx set, and hashes it all into a header."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+from headerlast.producers.emulator.transactions import BASE_FEE, Draft
+from headerlast.stream.header import Header
+from headerlast.stream.layout import Component, Parallel, Positions
+from headerlast.stream.records import Close, Eviction, Open, Record, TxRun, TxSet, Upgrade
+from headerlast.stream.xdr.pack import ZERO, array, i64, opaque, read_u32, u32, u64
+
+FIRST_LEDGER = 2
+VERSION_UPGRADE, MAX_TX_SET_SIZE_UPGRADE = 1, 3
+_STAGES, _CLUSTERS = 2, 4
+_TOTAL_COINS = 10**18
+
+
+class Chain:
+    def __init__(self, genesis: bytes, version: int = 25) -> None:
+        self.sequence = FIRST_LEDGER  # of the next ledger
+        self._previous_hash = sha256(genesis).digest()
+        self._settings = {VERSION_UPGRADE: version, MAX_TX_SET_SIZE_UPGRADE: 1000}
+        self._fee_pool = 0
+
+    def close(
+        self,
+        close_time: int,
+        drafts: Sequence[Draft],
+        upgrades: Sequence[Upgrade] = (),
+        evicted: Sequence[bytes] = (),
+    ) -> list[Record]:
+        """The records of the next ledger. Classic transactions apply before Soroban ones."""
+        drafts = sorted(drafts, key=lambda draft: draft.soroban)
+        opened = Open(
+            self.sequence, self._previous_hash, close_time, self._settings[VERSION_UPGRADE], len(drafts)
+        )
+        tx_set = _tx_set(drafts)
+        tx_set_hash = sha256(
+            b"".join(tx_set.preimage(self._previous_hash, [d.record.envelope for d in drafts]))
+        ).digest()
+        result_hash = sha256(array([draft.hash + draft.record.result for draft in drafts])).digest()
+        self._fee_pool += sum(int.from_bytes(draft.record.result[:8]) for draft in drafts)
+        self._settings |= {read_u32(upgrade.upgrade): read_u32(upgrade.upgrade, 4) for upgrade in upgrades}
+        scp_value = (
+            tx_set_hash + u64(close_time) + array([opaque(upgrade.upgrade) for upgrade in upgrades]) + ZERO
+        )
+        bucket_list_hash = sha256(self._previous_hash + result_hash).digest()  # filler: no buckets are kept
+        header = Header.parse(
+            b"".join(
+                (
+                    u32(self._settings[VERSION_UPGRADE]) + self._previous_hash + scp_value + result_hash,
+                    bucket_list_hash + u32(self.sequence) + i64(_TOTAL_COINS) + i64(self._fee_pool),
+                    ZERO
+                    + u64(0)
+                    + u32(BASE_FEE)
+                    + u32(5_000_000),  # inflation, id pool, base fee and reserve
+                    u32(self._settings[MAX_TX_SET_SIZE_UPGRADE]) + bytes(4 * 32) + ZERO,  # skip list, ext
+                )
+            )
+        )
+        self.sequence, self._previous_hash = self.sequence + 1, header.hash
+        runs = TxRun.pack(draft.record.encode() for draft in drafts)
+        evictions = [Eviction(tuple(evicted))] if evicted else []
+        return [opened, *runs, tx_set, *upgrades, *evictions, Close(header, 1_000_000, 10_000)]
+
+
+def _tx_set(drafts: Sequence[Draft]) -> TxSet:
+    """A classic phase and a parallel one. As in core, each list is sorted by hash and not by apply order."""
+
+    def parts(positions: range, count: int) -> list[range]:
+        size = max(-(-len(positions) // count), 1)
+        return [positions[at : at + size] for at in range(0, len(positions), size)]
+
+    def by_hash(positions: range) -> Positions:
+        return tuple(sorted(positions, key=lambda position: drafts[position].hash))
+
+    classic = range(sum(not draft.soroban for draft in drafts))
+    soroban = range(classic.stop, len(drafts))
+    components = (Component(BASE_FEE, by_hash(classic)),) if classic else ()
+    stages = tuple(tuple(map(by_hash, parts(stage, _CLUSTERS))) for stage in parts(soroban, _STAGES))
+    return TxSet((components, Parallel(BASE_FEE if stages else None, stages)))

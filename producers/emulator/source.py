@@ -1,0 +1,140 @@
+"""The emulator as a source."""
+
+import itertools
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from random import Random
+from typing import Literal
+
+import trio
+
+from headerlast.producers.emulator.chain import FIRST_LEDGER, Chain
+from headerlast.producers.emulator.meters import Meters
+from headerlast.producers.emulator.transactions import Builder
+from headerlast.producers.emulator.transfers import Transfers
+from headerlast.producers.emulator.workload import Usage, Workload
+from headerlast.stream import limits
+from headerlast.stream.addresses import address_text, contract_text
+from headerlast.stream.errors import UsageError
+from headerlast.stream.networks import passphrase_of
+from headerlast.stream.records import Network, Record, in_chunks
+from headerlast.stream.source import Request, Send, Source
+from headerlast.stream.tasks import open_nursery
+from headerlast.stream.times import parse_time
+
+START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
+# Transactions in a ledger. Devices default to as many for `meters`; a transfer needs two accounts of its own.
+_DEFAULT_TXS = {"meters": 8, "transfers": 9000}
+_MAX_TXS = limits.MAX_LEDGER_BYTES // 5000
+
+
+class Emulator(Source):
+    """Closes ledgers that verify in full, as fast as they are taken. Wrap it in `Paced` for core's timing.
+
+    The chain starts at ledger 2, at `start_time`, and each ledger closes `interval` seconds after the last.
+    The same arguments give the same bytes. `first` and `ledgers` choose the part that is sent: the ledgers
+    before it are generated and dropped.
+    """
+
+    repeatable = True
+
+    def __init__(
+        self,
+        workload: Literal["meters", "transfers"] = "meters",
+        *,
+        ledgers: int | None = None,
+        first: int = FIRST_LEDGER,
+        txs: int | None = None,
+        devices: int | None = None,
+        seed: int = 1,
+        start_time: str | int | datetime = START_TIME,
+        interval: int = 5,
+        network: str = "standalone",
+    ) -> None:
+        if workload not in _DEFAULT_TXS:
+            raise UsageError(f"{workload!r} is not a workload: choose meters or transfers")
+        self._workload, self._seed, self._interval = workload, seed, interval
+        self._txs = _DEFAULT_TXS[workload] if txs is None else txs
+        self._devices = devices or (_DEFAULT_TXS[workload] if workload == "meters" else 2 * self._txs)
+        if not (
+            0 <= self._txs <= _MAX_TXS
+            and 0 <= self._devices <= limits.MAX_LEDGER_TRANSACTIONS
+            and interval >= 1
+        ):
+            raise UsageError(
+                f"the emulator takes up to {_MAX_TXS:,} txs and 1,000,000 devices, and an interval of 1 s or more"
+            )
+        self._start_time = parse_time(start_time)
+        self._network = passphrase_of(network)
+        self._first = max(first, FIRST_LEDGER)
+        self.finite = ledgers is not None
+        self.last_ledger = None if ledgers is None else self._first + ledgers - 1
+
+    def _ledgers(self) -> Iterator[tuple[int, list[Record], list[Usage]]]:
+        """The whole chain, up to the last ledger to send."""
+        builder, chain = Builder(self._network), Chain(f"{self._network}/{self._seed}".encode())
+        workload: Workload
+        if self._workload == "meters":
+            workload = Meters(builder, self._seed, self._txs, self._devices, self._interval)
+        else:
+            workload = Transfers(builder, self._seed, self._txs, self._devices)
+        for sequence in itertools.count(FIRST_LEDGER):
+            if self.last_ledger is not None and sequence > self.last_ledger:
+                return
+            close_time = self._start_time + (sequence - FIRST_LEDGER) * self._interval
+            content = workload.fill(sequence, close_time, Random(f"{self._seed}/{sequence}"))
+            yield (
+                sequence,
+                chain.close(close_time, content.drafts, content.upgrades, content.evicted),
+                content.usage,
+            )
+
+    def records(self) -> Iterator[Record]:
+        """The stream, without trio."""
+        yield Network(self._network)
+        for sequence, records, _ in self._ledgers():
+            if sequence >= self._first:
+                yield from records
+
+    async def produce(self, request: Request, send: Send) -> None:
+        first = max(self._first, request.start if isinstance(request.start, int) else 0)
+        ledgers = self._ledgers()
+        sender, receiver = trio.open_memory_channel[list[Record]](0)
+
+        async def generate() -> None:
+            """Build the next ledger while this one is sent, as core applies while it writes."""
+            with sender:
+                while ledger := await trio.to_thread.run_sync(next, ledgers, None):
+                    if ledger[0] >= first:
+                        await sender.send(ledger[1])
+
+        await send([Network(self._network)])
+        async with open_nursery() as nursery:
+            nursery.start_soon(generate)
+            async for records in receiver:
+                for chunk in in_chunks(records):
+                    await send(chunk)
+
+    def totals(
+        self, meter: str, start: int = 0, end: int | None = None
+    ) -> dict[tuple[str, str], tuple[int, int]]:
+        """The true units and count for each (contract, device) of a built-in meter, over Unix seconds [start, end).
+
+        They come from what the workload meant to write, and not from reading the ledgers.
+        """
+        if not self.finite:
+            raise UsageError("only an emulator with a number of ledgers has totals")
+        totals: dict[tuple[bytes, bytes], tuple[int, int]] = {}
+        for sequence, _, usage in self._ledgers():
+            for reading in usage if sequence >= self._first else ():
+                if (
+                    reading.meter == meter
+                    and start <= reading.timestamp
+                    and (end is None or reading.timestamp < end)
+                ):
+                    units, count = totals.get((reading.contract, reading.device), (0, 0))
+                    totals[reading.contract, reading.device] = units + reading.units, count + 1
+        return {
+            (contract_text(c), address_text(bytes(8) + device)): total
+            for (c, device), total in totals.items()
+        }
