@@ -1,0 +1,1 @@
+"""The read API and the metrics. These need the `serve` extra."""
