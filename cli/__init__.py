@@ -1,0 +1,5 @@
+"""The `headerlast` command."""
+
+from headerlast.cli.program import main
+
+__all__ = ["main"]

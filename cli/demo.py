@@ -1,0 +1,101 @@
+"""`demo`."""
+
+import logging
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from headerlast.cli.running import run
+from headerlast.cli.volume import show_periods
+from headerlast.consumers import Committed, Store, ingest
+from headerlast.producers import Emulator, open_source
+from headerlast.stream import DataError, UnavailableError, UsageError
+from headerlast.stream.networks import PASSPHRASES
+
+_DB = "headerlast-demo.db"
+_DAYS, _INTERVAL_SECONDS = 10, 1800
+_LEDGERS_A_DAY = 86_400 // _INTERVAL_SECONDS
+_LEDGERS = _DAYS * _LEDGERS_A_DAY + 1
+# Slow enough that a ledger has a commit of its own, as it would live.
+_SPEED = 150_000
+
+
+@click.command()
+def demo() -> None:
+    """Play ten days of meter readings from the emulator, over a socket, into a store of its own.
+
+    Example: headerlast demo
+    """
+    _clear()
+    logging.getLogger("headerlast").setLevel(logging.ERROR)
+    latencies: list[float] = []
+    readings = pruned = 0
+
+    def report(committed: Committed) -> None:
+        nonlocal readings, pruned
+        latencies.append(committed.latency * 1000)
+        readings, pruned = readings + committed.readings, pruned + committed.pruned_readings
+        day, within = divmod(len(latencies), _LEDGERS_A_DAY)
+        if not within:
+            raw = readings - pruned
+            print(f"{day:5}  {len(latencies):7}  {readings:8}  {raw:8}  {'█' * (raw // 100)}", flush=True)
+
+    flags = f"--ledgers {_LEDGERS} --interval {_INTERVAL_SECONDS} --speed {_SPEED} --to tcp://127.0.0.1:0"
+    command = [sys.executable, "-P", "-m", "headerlast.cli", "emulate", *flags.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as emulator:
+        try:
+            assert emulator.stderr
+            said, _, address = emulator.stderr.readline().strip().partition("listening on ")
+            if not address:
+                raise UnavailableError(f"the emulator did not start: {said}")
+            print(f"{_DAYS} days of meter readings: emulator -> {address} -> verify -> {_DB}")
+            print("Raw readings are kept 7 days, so their number levels off.\n")
+            print("  day  ledgers  readings  kept raw")
+            finished = run(lambda: ingest(open_source(address), _DB, on_commit=report))
+        finally:
+            emulator.kill()
+    if finished:
+        _conclude(Emulator(ledgers=_LEDGERS, interval=_INTERVAL_SECONDS), latencies)
+
+
+def _clear() -> None:
+    """Remove an earlier demo's store, and nothing else that has its name."""
+    if Path(_DB).exists():
+        with Store(_DB) as store:
+            network = store.status().network
+        if network not in (None, PASSPHRASES["standalone"]):
+            raise UsageError(
+                f"{_DB} holds ledgers that the demo did not make", hint="Move it, or run the demo elsewhere."
+            )
+    for suffix in ("", "-wal", "-shm"):
+        Path(_DB + suffix).unlink(missing_ok=True)
+
+
+def _conclude(emulator: Emulator, latencies: list[float]) -> None:
+    with Store(_DB) as store:
+        totals = {(v.contract, v.device): (v.units, v.count) for v in store.volume()}
+        device = next(iter(totals))[1]
+        print("\nDaily totals of one device:")
+        show_periods(store.volume(device, by="day", start="2026-01-01", end=f"2026-01-{_DAYS + 1}"))
+    if totals != emulator.totals("readings"):
+        raise DataError("the store's totals differ from the emulator's")
+    print(f"\nAll {len(totals)} totals equal the emulator's own, to the unit.")
+    p99 = statistics.quantiles(latencies, n=100)[-1]
+    print(f"CLOSE read to commit durable: p50 {statistics.median(latencies):.1f} ms, p99 {p99:.1f} ms")
+    program = (
+        "headerlast"
+        if shutil.which("headerlast") or sys.argv[0].endswith(".py")
+        else shlex.quote(os.path.relpath(sys.argv[0]))
+    )
+    print("\nTry next:")
+    print(f"  {program} volume --db {_DB} --by day --tz Asia/Kolkata")
+    print(f"  {program} readings {device} --db {_DB} --from 2026-01-10T20:00")
+    print(
+        f"  {program} emulate --workload transfers --ledgers 3 | {program} ingest - --meter transfers --db sac.db --json"
+    )

@@ -1,0 +1,133 @@
+"""`ingest`."""
+
+import contextlib
+import functools
+import logging
+import sys
+from typing import Any
+
+import click
+
+from headerlast.cli import options, printing
+from headerlast.cli.running import progress, run
+from headerlast.cli.verify import caveats, describe
+from headerlast.consumers import Committed, Meter, Store, Summary, load_meters
+from headerlast.consumers import ingest as ingest_source
+from headerlast.producers import open_source
+from headerlast.stream import UnavailableError, UsageError
+from headerlast.stream.errors import require_extra
+from headerlast.stream.transport import Endpoint
+
+_log = logging.getLogger("headerlast")
+
+
+@click.command()
+@options.sources
+@options.db
+@click.option(
+    "--meter",
+    "built_in",
+    multiple=True,
+    metavar="NAME[:C…,C…]",
+    help="readings (default) or transfers, for all contracts or these.",
+)
+@click.option("--meters", "files", multiple=True, metavar="FILE", help="Meters from a TOML file.")
+@click.option(
+    "--raw-retention", type=options.DURATION, help="How long single readings are kept (7d); 0 for not at all."
+)
+@click.option("--hourly-retention", type=options.DURATION, help="How long hourly buckets are kept (400d).")
+@click.option("--ledger-retention", type=options.DURATION, help="How long the archive keeps a ledger (7d).")
+@click.option(
+    "--archive/--no-archive", default=None, help="Whether to keep ledgers and find transactions (yes)."
+)
+@click.option("--no-verify", is_flag=True, help="Skip the hash checks.")
+@options.checking
+@click.option("--standby", is_flag=True, help="If another writer has the store, wait and take over.")
+@click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+@options.as_json
+def ingest(
+    sources: tuple[str, ...],
+    follow: bool,
+    built_in: tuple[str, ...],
+    files: tuple[str, ...],
+    no_verify: bool,
+    metrics: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Verify ledgers and commit them to a store, which remembers its meters and retentions.
+
+    Example: headerlast ingest ledgers/ --meter transfers
+    """
+    if follow and flags["scheduler"]:
+        raise UsageError(
+            "--scheduler reads a lake to its present end: follow it in a later run, without the flag"
+        )
+    source, summary = open_source(*sources, follow=follow), Summary()
+    meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
+    listeners = [_print_json] if as_json else []
+
+    def report(committed: Committed) -> None:
+        for listener in listeners:
+            listener(committed)
+
+    with contextlib.ExitStack() as stack:
+        if metrics:
+            require_extra("serve", "prometheus_client")
+            from headerlast.consumers.api.metrics import Metrics
+
+            exporter = stack.enter_context(
+                contextlib.closing(Metrics(Endpoint.parse(metrics), source, summary))
+            )
+            _log.info("metrics on %s/metrics", str(exporter.endpoint).replace("tcp", "http", 1))
+            listeners.insert(0, exporter.observe)
+            with contextlib.suppress(UnavailableError), Store(flags["db"]) as store:  # a new store has no tip
+                status = store.status()
+                if status.last_ledger and status.last_close_time:
+                    exporter.stand_at(status.last_ledger, status.last_close_time.timestamp())
+        work = functools.partial(
+            ingest_source,
+            source,
+            meters=meters,
+            verify=not no_verify,
+            on_commit=report,
+            summary=summary,
+            **flags,
+        )
+        run(work, progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"]))
+    print(
+        *_outcome(summary, bool(flags["trust"]), no_verify),
+        sep="\n",
+        file=sys.stderr if as_json else sys.stdout,
+    )
+
+
+def _print_json(committed: Committed) -> None:
+    ledger = committed.ledger
+    printing.json_line(
+        {
+            "ledger": ledger.sequence,
+            "hash": ledger.hash.hex(),
+            "transactions": ledger.transactions,
+            "readings": committed.readings,
+            "rejected_readings": committed.rejected_readings,
+            "uncovered_readings": committed.uncovered_readings,
+            "close_to_commit_ms": round(committed.latency * 1000, 3),
+        }
+    )
+
+
+def _outcome(summary: Summary, trusted: bool, unverified: bool) -> list[str]:
+    readings = printing.count(summary.readings, "reading")
+    lines = [f"ingested {describe(summary)}, {readings}" if summary.ledgers else "ingested no new ledger"]
+    if summary.skipped:
+        lines.append(f"skipped {printing.count(summary.skipped, 'ledger')} that the store already had")
+    if summary.rejected_readings:
+        lines.append(
+            f"rejected {printing.count(summary.rejected_readings, 'reading')}: see `headerlast rejected`"
+        )
+    if trusted:
+        lines.append(
+            f"no hash covers {summary.uncovered_readings:,} of the {readings}: for those you rely on the source"
+        )
+    return lines + (["the hash checks were skipped"] if unverified else caveats(summary))

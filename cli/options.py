@@ -1,0 +1,134 @@
+"""Flags that several commands share."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import click
+
+from headerlast.consumers.store.database import DEFAULT_DB
+from headerlast.stream.errors import UsageError
+from headerlast.stream.source import Bound
+from headerlast.stream.times import parse_duration, parse_time
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+# No network is near this many ledgers, and no ledger closed before this Unix time.
+_LEDGERS_BELOW = 10**9
+
+
+def _parsed(name: str, parse: Callable[[str], Any]) -> Any:
+    def convert(text: Any) -> Any:
+        try:
+            return parse(str(text))
+        except UsageError as error:
+            raise ValueError(str(error).replace("\n", ". ")) from None
+
+    convert.__name__ = name
+    return convert
+
+
+def _bound(text: str) -> Bound:
+    if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < _LEDGERS_BELOW:
+        return int(text)
+    return datetime.fromtimestamp(parse_time(text), UTC)
+
+
+def _speed(text: str) -> float:
+    if text.lower() in ("max", "inf"):
+        return math.inf
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+x?", text) or float(text.rstrip("x")) == 0:
+        raise UsageError(f"{text!r} is neither a number above 0 nor max")
+    return float(text.rstrip("x"))
+
+
+DURATION = _parsed("duration", parse_duration)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    def decorate(command: _F) -> _F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+db = click.option(
+    "--db",
+    default=DEFAULT_DB,
+    envvar="HEADERLAST_DB",
+    show_default=True,
+    show_envvar=True,
+    metavar="DB",
+    help="A SQLite path or a postgresql:// URL.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+speed = click.option("--speed", type=_parsed("x|max", _speed), default="1", help="Times real time, or max.")
+form = click.option(
+    "--as",
+    "form",
+    type=click.Choice(["records", "lcm"]),
+    default="records",
+    help="lcm: record-marked LedgerCloseMeta, as core writes it.",
+)
+sources = _together(
+    click.argument("sources", metavar="SOURCE...", nargs=-1, required=True),
+    click.option(
+        "--start", type=_parsed("ledger|date", _bound), help="The first ledger, or the time to start from."
+    ),
+    click.option(
+        "--end", type=_parsed("ledger|date", _bound), help="The last ledger, or the time to stop before."
+    ),
+    click.option(
+        "--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."
+    ),
+    click.option("--follow", is_flag=True, help="Wait for more at the end of a lake or a FIFO."),
+)
+checking = _together(
+    click.option(
+        "--trust",
+        metavar="LEDGER:HASH",
+        help="End at this ledger, and accept only what its hash vouches for.",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(1, 256),
+        metavar="N",
+        help="Threads, or processes with --scheduler local.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS|local", help="Spread a lake over a Dask cluster."),
+)
+target = _together(
+    click.option(
+        "--to",
+        "target",
+        default="-",
+        metavar="TARGET",
+        help="- (default), a file, or tcp:// or unix:// to listen on.",
+    ),
+    click.option(
+        "--window",
+        type=click.IntRange(1),
+        default=256,
+        metavar="MIB",
+        help="A server's memory for recent ledgers (256).",
+    ),
+    click.option(
+        "--max-subscribers", type=click.IntRange(1), default=64, metavar="N", help="A server's limit (64)."
+    ),
+)
+series = _together(
+    db,
+    click.option("--meter", metavar="NAME", help="Only this meter."),
+    click.option("--contract", metavar="C…", help="Only this contract."),
+)
+times = _together(
+    click.option("--from", "start", metavar="TIME", help="ISO 8601 or Unix seconds; included."),
+    click.option("--to", "end", metavar="TIME", help="Likewise; not included."),
+    click.option(
+        "--tz", default="UTC", metavar="ZONE", help="The zone of times with no offset, and of periods (UTC)."
+    ),
+)

@@ -1,0 +1,68 @@
+"""Results as tables, JSON Lines or CSV. Values are never cut short, so they can be copied."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from headerlast.stream.errors import UsageError
+from headerlast.stream.text import printable
+
+Row = Mapping[str, Any]
+_NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]+)?")
+# A spreadsheet would run a cell that starts with one of these.
+_FORMULA = ("=", "+", "-", "@")
+
+
+def json_line(row: Row) -> None:
+    print(msgspec.json.encode(row).decode(), flush=True)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else printable(str(value))
+
+
+def table(rows: Sequence[Row], columns: Sequence[str], indent: str = "") -> None:
+    cells = [[_text(row[column]) for column in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(columns, *cells)]
+    numeric = [all(_NUMBER.fullmatch(cell) or cell == "-" for cell in column) for column in zip(*cells)]
+    for line in (columns, *cells):
+        padded = (
+            cell.rjust(width) if right else cell.ljust(width)
+            for cell, width, right in zip(line, widths, numeric)
+        )
+        print((indent + "  ".join(padded)).rstrip())
+
+
+def fields(row: Row) -> None:
+    width = max(map(len, row))
+    for name, value in row.items():
+        print(f"{name.replace('_', ' '):{width}}  {_text(value)}")
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else str(value).lower() if isinstance(value, bool) else printable(str(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA) and not _NUMBER.fullmatch(text) else text
+
+
+def for_machines(rows: Iterable[Row], columns: Sequence[str], as_json: bool, as_csv: bool) -> bool:
+    """Print the rows if JSON or CSV is wanted, and return whether it is."""
+    if as_json and as_csv:
+        raise UsageError("choose one of --json and --csv")
+    if as_json:
+        for row in rows:
+            json_line(row)
+    elif as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+    return as_json or as_csv
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,146 @@
+"""`emulate`, `replay` and `convert`."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headerlast.cli import options
+from headerlast.cli.running import progress, run
+from headerlast.producers import CoreTiming, Emulator, Paced, open_source, publish
+from headerlast.stream import Close, Record, Request, Source, UnavailableError, UsageError
+from headerlast.stream.limits import MIB
+from headerlast.stream.source import Send
+
+
+@click.command()
+@click.option(
+    "--workload",
+    type=click.Choice(["meters", "transfers"]),
+    default="meters",
+    help="transfers: 4.8 KB each, with filler signatures.",
+)
+@click.option(
+    "--ledgers", type=click.IntRange(1), metavar="N", help="How many to send. Without it, there is no end."
+)
+@click.option(
+    "--txs",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Transactions in a ledger (meters: 8; transfers: 9000).",
+)
+@click.option(
+    "--devices", type=click.IntRange(1), metavar="N", help="Devices (8), or accounts (twice --txs)."
+)
+@click.option("--seed", type=int, default=1, metavar="N", help="Another seed gives another chain.")
+@click.option(
+    "--start",
+    "first",
+    type=click.IntRange(2),
+    default=2,
+    metavar="LEDGER",
+    help="Resume the chain from this ledger.",
+)
+@click.option("--start-time", default="2026-01-01", metavar="TIME", help="When ledger 2 closes (2026-01-01).")
+@click.option("--interval", type=options.DURATION, default="5s", help="Ledger time between closes (5s).")
+@click.option("--network", default="standalone", help="A name or a passphrase (standalone).")
+@options.speed
+@click.option("--burst", is_flag=True, help="Send TX records together after apply, not one by one.")
+@click.option(
+    "--apply-ms",
+    type=click.FloatRange(0),
+    default=622,
+    metavar="MS",
+    help="Time to apply 9,000 transactions (622).",
+)
+@click.option(
+    "--finish-ms", type=click.FloatRange(0), default=410, metavar="MS", help="Time from then to CLOSE (410)."
+)
+@options.form
+@options.target
+def emulate(
+    speed: float,
+    burst: bool,
+    apply_ms: float,
+    finish_ms: float,
+    form: str,
+    target: str,
+    window: int,
+    max_subscribers: int,
+    **chain: Any,
+) -> None:
+    """Close ledgers as a core that writes the record stream would.
+
+    Example: headerlast emulate --ledgers 100 --speed max | headerlast ingest -
+    """
+    source = Paced(Emulator(**chain), speed, CoreTiming(apply_ms=apply_ms, finish_ms=finish_ms, burst=burst))
+    _send(source, target, form=form, window=window, max_subscribers=max_subscribers)
+
+
+@click.command()
+@options.sources
+@options.speed
+@options.form
+@options.target
+def replay(sources: tuple[str, ...], follow: bool, speed: float, target: str, **flags: Any) -> None:
+    """Send a source's ledgers on, paced by their close times.
+
+    Example: headerlast replay ledgers/ --speed 10 --to tcp://7000
+    """
+    _refuse_overwriting(sources, target)
+    _send(Paced(open_source(*sources, follow=follow), speed), target, **flags)
+
+
+@click.command()
+@options.sources
+@options.form
+@click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to standard output.")
+def convert(sources: tuple[str, ...], follow: bool, output: str, **flags: Any) -> None:
+    """Convert between LedgerCloseMeta and the record stream. This does not verify.
+
+    Example: headerlast convert ledgers/ -o ledgers.records
+    """
+    _refuse_overwriting(sources, output)
+    source = _Counted(open_source(*sources, follow=follow))
+    # In a pipeline, the command that reads from us has the terminal.
+    beside = (
+        []
+        if output == "-"
+        else [progress(lambda: (source.count, source.latest), source.source, flags["end"])]
+    )
+    if not run(functools.partial(publish, source, output, **flags), *beside) and source.finite:
+        raise UnavailableError("interrupted: the output is not complete")
+
+
+def _send(source: Source, target: str, window: int, **flags: Any) -> None:
+    run(functools.partial(publish, source, target, window_bytes=window * MIB, **flags))
+
+
+def _refuse_overwriting(sources: tuple[str, ...], target: str) -> None:
+    if os.path.isfile(target):
+        for name in sources:
+            same = (
+                os.path.samestat(os.fstat(0), os.stat(target))
+                if name == "-"
+                else os.path.exists(name) and os.path.samefile(name, target)
+            )
+            if same or (os.path.isdir(name) and Path(target).resolve().is_relative_to(Path(name).resolve())):
+                raise UsageError(f"{target} is also a source, and writing to it would destroy it")
+
+
+class _Counted(Source):
+    def __init__(self, source: Source) -> None:
+        self.source, self.finite = source, source.finite
+        self.count = 0
+        self.latest: int | None = None
+
+    async def produce(self, request: Request, send: Send) -> None:
+        async def count(records: list[Record]) -> None:
+            for record in records:
+                if isinstance(record, Close):
+                    self.count, self.latest = self.count + 1, record.header.sequence
+            await send(records)
+
+        await self.source.produce(request, count)

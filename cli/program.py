@@ -1,0 +1,69 @@
+"""The group of commands, and what becomes of their failures."""
+
+import gc
+import logging
+import os
+import sys
+
+import click
+
+from headerlast.cli import demo, ingest, inspect, produce, query, serve, verify, volume
+from headerlast.stream.errors import HeaderlastError
+from headerlast.stream.text import printable
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="headerlast")
+def program() -> None:
+    """Stream Stellar ledgers with the header last: verify, archive and meter them as they close.
+
+    To see it work: headerlast demo
+    """
+
+
+for command in (
+    *(
+        demo.demo,
+        produce.emulate,
+        produce.replay,
+        produce.convert,
+        inspect.inspect,
+        verify.verify,
+        ingest.ingest,
+    ),
+    *(
+        query.status,
+        query.tx,
+        volume.volume,
+        query.readings,
+        query.rejected,
+        query.series,
+        query.check,
+        serve.serve,
+    ),
+):
+    program.add_command(command)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(level + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    log = logging.getLogger("headerlast")
+    log.addHandler(_StderrHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # Ingestion makes many short-lived objects and no cycles, and a collection looks at every cached bucket.
+    gc.set_threshold(100_000, 20, 100)
+    try:
+        program(prog_name="headerlast")
+    except HeaderlastError as error:
+        lines = [f"error: {error.message}", *(error.hint or "").splitlines()]
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:  # such as a full disk behind standard output
+        print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
+        os._exit(1)

@@ -1,0 +1,85 @@
+"""Runs a command's work in trio, until it is done or a signal stops it, and shows how far it is."""
+
+import logging
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from headerlast.stream.source import Bound, Source
+from headerlast.stream.tasks import open_nursery
+
+_log = logging.getLogger("headerlast")
+# A run that is over before this needs no bar.
+_BAR_AFTER_SECONDS = 1
+_BAR_SECONDS = 0.25
+LOG_SECONDS = 10
+
+# The number of ledgers done, and the last of them.
+Progress = Callable[[], tuple[int, int | None]]
+
+
+def run(work: Callable[[], Awaitable[object]], *beside: Callable[[], Awaitable[object]]) -> bool:
+    """False if SIGINT or SIGTERM cancelled the work."""
+    finished = False
+
+    async def stop_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            task_status.started()
+            async for _ in signals:
+                scope.cancel()
+
+    async def main() -> None:
+        nonlocal finished
+        async with open_nursery() as nursery:
+            scope = trio.CancelScope()
+            await nursery.start(stop_on_signal, scope)
+            for task in beside:
+                nursery.start_soon(task)
+            with scope:
+                await work()
+                finished = True
+            nursery.cancel_scope.cancel()
+
+    trio.run(main)
+    return finished
+
+
+def progress(done: Progress, source: Source, end: Bound | None = None) -> Callable[[], Awaitable[None]]:
+    """A task that draws a bar on a terminal's stderr, and logs a line now and then elsewhere."""
+
+    def measure() -> tuple[int, int | None, str]:
+        count, last = done()
+        goal = end if isinstance(end, int) else source.last_ledger
+        left = max(goal - last, 0) if goal and last else None
+        rate = count / max(time.monotonic() - began, 1e-3)
+        text = f"ledger {last}, {rate:,.1f} ledgers/s" if last else "no new ledger yet"
+        if left and rate:
+            minutes, seconds = divmod(round(left / rate), 60)
+            text += f", {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+        return count, None if left is None else count + left, text
+
+    async def log() -> None:
+        while True:
+            await trio.sleep(LOG_SECONDS)
+            _log.info("%s", measure()[2])
+
+    async def draw() -> None:
+        await trio.sleep(_BAR_AFTER_SECONDS)
+        from rich import console, progress
+
+        columns = progress.BarColumn(), progress.TextColumn("{task.description}")
+        screen = console.Console(stderr=True, soft_wrap=True)
+        with progress.Progress(
+            *columns, console=screen, transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
+        ) as bar:
+            task = bar.add_task("", total=None)
+            while True:
+                count, total, text = measure()
+                bar.update(task, completed=count, total=total, description=text, refresh=True)
+                await trio.sleep(_BAR_SECONDS)
+
+    began = time.monotonic()
+    return draw if sys.stderr.isatty() else log
