@@ -1,24 +1,23 @@
-"""Addresses, between their XDR and their strkey text. stellar-sdk is imported only when one is needed."""
+"""Addresses, between their XDR and their strkey text (SEP-23).
+
+Writing one is on the path of every reading, so it is done here. Reading one is left to stellar-sdk.
+"""
 
 import functools
-from collections.abc import Callable
+from binascii import crc_hqx
 
 from headerlast.stream.errors import UsageError
+from headerlast.stream.xdr._walker import base32
 
-_CONTRACT = 1
-
-
-@functools.cache
-def _encoders() -> dict[int, Callable[[bytes], str]]:
-    from stellar_sdk import StrKey
-
-    return {0: StrKey.encode_ed25519_public_key, _CONTRACT: StrKey.encode_contract}
+# By address type: the strkey's version byte, and where in the XDR its payload starts. G, C, B and L.
+_PLAIN = {0: (b"\x30", 8), 1: (b"\x10", 4), 3: (b"\x08", 7), 4: (b"\x58", 4)}
 
 
 def address_text(xdr: bytes) -> str:
     """The strkey of an `SCAddress`."""
-    if encode := _encoders().get(xdr[3]):
-        return encode(xdr[-32:])
+    if plain := _PLAIN.get(xdr[3]):
+        data = plain[0] + xdr[plain[1] :]
+        return base32(data + crc_hqx(data, 0).to_bytes(2, "little"))
     from stellar_sdk import Address
     from stellar_sdk.xdr import SCAddress
 
@@ -27,7 +26,7 @@ def address_text(xdr: bytes) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def contract_text(contract_id: bytes) -> str:
-    return _encoders()[_CONTRACT](contract_id)
+    return address_text(b"\0\0\0\1" + contract_id)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ from headerlast.stream.hashing import inner_hashes, signed_paths, tx_hashes
 from headerlast.stream.records import Open, TxRun
 from headerlast.stream.transaction import Transaction
 from headerlast.stream.xdr._walker import Spans
-from headerlast.stream.xdr.pack import ONE, u32
+from headerlast.stream.xdr.pack import u32
 from headerlast.stream.xdr.plan import Plan, ShapeError
 
 _INVOKED = "results.*.tr.invokeHostFunctionResult.success"
@@ -73,22 +73,19 @@ class TxBatch:
 
     def _check_events(self, promised: Spans, v3_values: Spans, v4_values: Spans) -> None:
         buffer = self._run.buffer
-        values = dict(zip(v3_values.rows(), v3_values.slices(buffer)))
-        for row, optional in zip(v4_values.rows(), v4_values.slices(buffer)):
-            if optional.startswith(ONE):
-                values[row] = optional[4:]
-        events: dict[int, list[bytes]] = {row: [] for row in values}
-        for row, event in zip(self._event_spans.rows(), self._event_spans.slices(buffer)):
-            if row in events:
-                events[row].append(event)
-        for row, expected in zip(promised.rows(), promised.slices(buffer)):
-            if self._successful[row]:
-                own = events.get(row)
-                holds = (
-                    own is not None
-                    and sha256(b"".join([values[row], u32(len(own)), *own])).digest() == expected
-                )
-                (self._proven if holds else self._unproven).add(row)
+        values = {
+            row: value[4:] for row, value in zip(v4_values.rows(), v4_values.slices(buffer)) if value[3]
+        }
+        values.update(zip(v3_values.rows(), v3_values.slices(buffer)))
+        events, successful = self._event_spans.arrays(buffer, len(self)), self._successful
+        rows = promised.rows()
+        self._unproven = {
+            row
+            for row, expected in zip(rows, promised.slices(buffer))
+            if successful[row]
+            and (row not in values or sha256(values[row] + events[row]).digest() != expected)
+        }
+        self._proven = set(rows) - self._unproven
 
     @functools.cached_property
     def _events(self) -> list[tuple[int, int]]:

@@ -32,43 +32,45 @@ class Framer:
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []  # the start of a record that is not whole yet
-        self._held = 0
-        self._needed = _HEAD.size
+        self._missing = 0  # bytes, to the end of its head or of its body
         self.offset = 0  # of the first byte that is not in a returned record
 
     def feed(self, data: bytes) -> Iterator[Record]:
         """Yield the records that `data` completes. Run the iterator to its end before feeding more."""
-        self._parts.append(data)
-        self._held += len(data)
-        if self._held < self._needed:
-            return
-        buffer, at = b"".join(self._parts), 0
-        self._parts.clear()
-        self._needed = _HEAD.size
-        while len(buffer) - at >= _HEAD.size:
-            kind, size = _HEAD.unpack_from(buffer, at)
+        at = 0
+        # Only a record that straddles two reads is copied. The rest are views on `data`.
+        while self._parts and at < len(data):
+            self._parts.append(data[at : at + self._missing])
+            at += len(self._parts[-1])
+            self._missing -= len(self._parts[-1])
+            if not self._missing:
+                joined, self._parts = b"".join(self._parts), []
+                yield from self._cut(joined, 0)
+        yield from self._cut(data, at)
+
+    def _cut(self, buffer: bytes, at: int) -> Iterator[Record]:
+        while at < len(buffer):
+            kind, size = _HEAD.unpack_from(buffer, at) if len(buffer) - at >= _HEAD.size else (0, 0)
             if size > limits.MAX_RECORD_BYTES:
                 raise self._malformed(f"a record claims {size:,} bytes, over the limit of 64 MiB")
             end = at + _HEAD.size + size + -size % 4
             if end > len(buffer):
-                self._needed = end - at
-                break
+                self._parts, self._missing = [buffer[at:]], end - len(buffer)
+                return
             record: Record
             if kind == Tx.TYPE and size % 4 == 0:
-                bodies, end = frame_run(buffer, at, len(buffer), kind, limits.MAX_RECORD_BYTES)
+                stop = min(max(end, at + limits.CHUNK_BYTES), len(buffer))
+                bodies, end = frame_run(buffer, at, stop, kind, limits.MAX_RECORD_BYTES)
                 record = TxRun(buffer, at, end, len(bodies))
             else:
                 record = self._parse(kind, buffer, at + _HEAD.size, size)
             self.offset += end - at
             at = end
             yield record
-        self._held = len(buffer) - at
-        if self._held:
-            self._parts.append(buffer[at:])
 
     def finish(self) -> None:
         """The input has ended: fail if that was inside a record."""
-        if self._held:
+        if self._parts:
             raise CutShortError(
                 f"the stream is cut short in the record at byte {self.offset:,}", offset=self.offset
             )

@@ -368,10 +368,12 @@ def size_of(record: Record) -> int:
 def in_chunks(records: Iterable[Record]) -> Iterator[list[Record]]:
     """Records in lists of about one chunk of transactions, each ending at a CLOSE at the latest."""
     chunk: list[Record] = []
+    size = 0
     for record in records:
         chunk.append(record)
-        if isinstance(record, Close) or (isinstance(record, TxRun) and size_of(record) >= limits.CHUNK_BYTES):
+        size += size_of(record) if isinstance(record, TxRun) else 0
+        if isinstance(record, Close) or size >= limits.CHUNK_BYTES:
             yield chunk
-            chunk = []
+            chunk, size = [], 0
     if chunk:
         yield chunk

@@ -1,6 +1,7 @@
 """One transaction as users see it. Nothing is decoded until it is asked for."""
 
 import functools
+import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,9 +24,10 @@ _EVENTS = Plan(
     "txApplyProcessing.v4.events.*",
     "txApplyProcessing.v3.sorobanMeta.diagnosticEvents.* txApplyProcessing.v4.diagnosticEvents.*",
 )
-# A ContractEvent with a contract: ext, 1, the contract's id, type, body version, number of topics, topics.
-EVENT_CONTRACT, EVENT_TYPE, EVENT_TOPIC_COUNT, EVENT_TOPICS = 8, 40, 48, 52
-CONTRACT_EVENT = pack.ONE
+# A ContractEvent that has a contract, which its byte 7 tells, up to its topics: the contract's id, the event's
+# type and the number of topics.
+EVENT_HEAD = struct.Struct(">8x32sI4xI")
+CONTRACT_EVENT = 1
 
 
 class Event(Struct, frozen=True):
@@ -99,22 +101,18 @@ class Transaction(Struct, frozen=True, dict=True):
             return
         for operation, events in enumerate(self._events_xdr()[0]):
             for index, xdr in enumerate(events):
-                if not (
-                    xdr[7]
-                    and xdr.startswith(CONTRACT_EVENT, EVENT_TYPE)
-                    and xdr.startswith(wanted, EVENT_CONTRACT)
-                ):
+                emitter, kind, count = EVENT_HEAD.unpack_from(xdr) if xdr[7] else (b"", None, 0)
+                if kind != CONTRACT_EVENT or not emitter.startswith(wanted):
                     continue
-                *own, data = VALUE.machine.split(xdr, EVENT_TOPICS, pack.read_u32(xdr, EVENT_TOPIC_COUNT) + 1)
+                *own, data = VALUE.machine.split(xdr, EVENT_HEAD.size, count + 1)
                 if len(own) < len(topics) or any(
                     w is not None and w != to_python(t) for w, t in zip(topics, own)
                 ):
                     continue
                 place = self.ledger << 32 | (self.position + 1) << 12 | operation
-                emitter = contract_text(xdr[EVENT_CONTRACT:EVENT_TYPE])
                 yield Event(
                     f"{place:019}-{index:010}",
-                    emitter,
+                    contract_text(emitter),
                     tuple(map(to_python, own)),
                     to_python(data),
                     operation,

@@ -10,7 +10,6 @@ QUARTER, HOUR, DAY = 900, 3600, 86_400
 START, SERIES = 0, 1
 DAY_UNITS, DAY_COUNT = 2, 3
 LAST_RAW, UNITS, COUNTS = 2, 3, 7
-EMPTY = {"days": (0, 0), "hours": (0,) * 9}
 
 Bucket = list[int]
 
@@ -19,18 +18,16 @@ def add(day: Bucket, hour: Bucket | None, timestamp: int, units: int) -> str | N
     """Add a reading to its buckets, or change nothing and name the one that would leave i128."""
     day_units = day[DAY_UNITS] + units
     if hour:
-        quarter = timestamp % HOUR // QUARTER
-        quarter_units = hour[UNITS + quarter] + units
-        if not (
-            MIN_UNITS <= quarter_units <= MAX_UNITS
-            and MIN_UNITS <= sum(hour[UNITS:COUNTS], units) <= MAX_UNITS
-        ):
+        quarter = UNITS + timestamp % HOUR // QUARTER
+        quarter_units = hour[quarter] + units
+        hour_units = hour[3] + hour[4] + hour[5] + hour[6] + units
+        if not (MIN_UNITS <= quarter_units <= MAX_UNITS and MIN_UNITS <= hour_units <= MAX_UNITS):
             return "hour"
     if not MIN_UNITS <= day_units <= MAX_UNITS:
         return "day"
     if hour:
-        hour[UNITS + quarter] = quarter_units
-        hour[COUNTS + quarter] += 1
+        hour[quarter] = quarter_units
+        hour[quarter + 4] += 1
     day[DAY_UNITS] = day_units
     day[DAY_COUNT] += 1
     return None

@@ -1,100 +1,93 @@
-"""The series and buckets that the rollup is working on, loaded in bulk and saved once for each ledger."""
+"""The rows that the rollup is changing: loaded in bulk, changed in place, and saved once for each ledger."""
 
 from collections import defaultdict
 from operator import itemgetter
 
 from headerlast.consumers.metering import buckets
-from headerlast.consumers.metering.buckets import SERIES, START, Bucket
-from headerlast.consumers.metering.extraction import SeriesKey
+from headerlast.consumers.metering.buckets import DAY, HOUR, SERIES, Bucket
+from headerlast.consumers.metering.extraction import Place
 from headerlast.consumers.store.database import Database
 from headerlast.consumers.store.state import State
 
-# With their buckets, this many series take about 150 MB. Past it the cache starts afresh.
-_MAX_ROWS = 200_000
-_SERIES_BITS = 40
+# This many places take about 150 MB. Past it the cache starts afresh.
+_MAX_PLACES = 150_000
+
+# A row of `sequences` (the series' id and next number), its day, and its hour unless that is behind the horizon.
+Rows = tuple[list[int], Bucket, Bucket | None]
 
 
-class SeriesCache:
-    """Rows of `sequences`: a series' id, and its next sequence number."""
+class RowCache:
+    """Places may share a series or a day, and then share the very same row."""
 
     def __init__(self, db: Database, state: State) -> None:
         self._db = db
         self._state = state
-        self._rows: dict[SeriesKey, list[int]] = {}
-        self._touched: dict[SeriesKey, list[int]] = {}
+        self._epoch = (0, 0)
+        self._places: dict[Place, Rows] = {}
+        self._series: dict[tuple[int, str, str], list[int]] = {}
+        self._days: dict[int, dict[int, Bucket]] = defaultdict(dict)
+        self._touched: list[Rows] = []
 
-    def rows(self, keys: list[SeriesKey]) -> list[list[int]]:
-        """The row of each series, which is created if it is new. The caller changes rows in place."""
-        cached = self._rows
-        if missing := [key for key in keys if key not in cached]:
-            self._load(dict.fromkeys(missing))
-        rows = [cached[key] for key in keys]
-        self._touched.update(zip(keys, rows))
+    def open(self, close_time: int) -> None:
+        """Drop the buckets when the hour turns: only late readings go to them now."""
+        if len(self._series) > _MAX_PLACES:
+            self._series.clear()
+            self._epoch = (0, 0)
+        epoch = close_time // HOUR, self._state.hour_horizon
+        if epoch != self._epoch or len(self._places) > _MAX_PLACES:
+            self._epoch = epoch
+            self._places.clear()
+            self._days.clear()
+
+    def rows(self, places: list[Place]) -> list[Rows]:
+        """The rows of each place, which are created if they are new."""
+        try:
+            rows = list(map(self._places.__getitem__, places))
+        except KeyError:
+            self._load(list(dict.fromkeys(place for place in places if place not in self._places)))
+            rows = list(map(self._places.__getitem__, places))
+        self._touched += rows
         return rows
 
-    def _load(self, keys: dict[SeriesKey, None]) -> None:
+    def save(self) -> None:
+        for table, rows in zip(("sequences", "days", "hours"), zip(*self._touched)):
+            # In key order, but for late readings.
+            distinct = {id(row): row for row in rows if row}.values()
+            self._db.save(table, sorted(distinct, key=itemgetter(0 if table == "sequences" else SERIES)))
+        self._touched.clear()
+
+    def _load(self, places: list[Place]) -> None:
+        known_before = self._state.series
+        self._load_series([place[:3] for place in places if place[:3] not in self._series])
+        by_hour: dict[int, list[tuple[Place, list[int]]]] = defaultdict(list)
+        for place in places:
+            by_hour[place[3]].append((place, self._series[place[:3]]))
+        for start, members in by_hour.items():
+            midnight, kept = start - start % DAY, start >= self._state.hour_horizon
+            days, stored = self._days[midnight], [row[0] for _, row in members if row[0] <= known_before]
+            days |= self._buckets("days", midnight, [series for series in stored if series not in days])
+            hours = self._buckets("hours", start, stored if kept else [])
+            for place, row in members:
+                series = row[0]
+                day = days.setdefault(series, [midnight, series, 0, 0])
+                hour = hours.get(series) or [start, series, 0, 0, 0, 0, 0, 0, 0, 0, 0]
+                self._places[place] = row, day, hour if kept else None
+
+    def _buckets(self, table: str, start: int, series: list[int]) -> dict[int, Bucket]:
+        return {row[SERIES]: row for row in buckets.load(self._db, table, [start], series)} if series else {}
+
+    def _load_series(self, keys: list[tuple[int, str, str]]) -> None:
+        if not keys:
+            return
         for meter, contract, device, *row in self._db.query(
             "SELECT meter, contract, device, id, next FROM series JOIN sequences ON series = id WHERE device = ANY(?)",
             list({device for _, _, device in keys}),
         ):
-            if (meter, contract, device) in keys:
-                self._rows[meter, contract, device] = row
+            self._series.setdefault((meter, contract, device), row)
         created = []
         for key in keys:
-            if key not in self._rows:
+            if key not in self._series:
                 self._state.series += 1
-                self._rows[key] = [self._state.series, 0]
+                self._series[key] = [self._state.series, 0]
                 created.append((self._state.series, *key))
         self._db.insert("series", created)
-
-    def save(self) -> None:
-        self._db.save("sequences", sorted(self._touched.values(), key=itemgetter(0)))
-        self._touched.clear()
-        if len(self._rows) > _MAX_ROWS:
-            self._rows.clear()
-
-
-class BucketCache:
-    """Rows of `hours` or `days`."""
-
-    def __init__(self, db: Database, table: str, width: int) -> None:
-        self._db = db
-        self._table = table
-        self._width = width
-        self._period = 0
-        self._rows: dict[int, Bucket] = {}
-        self._touched: set[int] = set()
-
-    def open(self, close_time: int) -> None:
-        """Drop the last period's buckets: only late readings go there now."""
-        if close_time // self._width != self._period or len(self._rows) > _MAX_ROWS:
-            self._period = close_time // self._width
-            self._rows.clear()
-
-    def rows(self, times: list[int], series: list[list[int]], horizon: int = 0) -> list[Bucket | None]:
-        """The bucket of each time and series, or None behind the horizon. The caller changes rows in place."""
-        width, cached = self._width, self._rows
-        keys = [time // width << _SERIES_BITS | row[0] for time, row in zip(times, series)]
-        wanted = (
-            {key for key in keys if key >= horizon // width << _SERIES_BITS}
-            if min(times) < horizon
-            else set(keys)
-        )
-        if missing := wanted.difference(cached):
-            self._load(missing)
-        self._touched |= wanted
-        return list(map(cached.get, keys))
-
-    def _load(self, keys: set[int]) -> None:
-        by_start, empty = defaultdict(list), buckets.EMPTY[self._table]
-        for key in keys:
-            period, series = divmod(key, 1 << _SERIES_BITS)
-            by_start[period * self._width].append(series)
-            self._rows[key] = [period * self._width, series, *empty]
-        for start, ids in by_start.items():
-            for row in buckets.load(self._db, self._table, [start], ids):
-                self._rows[row[START] // self._width << _SERIES_BITS | row[SERIES]] = row
-
-    def save(self) -> None:
-        self._db.save(self._table, [self._rows[key] for key in sorted(self._touched)])
-        self._touched.clear()

@@ -5,24 +5,24 @@ from typing import Any
 
 from msgspec import Struct
 
+from headerlast.consumers.metering.buckets import HOUR
 from headerlast.consumers.metering.fields import UnreadableError
 from headerlast.consumers.metering.matching import matcher
 from headerlast.consumers.metering.meter import DEVICE, Meter
-from headerlast.stream import scval
 from headerlast.stream.addresses import contract_id, contract_text
 from headerlast.stream.batch import TxBatch
 
 # How far after its ledger's close a reading may be dated: clocks drift.
 MAX_AHEAD_SECONDS = 300
 
-# A meter's id, a contract and a device.
-SeriesKey = tuple[int, str, str]
+# A meter's id, a contract, a device, and the start of the hour: all that decides which rows a reading changes.
+Place = tuple[int, str, str, int]
 
 
 class Reading(Struct, gc=False):
     """`source` is None where it is the device. `covered` is whether a checked hash vouches for the reading."""
 
-    series: SeriesKey
+    place: Place
     timestamp: int
     units: int
     source: str | None
@@ -53,9 +53,6 @@ class Extractor:
             )
             for number, meter in meters.items()
         ]
-        # Pay for stellar-sdk's import and the walker's table now, and not in the first ledger.
-        contract_text(bytes(32))
-        scval.VALUE.fits(b"")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Extractor, (self._meters,)
@@ -90,7 +87,7 @@ class Extractor:
                         other = None if source == device else source
                         readings.append(
                             Reading(
-                                (number, contract, device),
+                                (number, contract, device, timestamp - timestamp % HOUR),
                                 timestamp,
                                 units,
                                 other,

@@ -11,9 +11,6 @@ from headerlast.stream.xdr.pack import opaque, read_opaque, u32
 MIN_UNITS, MAX_UNITS = -(2**127), 2**127 - 1
 # An id that is not an address is a short name, and has to fit an index.
 _MAX_NAME_BYTES = 128
-# Encoding a strkey takes longer than all else about a reading.
-_MAX_CACHED_NAMES = 200_000
-_names: dict[bytes, str] = {}
 
 # From an event's topics, followed by its data, to one value in them.
 Getter = Callable[[list[bytes]], bytes]
@@ -61,8 +58,6 @@ def getter(path: str) -> Getter:
 
 def name_of(value: bytes, what: str) -> str:
     """A device or source as text: an address, or else a symbol, string, number or bytes."""
-    if name := _names.get(value):
-        return name
     kind = value[3]
     if kind == scval.ADDRESS:
         name = address_text(value[4:])
@@ -79,16 +74,13 @@ def name_of(value: bytes, what: str) -> str:
         raise UnreadableError(
             f"its {what} is not an address, a number, or a name of 1 to {_MAX_NAME_BYTES} bytes"
         )
-    if len(_names) >= _MAX_CACHED_NAMES:
-        _names.clear()
-    _names[value] = name
     return name
 
 
 def address_of(value: bytes | None, what: str) -> str:
     if value is None or value[3] != scval.ADDRESS:
         raise UnreadableError(f"its {what} is not an address")
-    return _names.get(value) or name_of(value, what)
+    return address_text(value[4:])
 
 
 def i128_of(value: bytes | None) -> int:

@@ -7,14 +7,8 @@ from headerlast.consumers.metering.fields import UnreadableError
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream import scval
 from headerlast.stream.batch import TxBatch
-from headerlast.stream.transaction import (
-    CONTRACT_EVENT,
-    EVENT_CONTRACT,
-    EVENT_TOPIC_COUNT,
-    EVENT_TOPICS,
-    EVENT_TYPE,
-)
-from headerlast.stream.xdr.pack import ONE, ZERO, read_opaque, read_u32, u32
+from headerlast.stream.transaction import CONTRACT_EVENT, EVENT_HEAD
+from headerlast.stream.xdr.pack import ONE, ZERO, read_opaque, u32
 
 # The row of a match's transaction, its contract's id, and the values to read it from.
 Matches = Iterator[tuple[int, bytes, list[bytes]]]
@@ -69,22 +63,14 @@ def _entry_rest(parts: list[bytes], device: str, close_time: int) -> tuple[int, 
     return fields.time_of(entry(_TIMESTAMP)), units, fields.address_of(entry(_SOURCE), "source")
 
 
-def _events(first_topic: bytes | tuple[bytes, ...], min_topics: int) -> Callable[[TxBatch], Matches]:
+def _events(first_topic: bytes, min_topics: int) -> Callable[[TxBatch], Matches]:
     def find(batch: TxBatch) -> Matches:
-        buffer, split = batch._run.buffer, scval.VALUE.machine.split
+        buffer, split, unpack = batch._run.buffer, scval.VALUE.machine.split, EVENT_HEAD.unpack_from
         for row, start in batch._events:
-            if (
-                buffer[start + 7]
-                and buffer.startswith(first_topic, start + EVENT_TOPICS)
-                and buffer.startswith(CONTRACT_EVENT, start + EVENT_TYPE)
-            ):
-                count = read_u32(buffer, start + EVENT_TOPIC_COUNT)
-                if count >= min_topics:
-                    yield (
-                        row,
-                        buffer[start + EVENT_CONTRACT : start + EVENT_TYPE],
-                        split(buffer, start + EVENT_TOPICS, count + 1),
-                    )
+            if buffer[start + 7] and buffer.startswith(first_topic, start + EVENT_HEAD.size):
+                emitter, kind, count = unpack(buffer, start)
+                if kind == CONTRACT_EVENT and count >= min_topics:
+                    yield row, emitter, split(buffer, start + EVENT_HEAD.size, count + 1)
 
     return find
 

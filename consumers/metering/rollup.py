@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.metering import buckets, pruning
-from headerlast.consumers.metering.buckets import DAY, HOUR, LAST_RAW
-from headerlast.consumers.metering.cache import BucketCache, SeriesCache
+from headerlast.consumers.metering.buckets import LAST_RAW
+from headerlast.consumers.metering.cache import RowCache
 from headerlast.consumers.metering.extraction import Reading, Rejection
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.parcel import Parcel
@@ -36,9 +36,7 @@ class Rollup(Consumer):
         self._db = db
         self._state = state
         self._meters = meters
-        self._series = SeriesCache(db, state)
-        self._hours = BucketCache(db, "hours", HOUR)
-        self._days = BucketCache(db, "days", DAY)
+        self._cache = RowCache(db, state)
 
     def open(self, ledger: Open) -> None:
         self._ledger = ledger
@@ -48,8 +46,7 @@ class Rollup(Consumer):
         self.tally = Tally()
         time = ledger.close_time
         pruning.advance_horizons(self._state, time)
-        self._hours.open(time)
-        self._days.open(time)
+        self._cache.open(time)
         for meter in self._meters.keys() - self._state.coverage.keys():
             self._state.coverage[meter] = Coverage(ledger.sequence, time, time, time)
 
@@ -61,16 +58,15 @@ class Rollup(Consumer):
 
     def _add(self, readings: list[Reading]) -> None:
         state, ledger, close_time = self._state, self._ledger.sequence, self._ledger.close_time
-        times = [reading.timestamp for reading in readings]
-        series = self._series.rows([reading.series for reading in readings])
-        days, hours = self._days.rows(times, series), self._hours.rows(times, series, state.hour_horizon)
         raw, raw_id, horizon, add = [], state.raw.end, state.raw_horizon, buckets.add
         accepted = covered = 0
-        for reading, time, counter, day, hour in zip(readings, times, series, days, hours):
-            assert day
+        for reading, (counter, day, hour) in zip(readings, self._cache.rows([r.place for r in readings])):
+            time = reading.timestamp
             if full := add(day, hour, time, reading.units):
                 reason = f"overflow: its {full}'s total would leave i128"
-                self._rejections.append(Rejection(*reading.series, reading.position, reading.tx_hash, reason))
+                self._rejections.append(
+                    Rejection(*reading.place[:3], reading.position, reading.tx_hash, reason)
+                )
                 continue
             if hour and time >= horizon:
                 raw.append(
@@ -89,7 +85,7 @@ class Rollup(Consumer):
                 hour[LAST_RAW] = raw_id
                 raw_id += 1
             if time != close_time:
-                seen = state.coverage[reading.series[0]]
+                seen = state.coverage[reading.place[0]]
                 seen.earliest, seen.latest = min(seen.earliest, time), max(seen.latest, time)
             counter[1] += 1
             accepted += 1
@@ -105,8 +101,7 @@ class Rollup(Consumer):
             return
         self._staged = True
         db, state, tally = self._db, self._state, self.tally
-        for cache in (self._series, self._hours, self._days):
-            cache.save()
+        self._cache.save()
         self._save_rejections()
         self._note_classic_events()
         tally.pruned = pruning.prune_log(db, "raw", state.raw, state.raw_horizon, tally.accepted)

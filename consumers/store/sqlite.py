@@ -25,7 +25,7 @@ _CACHE_BYTES = 48 * MIB
 # The WAL is copied back once it is this large, and cut back to the second size if a reader let it grow.
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
 # Rows go in with one statement for each of these counts, so that there are few statements and few to prepare.
-_ROWS_PER_STATEMENT = (512, 64, 8, 1)
+_ROWS_PER_STATEMENT = (64, 8, 1)
 # Tests put a file system of their own here.
 VFS: str | None = None
 

@@ -36,11 +36,16 @@ class Spans:
     def ends(self) -> list[int]: ...
     def slices(self, data: bytes) -> list[bytes]:
         """A copy of each span."""
+    def arrays(self, data: bytes, rows: int) -> list[bytes]:
+        """For each row, its spans as one XDR array."""
     def words(self, data: bytes) -> list[int]:
         """The signed word that each span starts with."""
 
 def frame_run(data: bytes, at: int, end: int, kind: int, limit: int) -> tuple[Spans, int]:
     """The bodies of the whole, unpadded records of one type that follow `at`, and where they end."""
+
+def base32(data: bytes) -> str:
+    """Without padding, for up to 64 bytes. The standard library's takes longer than all else about a reading."""
 
 class Machine:
     def __init__(

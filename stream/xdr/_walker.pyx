@@ -5,9 +5,10 @@ The table comes from plan.py and is trusted. The bytes are not: every read is ch
 the span, nothing recurses, and the only allocation is the list of marks, which has a limit.
 """
 
-from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcpy
 
 cpdef enum Op:
     DONE, EXPECT, SWITCH, OPAQUE, PADDED, COUNT, LOOP, CALL, RETURN, BEGIN, MARK
@@ -65,7 +66,7 @@ cdef inline bint append(Column* column, uint32_t row, size_t start, size_t end) 
     return True
 
 
-cdef int check_bounds(const unsigned char[::1] data, size_t start, size_t end) except -1:
+cdef inline int check_bounds(const unsigned char[::1] data, size_t start, size_t end) except -1:
     if not start <= end <= <size_t>data.shape[0] <= 0xFFFFFFFFU:
         raise ValueError("span outside the buffer, or a buffer of 4 GiB or more")
     return 0
@@ -106,6 +107,29 @@ cdef class Spans:
             out.append(PyBytes_FromStringAndSize(<const char*>&data[0] + span.start, span.end - span.start))
         return out
 
+    def arrays(self, const unsigned char[::1] data, size_t rows):
+        cdef size_t first = 0, end, size, row, i
+        cdef Span* spans = self.column.spans
+        cdef unsigned char* to
+        cdef list out = []
+        for row in range(rows):
+            end, size = first, 4
+            while end < self.column.count and spans[end].row == row:
+                check_bounds(data, spans[end].start, spans[end].end)
+                size += spans[end].end - spans[end].start
+                end += 1
+            array = PyBytes_FromStringAndSize(NULL, size)
+            to = <unsigned char*>PyBytes_AS_STRING(array)
+            for i in range(4):
+                to[i] = (end - first) >> (24 - 8 * i) & 0xFF
+            to += 4
+            for i in range(first, end):
+                memcpy(to, &data[0] + spans[i].start, spans[i].end - spans[i].start)
+                to += spans[i].end - spans[i].start
+            out.append(array)
+            first = end
+        return out
+
     def words(self, const unsigned char[::1] data):
         cdef Span span
         cdef list out = []
@@ -127,6 +151,26 @@ def frame_run(const unsigned char[::1] data, size_t at, size_t end, uint32_t kin
             raise MemoryError
         at += 8 + size
     return bodies, at
+
+
+def base32(bytes data not None):
+    cdef const char* alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+    cdef char text[128]
+    cdef uint32_t bits = 0
+    cdef size_t held = 0, size = 0
+    cdef unsigned char byte
+    if len(data) > 64:
+        raise ValueError("more than 64 bytes")
+    for byte in data:
+        bits, held = bits << 8 | byte, held + 8
+        while held >= 5:
+            held -= 5
+            text[size] = alphabet[bits >> held & 31]
+            size += 1
+    if held:
+        text[size] = alphabet[bits << (5 - held) & 31]
+        size += 1
+    return text[:size].decode("ascii")
 
 
 cdef class Machine:
