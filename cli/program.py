@@ -1,6 +1,5 @@
 """The group of commands, and what becomes of their failures."""
 
-import gc
 import logging
 import os
 import sys
@@ -8,6 +7,7 @@ import sys
 import click
 
 from headerlast.cli import demo, ingest, inspect, produce, query, serve, verify, volume
+from headerlast.cli.running import tune_memory
 from headerlast.stream.errors import HeaderlastError
 from headerlast.stream.text import printable
 
@@ -56,8 +56,7 @@ def main() -> None:
     log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Ingestion makes many short-lived objects and no cycles, and a collection looks at every cached bucket.
-    gc.set_threshold(100_000, 20, 100)
+    tune_memory()
     try:
         program(prog_name="headerlast")
     except HeaderlastError as error:

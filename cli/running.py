@@ -1,6 +1,9 @@
 """Runs a command's work in trio, until it is done or a signal stops it, and shows how far it is."""
 
+import ctypes
+import gc
 import logging
+import platform
 import signal
 import sys
 import time
@@ -8,6 +11,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from headerlast.stream.limits import MIB
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.tasks import open_nursery
 
@@ -16,9 +20,20 @@ _log = logging.getLogger("headerlast")
 _BAR_AFTER_SECONDS = 1
 _BAR_SECONDS = 0.25
 LOG_SECONDS = 10
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 # The number of ledgers done, and the last of them.
 Progress = Callable[[], tuple[int, int | None]]
+
+
+def tune_memory() -> None:
+    """Settings for the whole process, which the library leaves to its caller."""
+    # Ingestion makes many short-lived objects and no cycles, and a collection looks at every cached bucket.
+    gc.set_threshold(100_000, 20, 100)
+    # glibc would give a ledger's buffers back to the system, only to fault each page in again for the next.
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 4 * MIB)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def run(work: Callable[[], Awaitable[object]], *beside: Callable[[], Awaitable[object]]) -> bool:

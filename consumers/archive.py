@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.parcel import Parcel
-from headerlast.consumers.pieces import POSITION_BITS, Cutter, Piece, compress
+from headerlast.consumers.pieces import POSITION_BITS, Cut, Cutter, Piece, compress
 from headerlast.consumers.store.database import Database
 from headerlast.consumers.store.state import State, StoredLedger
 from headerlast.stream.records import Open, Trailer
@@ -17,6 +17,9 @@ from headerlast.stream.verifier import Ledger
 SEGMENT_ENTRIES = 1 << 17
 # A ledger deletes twice the rows that it adds, and these, so that a backlog drains in bounded steps.
 EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_ENTRIES = 16, 64, 4096
+# A large ledger's burst keeps every core busy, while saving its rollup afterwards uses one. So the last 24 MiB
+# of it are compressed then.
+_LARGE_LEDGER_TRANSACTIONS, _HELD_PIECES, _PIECES_PER_JOB = 2000, 192, 16
 
 
 class Unarchived(Open, frozen=True):
@@ -36,6 +39,7 @@ class Archive(Consumer):
         self._ledger = ledger
         self._keep = state.archive and not isinstance(ledger, Unarchived)
         self._cutter = Cutter()
+        self._held: deque[Cut] = deque()
         self._compressing: deque[Future[list[Piece]]] = deque()
         self._entries: set[int] = set()
         self._trailers = self._pieces = 0
@@ -53,10 +57,21 @@ class Archive(Consumer):
             return
         self._entries.update(parcel.entries)
         self._insert(parcel.pieces)
-        if parcel.run and (cuts := self._cutter.feed(parcel.run)):
-            self._compressing.append(self._compressor.submit(compress, cuts))
+        if parcel.run:
+            self._held += self._cutter.feed(parcel.run)
+            self._release(keep=_HELD_PIECES if self._ledger.tx_count >= _LARGE_LEDGER_TRANSACTIONS else 0)
         while self._compressing and self._compressing[0].done():
             self._insert(self._compressing.popleft().result())
+
+    def _release(self, keep: int) -> None:
+        while len(self._held) > keep:
+            cuts = [self._held.popleft() for _ in range(min(len(self._held) - keep, _PIECES_PER_JOB))]
+            self._compressing.append(self._compressor.submit(compress, cuts))
+
+    def compress_rest(self) -> None:
+        """Start on all that is left, once the last transaction is in."""
+        self._held += self._cutter.finish()
+        self._release(keep=0)
 
     def _trailer(self, record: Trailer) -> None:
         if self._keep:
@@ -67,12 +82,12 @@ class Archive(Consumer):
         if self._staged:
             return
         self._staged = True
+        self.compress_rest()
         state, sequence = self._state, self._ledger.sequence
         self._db.insert("tx_index", [(state.segment, entry, sequence) for entry in sorted(self._entries)])
         state.segment_entries += len(self._entries)
         while self._compressing:
             self._insert(self._compressing.popleft().result())
-        self._insert(compress(self._cutter.finish()))
         self._expire()
         self._entries.clear()
 

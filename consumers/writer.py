@@ -116,7 +116,8 @@ class Writer(Consumer):
         self._archive._trailer(record)
 
     def prepare(self) -> None:
-        self._rollup.prepare()  # first, since the archive's last pieces are still being compressed
+        self._archive.compress_rest()
+        self._rollup.prepare()
         self._archive.prepare()
         if not self._closed:  # else this is catching up, and nobody waits on the close
             self.db.presync()

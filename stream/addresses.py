@@ -4,20 +4,18 @@ Writing one is on the path of every reading, so it is done here. Reading one is 
 """
 
 import functools
-from binascii import crc_hqx
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.xdr._walker import base32
+from headerlast.stream.xdr._walker import strkey
 
 # By address type: the strkey's version byte, and where in the XDR its payload starts. G, C, B and L.
-_PLAIN = {0: (b"\x30", 8), 1: (b"\x10", 4), 3: (b"\x08", 7), 4: (b"\x58", 4)}
+_PLAIN = {0: (0x30, 8), 1: (0x10, 4), 3: (0x08, 7), 4: (0x58, 4)}
 
 
 def address_text(xdr: bytes) -> str:
     """The strkey of an `SCAddress`."""
     if plain := _PLAIN.get(xdr[3]):
-        data = plain[0] + xdr[plain[1] :]
-        return base32(data + crc_hqx(data, 0).to_bytes(2, "little"))
+        return strkey(plain[0], xdr[plain[1] :])
     from stellar_sdk import Address
     from stellar_sdk.xdr import SCAddress
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from operator import itemgetter
+from typing import Any
 
 from headerlast.consumers.metering import buckets
 from headerlast.consumers.metering.buckets import DAY, HOUR, SERIES, Bucket
@@ -12,8 +13,8 @@ from headerlast.consumers.store.state import State
 # This many places take about 150 MB. Past it the cache starts afresh.
 _MAX_PLACES = 150_000
 
-# A row of `sequences` (the series' id and next number), its day, and its hour unless that is behind the horizon.
-Rows = tuple[list[int], Bucket, Bucket | None]
+# A series' id, its row of `sequences`, its day, and its hour unless that is behind the horizon.
+Rows = tuple[int, list[int], Bucket, Bucket | None]
 
 
 class RowCache:
@@ -41,19 +42,22 @@ class RowCache:
 
     def rows(self, places: list[Place]) -> list[Rows]:
         """The rows of each place, which are created if they are new."""
-        try:
-            rows = list(map(self._places.__getitem__, places))
-        except KeyError:
-            self._load(list(dict.fromkeys(place for place in places if place not in self._places)))
-            rows = list(map(self._places.__getitem__, places))
+        rows: list[Any] = list(map(self._places.get, places))
+        if not all(rows):
+            self._load(list(dict.fromkeys(place for place, found in zip(places, rows) if not found)))
+            rows = [found or self._places[place] for place, found in zip(places, rows)]
         self._touched += rows
         return rows
 
     def save(self) -> None:
-        for table, rows in zip(("sequences", "days", "hours"), zip(*self._touched)):
-            # In key order, but for late readings.
-            distinct = {id(row): row for row in rows if row}.values()
-            self._db.save(table, sorted(distinct, key=itemgetter(0 if table == "sequences" else SERIES)))
+        # Sorted, the rows land side by side. Only late readings give a series several days or hours.
+        touched = sorted(self._touched, key=itemgetter(0))
+        ids, *tables = zip(*touched) if touched else [()]
+        repeats = len(set(ids)) < len(ids)
+        for table, rows in zip(("sequences", "days", "hours"), tables):
+            self._db.save(
+                table, list(filter(None, {id(row): row for row in rows}.values() if repeats else rows))
+            )
         self._touched.clear()
 
     def _load(self, places: list[Place]) -> None:
@@ -71,7 +75,7 @@ class RowCache:
                 series = row[0]
                 day = days.setdefault(series, [midnight, series, 0, 0])
                 hour = hours.get(series) or [start, series, 0, 0, 0, 0, 0, 0, 0, 0, 0]
-                self._places[place] = row, day, hour if kept else None
+                self._places[place] = series, row, day, hour if kept else None
 
     def _buckets(self, table: str, start: int, series: list[int]) -> dict[int, Bucket]:
         return {row[SERIES]: row for row in buckets.load(self._db, table, [start], series)} if series else {}

@@ -60,7 +60,9 @@ class Rollup(Consumer):
         state, ledger, close_time = self._state, self._ledger.sequence, self._ledger.close_time
         raw, raw_id, horizon, add = [], state.raw.end, state.raw_horizon, buckets.add
         accepted = covered = 0
-        for reading, (counter, day, hour) in zip(readings, self._cache.rows([r.place for r in readings])):
+        for reading, (series, counter, day, hour) in zip(
+            readings, self._cache.rows([r.place for r in readings])
+        ):
             time = reading.timestamp
             if full := add(day, hour, time, reading.units):
                 reason = f"overflow: its {full}'s total would leave i128"
@@ -73,7 +75,7 @@ class Rollup(Consumer):
                     (
                         raw_id,
                         hour[LAST_RAW],
-                        counter[0],
+                        series,
                         counter[1],
                         time,
                         reading.units,

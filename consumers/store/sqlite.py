@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
-from itertools import chain
+from operator import iconcat
 from typing import Any
 
 import apsw
@@ -130,7 +130,7 @@ class Sqlite(Database):
                 while len(rows) - at >= count:
                     sql, values = (
                         _bulk(verb, table, len(rows[0]), count),
-                        list(chain.from_iterable(rows[at : at + count])),
+                        functools.reduce(iconcat, rows[at : at + count], list[Any]()),
                     )
                     try:
                         self._db.execute(sql, values)

@@ -44,8 +44,8 @@ class Spans:
 def frame_run(data: bytes, at: int, end: int, kind: int, limit: int) -> tuple[Spans, int]:
     """The bodies of the whole, unpadded records of one type that follow `at`, and where they end."""
 
-def base32(data: bytes) -> str:
-    """Without padding, for up to 64 bytes. The standard library's takes longer than all else about a reading."""
+def strkey(version: int, payload: bytes) -> str:
+    """Base32 of the version, the payload and their CRC16. In Python this is half the cost of a reading."""
 
 class Machine:
     def __init__(
