@@ -12,8 +12,14 @@ COMMAND = [sys.executable, "-P", "-m", "headerlast.cli"]
 
 def cli(*arguments, stdin=b"", expect=0, **options):
     """Run to the end. Output is text, with the bytes in `raw`."""
-    done = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=120, **options)
-    done.raw, done.stdout, done.stderr = done.stdout, done.stdout.decode(errors="replace"), done.stderr.decode()
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=120, **options
+    )
+    done.raw, done.stdout, done.stderr = (
+        done.stdout,
+        done.stdout.decode(errors="replace"),
+        done.stderr.decode(),
+    )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, done.stderr
     return done
@@ -25,7 +31,12 @@ def json_lines(text):
 
 @contextlib.contextmanager
 def started(*arguments, **options):
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0} | options
+    options = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "bufsize": 0,
+    } | options
     with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as process:
         try:
             yield process
