@@ -54,7 +54,7 @@ class Selection:
             pending = self._order.pending
             self._order.check(record)
             if isinstance(record, Network):
-                self._agree(record.passphrase)
+                yield from self._announce(record.passphrase)
             elif isinstance(record, Goodbye):
                 self._order = Order()  # another source may follow
                 if pending and self._passing:
@@ -71,21 +71,22 @@ class Selection:
     def finish(self) -> None:
         self._order.finish()
 
-    def _agree(self, network: str) -> None:
+    def _announce(self, network: str) -> Iterator[Record]:
         if self._network not in (None, network):
             raise DataError(
                 f"wrong network: the source is {name_of(network)}, not {name_of(str(self._network))}",
                 hint="Check --network, and give each network a store of its own.",
             )
         self._network = network
+        if not self._announced:
+            self._announced = True
+            yield Network(network)
 
     def _open(self, record: Open) -> Iterator[Record]:
         request, last = self._request, self._last
         if self._network is None:
             raise UsageError("the stream does not say which network it is from", hint="Pass --network.")
-        if not self._announced:
-            self._announced = True
-            yield Network(self._network)
+        yield from self._announce(self._network)
         self.done = request.exceeds(record.sequence, record.close_time)
         self._repeating = last is not None and record.sequence <= last.sequence
         early = request.precedes(record.sequence, record.close_time)
