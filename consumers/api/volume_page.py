@@ -9,6 +9,7 @@ from typing import Any
 from starlette.datastructures import QueryParams
 
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.metering.registry import stored_meters
 from headerlast.consumers.queries import Store, make_question
 from headerlast.stream.addresses import contract_id
 from headerlast.stream.errors import UsageError
@@ -73,6 +74,9 @@ def volume_page(store: Store, query: QueryParams) -> dict[str, Any]:
             contract_id(query["contract"].strip().upper())
 
     with store._snapshot() as state:
+        names = [meter.name for meter in stored_meters(store._db).values()]
+        if query.get("meter", names[0]) not in names:
+            raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
         meters, chosen = store._choose(
             state, query.getlist("device"), query.get("meter"), query.get("contract")
         )

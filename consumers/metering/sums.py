@@ -22,18 +22,6 @@ from headerlast.consumers.metering.buckets import (
 )
 
 
-def is_exact(edge: int, raw_horizon: int, hour_horizon: int) -> bool:
-    return edge % DAY == 0 or edge >= (hour_horizon if edge % QUARTER == 0 else raw_horizon)
-
-
-def nearest_exact(edge: int, raw_horizon: int, hour_horizon: int) -> int:
-    near = (edge - edge % width + step for width in (DAY, QUARTER) for step in (0, width))
-    exact = (
-        time for time in (edge, *near, raw_horizon, hour_horizon) if is_exact(time, raw_horizon, hour_horizon)
-    )
-    return min(exact, key=lambda time: abs(time - edge))
-
-
 class Cuts:
     """What a list of edges needs from each tier."""
 

@@ -11,11 +11,12 @@ from msgspec import Struct
 
 from headerlast.consumers.metering import buckets
 from headerlast.consumers.metering.buckets import DAY, START
+from headerlast.consumers.metering.exactness import is_exact, nearest_range
 from headerlast.consumers.metering.fields import MAX_UNITS, MIN_UNITS
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.periods import By, boundaries
 from headerlast.consumers.metering.selection import Series
-from headerlast.consumers.metering.sums import Cuts, is_exact, nearest_exact
+from headerlast.consumers.metering.sums import Cuts
 from headerlast.consumers.store.database import Database
 from headerlast.consumers.store.state import State
 from headerlast.stream.errors import RefusedError
@@ -141,21 +142,11 @@ class Answer:
         wrong = [edge for edge in edges if not is_exact(edge, *horizons)]
         if not wrong:
             return
-        start, end = (nearest_exact(edge, *horizons) for edge in (edges[0], edges[-1]))
-        if inner := [edge for edge in wrong if edges[0] < edge < edges[-1]]:
-            assert self._question.by
-            after = boundaries(self._question.by, self._question.zone, inner[-1])
-            start = next(edge for edge in after if edge > inner[-1] and is_exact(edge, *horizons))
-        if end <= start:
-            end = next(
-                e
-                for e in (start + step - start % step for step in (buckets.QUARTER, DAY))
-                if is_exact(e, *horizons)
-            )
+        start, end = nearest_range(edges[0], edges[-1], self._question.by, self._question.zone, *horizons)
         ragged = wrong[0] % buckets.QUARTER
         tier, horizon = ("raw readings", horizons[0]) if ragged else ("hourly buckets", horizons[1])
         to = "" if self._question.end is None else f" --to {self._show(end)}"
-        since = "" if self._question.start is None and not inner else f" --from {self._show(start)}"
+        since = "" if self._question.start is None and start == edges[0] else f" --from {self._show(start)}"
         raise RefusedError(
             f"can't be exact at {self._show(wrong[0])}: that needs {tier}, which are kept only from {self._show(horizon)}",
             hint=f"The nearest range that can be answered is{since}{to}",

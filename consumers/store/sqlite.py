@@ -170,7 +170,8 @@ class Sqlite(Database):
         return [line for (line,) in self.query("PRAGMA integrity_check(20)") if line != "ok"]
 
     def close(self) -> None:
-        self._resources.close()
+        with contextlib.suppress(apsw.Error):  # a last checkpoint that fails leaves all safe in the WAL
+            self._resources.close()
 
     def _format_version(self) -> int | None:
         ((application, version, tables),) = self.query(

@@ -1,0 +1,248 @@
+import base64
+import csv
+import socket
+import threading
+import urllib.parse
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from stellar_sdk import SorobanServer, xdr
+from stellar_sdk.exceptions import SorobanRpcErrorResponse
+
+from headerlast.consumers.api import app
+from headerlast.producers import Emulator, open_source
+from headerlast.stream.networks import PASSPHRASES
+from tests.support.building import Bytes, emulated, encode, run_ingest
+from tests.support.processes import await_line, cli, json_lines, listening, started, wait_until
+from tests.support.stores import contents
+
+FIRST, LAST = 63092982, 63092993
+
+
+@pytest.fixture(scope="module")
+def url(pubnet_store):
+    with listening("serve", "--db", pubnet_store, "--listen", "0") as (_, address):
+        assert address.startswith("http://127.0.0.1:")
+        yield address
+
+
+def call(url, method, params=None):
+    return httpx.post(url, json={"jsonrpc": "2.0", "id": "x", "method": method, "params": params}).json()
+
+
+def test_the_sdks_client_reads_ledgers_equal_to_the_files(url, pubnet_lcms):
+    with SorobanServer(url) as server:
+        health, network, latest = server.get_health(), server.get_network(), server.get_latest_ledger()
+        assert (
+            health.status,
+            health.oldest_ledger,
+            health.latest_ledger,
+            health.ledger_retention_window,
+        ) == ("healthy", FIRST, LAST, 120_960)
+        assert (network.passphrase, network.protocol_version) == (PASSPHRASES["pubnet"], 26)
+        assert (latest.sequence, base64.b64decode(latest.metadata_xdr)) == (LAST, pubnet_lcms[LAST])
+        assert (
+            xdr.LedgerHeader.from_xdr(latest.header_xdr).scp_value.close_time.time_point.uint64
+            == latest.close_time
+        )
+        first = server.get_ledgers(start_ledger=FIRST, limit=5)
+        rest = server.get_ledgers(cursor=first.cursor)
+        assert {
+            one.sequence: base64.b64decode(one.metadata_xdr) for one in first.ledgers + rest.ledgers
+        } == pubnet_lcms
+        assert (
+            xdr.LedgerHeaderHistoryEntry.from_xdr(rest.ledgers[-1].header_xdr).hash.hash.hex()
+            == rest.ledgers[-1].hash
+            == latest.id
+        )
+        with pytest.raises(SorobanRpcErrorResponse) as raised:
+            server.get_fee_stats()
+        assert raised.value.code == -32601
+
+
+def test_the_sdks_client_reads_transactions_equal_to_the_files(url, ledgers, pubnet_lcms):
+    meta = xdr.LedgerCloseMeta.from_xdr_bytes(pubnet_lcms[FIRST]).v2
+    with (ledgers / "pubnet-transactions.csv").open() as file, SorobanServer(url) as server:
+        for position, (row, tx) in enumerate(zip(csv.DictReader(file), meta.tx_processing)):
+            found, v4 = server.get_transaction(row["inner_hash"] or row["hash"]), tx.tx_apply_processing.v4
+            assert (found.status.value, found.fee_bump) == (
+                ["FAILED", "SUCCESS"][int(row["successful"])],
+                bool(row["inner_hash"]),
+            )
+            assert (found.ledger, found.application_order) == (FIRST, position + 1)
+            assert (found.result_xdr, found.result_meta_xdr) == (
+                tx.result.result.to_xdr(),
+                tx.tx_apply_processing.to_xdr(),
+            )
+            assert base64.b64decode(found.envelope_xdr) in pubnet_lcms[FIRST]
+            assert found.events.transaction_events_xdr == [event.to_xdr() for event in v4.events]
+            assert (found.events.contract_events_xdr or []) == [
+                [event.to_xdr() for event in op.events] for op in v4.operations
+            ]
+            assert (found.diagnostic_events_xdr or []) == [event.to_xdr() for event in v4.diagnostic_events]
+        assert server.get_transaction("00" * 32).status.value == "NOT_FOUND"
+    reply = call(url, "getTransaction", {"hash": row["hash"]})["result"]
+    assert all(
+        isinstance(reply[name], str)
+        for name in ("createdAt", "latestLedgerCloseTime", "oldestLedgerCloseTime")
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "params", "code"),
+    [
+        ("getTransaction", {"hash": "abc"}, -32602),
+        ("getTransaction", None, -32602),
+        ("getTransaction", {"hash": "00" * 32, "xdrFormat": "json"}, -32602),
+        ("getLedgers", {"startLedger": FIRST - 1}, -32600),
+        ("getLedgers", {"startLedger": FIRST, "pagination": {"limit": 201}}, -32600),
+        ("getLedgers", {"startLedger": FIRST, "pagination": {"cursor": str(FIRST)}}, -32600),
+        ("getLedgers", {"pagination": {"cursor": str(LAST)}}, -32602),
+        ("getLedgers", {"pagination": {"cursor": "²"}}, -32602),
+        ("getLedgers", {"startLedger": "soon"}, -32602),
+        ("getHealth", {"verbose": True}, -32602),
+        ("sendTransaction", {}, -32601),
+    ],
+)
+def test_errors_have_stellar_rpcs_codes(url, method, params, code):
+    reply = call(url, method, params)
+    assert (reply["id"], reply["error"]["code"]) == ("x", code)
+
+
+def test_requests_are_json_rpc_and_bounded(url):
+    health = {"jsonrpc": "2.0", "method": "getHealth"}
+    assert httpx.post(url, content=b"{").json()["error"]["code"] == -32700
+    assert httpx.post(url, json={"method": "getHealth", "id": 1}).json()["error"]["code"] == -32600
+    assert [
+        reply["id"] for reply in httpx.post(url, json=[health | {"id": 1}, health, health | {"id": 2}]).json()
+    ] == [1, 2]
+    assert httpx.post(url, json=health).status_code == 204
+    assert httpx.post(url, json=[health | {"id": 1}] * 101).json()["error"]["code"] == -32600
+    assert httpx.post(url, content=b" " * (app.MAX_BODY_BYTES + 1)).status_code == 413
+    assert (httpx.get(url).status_code, httpx.post(f"{url}/status").status_code) == (405, 405)
+    peers = [socket.create_connection(("127.0.0.1", httpx.URL(url).port)) for _ in range(app.MAX_REQUESTS)]
+    for peer in peers:
+        peer.sendall(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
+    wait_until(lambda: httpx.get(f"{url}/status").status_code == 503, 8)
+    for peer in peers:
+        peer.close()
+    wait_until(lambda: httpx.get(f"{url}/status").status_code == 200)
+
+
+def pages(url, **params):
+    found, cursor = [], {}
+    while True:
+        page = httpx.get(f"{url}/volume", params=params | cursor).raise_for_status().json()
+        found += page["volumes"]
+        if page["cursor"] is None:
+            return found
+        cursor = {"cursor": page["cursor"]}
+
+
+def test_volume_and_status_are_the_command_lines(url, pubnet_store):
+    def same(rows, *flags):
+        return sorted(rows, key=str) == sorted(
+            json_lines(cli("volume", "--db", pubnet_store, "--json", *flags).stdout), key=str
+        )
+
+    assert [httpx.get(f"{url}/status").json()] == json_lines(
+        cli("status", "--db", pubnet_store, "--json").stdout
+    )
+    rows = pages(url, limit=331)
+    assert len(rows) == 993 and same(rows)
+    device, span = (
+        rows[0]["device"],
+        {"from": "2026-06-18T22:00", "to": "2026-06-19T09:00", "tz": "Asia/Kolkata", "by": "hour"},
+    )
+    flags = [part for name, value in span.items() for part in (f"--{name}", value)]
+    assert same(pages(url, device=device, partial="true", limit=4, **span), device, "--partial", *flags)
+    refused = httpx.get(f"{url}/volume", params=span)
+    assert refused.status_code == 422 and "reaches outside" in refused.json()["error"]
+    assert (
+        httpx.get(f"{url}/volume?from=2026-06-19T05:51:00+05:30&limit=1").json()["volumes"][0]["from"]
+        == "2026-06-19T00:21:00Z"
+    )
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "from=soon",
+        "to=",
+        "by=week",
+        "tz=Mars",
+        "tz=../x",
+        "partial=maybe",
+        "limit=0",
+        "cursor=x",
+        "contract=C1",
+        "device=G" + "A" * 54,
+        "colour=red",
+        "by=day&by=hour",
+        "meter=nope",
+    ],
+)
+def test_a_bad_parameter_is_a_400_that_names_it(url, query):
+    reply = httpx.get(f"{url}/volume?{query}")
+    assert (reply.status_code, reply.json()["parameter"]) == (400, urllib.parse.parse_qsl(query, True)[0][0])
+
+
+def test_a_second_headerlast_ingests_an_equal_store(url, pubnet_contents):
+    run_ingest(open_source(url), "copy.db", meters=["transfers"], start=FIRST, end=LAST)
+    assert contents("copy.db") == pubnet_contents
+
+
+def test_a_page_is_bounded_in_bytes():
+    run_ingest(Emulator("transfers", ledgers=4, txs=1800), "big.db")
+    with listening("serve", "--db", "big.db", "--listen", "0") as (_, url):
+        page = call(url, "getLedgers", {"startLedger": 2})["result"]
+    assert (len(page["ledgers"]), page["cursor"], page["latestLedger"]) == (2, "3", 5)
+
+
+def test_no_reader_sees_part_of_a_ledger(db):
+    chain, seen, done = emulated(60, workload="transfers", txs=50, devices=4), set(), threading.Event()
+    run_ingest(Bytes(encode(chain[:1])), db, meters=["transfers"])
+
+    def write():
+        try:
+            for ledger in chain[1:]:
+                run_ingest(Bytes(encode([ledger]), 20_000), db)
+        finally:
+            done.set()
+
+    with listening("serve", "--db", db, "--listen", "0") as (_, url), httpx.Client(base_url=url) as client:
+        threading.Thread(target=write).start()
+        while not done.is_set():
+            volumes, status = client.get("/volume").json()["volumes"], client.get("/status").json()
+            assert sum(volume["count"] for volume in volumes) == 50 * (volumes[0]["through_ledger"] - 1)
+            assert status["transactions"] == status["raw_readings"] == 50 * (status["last_ledger"] - 1)
+            seen.add(status["last_ledger"])
+    assert len(seen) > 3
+
+
+def test_metrics_count_what_ingest_does():
+    chain = emulated(30, interval=3600)
+    with started("ingest", "-", "--metrics", "0", "--raw-retention", "5h", "--json") as ingest:
+        url = await_line(ingest.stderr, "metrics on ")
+        ingest.stdin.write(encode([chain[0][:3], *chain]))
+        reported = json_lines(b"".join(ingest.stdout.readline() for _ in chain).decode())
+        samples = [
+            sample
+            for family in text_string_to_metric_families(httpx.get(url).text)
+            for sample in family.samples
+        ]
+    assert {label for sample in samples for label in sample.labels} == {"le"}
+    found = {sample.name.removeprefix("headerlast_"): sample.value for sample in samples}
+    status = contents("headerlast.db")["status"]
+    assert (found["last_ledger"], found["close_to_commit_seconds_count"], found["aborted_ledgers_total"]) == (
+        31,
+        30,
+        1,
+    )
+    assert (found["transactions_total"], found["readings_accepted_total"]) == (
+        status.transactions,
+        sum(r["readings"] for r in reported),
+    )
+    assert found["readings_pruned_total"] == status.readings - status.raw_readings > 0
+    assert found["lag_seconds"] > 0 == found["reconnects_total"] == found["readings_rejected_total"]

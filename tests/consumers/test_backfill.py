@@ -1,0 +1,93 @@
+import logging
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from distributed import LocalCluster
+
+from headerlast.consumers import backfill
+from headerlast.producers import open_source
+from headerlast.stream import DataError, UsageError
+from tests.support.building import Bytes, emulated, run_consume, run_ingest
+from tests.support.lakes import lcms_of, write_lake
+from tests.support.processes import cli, json_lines
+from tests.support.stores import contents, status
+
+CHAIN = emulated(198, interval=7200, txs=5)
+LCMS = lcms_of(CHAIN)
+BOTH = {"meters": ["readings", "transfers"]}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=logging.CRITICAL, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def small_tasks(monkeypatch):
+    """Ranges of two ledgers, so that one begins at the protocol upgrade in ledger 20."""
+    monkeypatch.setattr(backfill, "_FIRST_TASK_LEDGERS", 2)
+    monkeypatch.setattr(backfill, "_MAX_TASK_LEDGERS", 2)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return write_lake(tmp_path / "lake", LCMS, per_batch=2)
+
+
+def test_a_backfill_with_a_worker_killed_equals_a_plain_run(cluster, lake, db):
+    run_ingest(open_source(lake), "plain.db", **BOTH)
+    killed = []
+
+    def kill_a_worker(committed):
+        if not killed:
+            killed.append(next(iter(cluster.workers.values())).pid)
+            os.kill(killed[0], signal.SIGKILL)
+
+    summary = run_ingest(
+        open_source(lake), db, scheduler=cluster.scheduler_address, on_commit=kill_a_worker, **BOTH
+    )
+    assert (summary.ledgers, len(killed)) == (198, 1)
+    assert contents(db) == contents("plain.db")
+    assert status(db).archive_first_ledger == 199 - 84
+
+
+def test_a_corrupt_batch_stops_it_at_the_ledger_before_and_it_resumes(cluster, lake):
+    options = {"ledger_retention": "30d", "end": 60}
+    run_ingest(open_source(lake), "plain.db", **options)
+    (batch,) = lake.glob("*/*--40-41.xdr.zst")
+    sound = batch.read_bytes()
+    batch.write_bytes(sound[: len(sound) // 3])
+    with pytest.raises(DataError, match="--40-41"):
+        run_ingest(open_source(lake), "spread.db", scheduler=cluster.scheduler_address, **options)
+    assert status("spread.db").last_ledger == 39
+    batch.write_bytes(sound)
+    for new in (21, 0):
+        assert (
+            run_ingest(open_source(lake), "spread.db", scheduler=cluster.scheduler_address, **options).ledgers
+            == new
+        )
+    assert contents("spread.db") == contents("plain.db")
+
+
+def test_the_writer_checks_the_chain_across_ranges(cluster):
+    other = lcms_of(emulated(10, interval=7200, txs=5, seed=2))
+    lake = write_lake(Path("spliced"), {n: (LCMS if n < 8 else other)[n] for n in range(2, 12)}, per_batch=2)
+    with pytest.raises(DataError, match="ledger 8 fails the chain check"):
+        run_consume(open_source(lake), scheduler=cluster.scheduler_address)
+    with pytest.raises(UsageError, match="one data lake"):
+        run_consume(Bytes(b""), scheduler=cluster.scheduler_address)
+
+
+def test_verify_runs_on_local_processes(lake):
+    trust = f"150:{CHAIN[148][-1].header.hash.hex()}"
+    done = cli("verify", lake, "--scheduler", "local", "--workers", 2, "--trust", trust, "--json")
+    assert json_lines(done.stdout) == json_lines(cli("verify", lake, "--end", 150, "--json").stdout)
+    assert done.stderr == ""

@@ -1,0 +1,138 @@
+"""What only PostgreSQL has. The tests that take `db` are the contract that it shares with SQLite."""
+
+import itertools
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import psycopg
+import pytest
+
+from headerlast.consumers import Consumer, Meter, Store
+from headerlast.producers import Emulator
+from headerlast.stream import UnavailableError
+from tests.support.building import (
+    MAX,
+    T0,
+    Bytes,
+    Ledgers,
+    address,
+    contract,
+    emulated,
+    encode,
+    reading,
+    run_ingest,
+)
+from tests.support.processes import await_line, cli, free_port, listening, started
+from tests.support.servers import PASSWORD, Proxy
+from tests.support.stores import contents, totals
+
+CHAIN = emulated(12)
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    db = tmp_path_factory.mktemp("whole") / "whole.db"
+    run_ingest(Bytes(encode(CHAIN)), db)
+    return contents(db)
+
+
+def test_views_give_exact_totals(postgres):
+    url = postgres.new_database()
+    run_ingest(
+        Ledgers().close(T0 + 3600, reading("a", T0, MAX - 5), reading("a", T0 + 3600, 5)).source(),
+        url,
+        meters=[Meter("readings", decimals=3)],
+    )
+    with psycopg.connect(url) as connection:
+        series, midnight = ("readings", contract(), address("a")), datetime.fromtimestamp(T0, UTC)
+        assert connection.execute("SELECT * FROM headerlast.daily_totals").fetchall() == [
+            (*series, midnight, MAX, Decimal(f"{MAX}e-3"), 2)
+        ]
+        hourly = connection.execute(
+            "SELECT total, count FROM headerlast.hourly_totals ORDER BY start"
+        ).fetchall()
+        assert hourly == [(Decimal(f"{MAX - 5}e-3"), 1), (Decimal("0.005"), 1)]
+        assert connection.execute(
+            "SELECT meter, first_ledger, last_ledger FROM headerlast.meter_coverage"
+        ).fetchall() == [("readings", 2, 2)]
+
+
+@pytest.mark.parametrize("moment", ["before COMMIT arrives", "after COMMIT is done", "while staging"])
+def test_a_lost_connection_is_recovered_from_the_stored_cursor(postgres, whole, moment):
+    url, reported, commits, copies = postgres.new_database(), [], itertools.count(), itertools.count()
+    run_ingest(Bytes(encode(CHAIN[:1])), url)
+
+    def cut(connection, upstream, data):
+        if moment == "while staging":
+            return data, upstream and b"COPY" in data and next(copies) in (7, 20)
+        mine = upstream == (moment == "before COMMIT arrives")
+        # The first COMMIT of a connection saves its settings, and the second its ledgers.
+        return (b"", True) if mine and b"COMMIT\0" in data and next(commits) in (1, 2) else (data, False)
+
+    with Proxy(postgres.port, cut) as proxy:
+        through = url.replace(f":{postgres.port}", f":{proxy.port}") + "?sslmode=disable"
+        run_ingest(Bytes(encode(CHAIN[1:])), through, on_commit=lambda c: reported.append(c.ledger.sequence))
+    assert proxy.connections >= 3
+    assert reported == list(range(3, 14))
+    assert contents(url) == whole
+
+
+def test_a_writer_that_lost_its_lock_does_not_commit_over_its_successor(postgres, whole):
+    url = postgres.new_database()
+
+    class Usurper(Consumer):
+        def open(self, ledger):
+            self.sequence = ledger.sequence
+
+        def prepare(self):
+            if self.sequence == 4:  # the first writer has staged it, and has only to commit
+                with psycopg.connect(url, autocommit=True) as admin:
+                    admin.execute(
+                        "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'"
+                    )
+                assert "to 8)" in cli("ingest", "-", "--db", url, stdin=encode(CHAIN[:7])).stdout
+
+    run_ingest(Bytes(encode(CHAIN)), url, consumers=[Usurper()])
+    assert contents(url) == whole
+
+
+def test_a_standby_takes_over_from_a_killed_writer_and_outlasts_a_restart(postgres):
+    url, options = postgres.new_database(), {"ledgers": 60, "txs": 20}
+    # A ledger is pending nearly all of the time, so the kill lands inside one.
+    pace = "--speed", 50, "--apply-ms", 1_100_000, "--finish-ms", 1_100_000
+    with listening("emulate", "--ledgers", 60, "--txs", 20, *pace, "--to", "tcp://0") as (_, address):
+        with started("ingest", address, "--db", url, "--json") as active:
+            active.stdout.readline()
+            with started("ingest", address, "--db", url, "--json", "--standby") as standby:
+                await_line(standby.stderr, "standing by")
+                active.stdout.readline()
+                active.kill()
+                assert json.loads(standby.stdout.readline())["ledger"] > 3
+                postgres.stop()
+                postgres.start()
+                assert standby.wait() == 0
+                said = standby.stderr.read().decode()
+    assert "reconnecting" in said and PASSWORD not in said
+    assert totals(url) == Emulator(**options).totals("readings")
+    assert contents(url)["status"].last_ledger == 61
+
+
+def test_passwords_reach_no_message(postgres):
+    good = postgres.url("nowhere")
+    for url, status in [
+        (good, 1),
+        (good.replace(PASSWORD, f"wrong{PASSWORD}"), 1),
+        (good.replace(str(postgres.port), str(free_port())), 1),
+        (good.replace(PASSWORD, f"a@{PASSWORD}"), 2),
+        (good.replace(PASSWORD, f"{PASSWORD}/a"), 2),
+        (good.replace(PASSWORD, f"{PASSWORD}%zz"), 2),
+        (good.replace("postgresql:", "postgresql+psycopg:"), 2),
+    ]:
+        done = cli("status", "--db", url, expect=status)
+        assert done.stderr.startswith("error:") and PASSWORD not in done.stderr
+
+
+def test_a_reader_does_not_create_a_store(postgres):
+    with pytest.raises(UnavailableError, match="there is no store at postgresql:"):
+        Store(postgres.new_database())

@@ -1,0 +1,112 @@
+import contextlib
+import gzip
+import sqlite3
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from headerlast.consumers import Store
+from headerlast.consumers.store import schema
+from headerlast.consumers.store.database import connect
+from headerlast.producers import Emulator
+from headerlast.stream import UnavailableError
+from tests.support.building import Bytes, emulated, encode, run_ingest
+from tests.support.processes import cli
+from tests.support.stores import contents, rows, totals
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def test_a_store_of_format_1_opens_whole_and_goes_on():
+    """Never make this file again: it stands for what users have. It came from
+
+    headerlast emulate --ledgers 60 --txs 3 --interval 4h --speed max |
+        headerlast ingest - --meter readings --meter transfers --ledger-retention 2d
+    """
+    Path("store.db").write_bytes(gzip.decompress((FIXTURES / "format-1.db.gz").read_bytes()))
+    options = {"txs": 3, "interval": 4 * 3600}
+    found = contents("store.db")
+    assert (found["status"].last_ledger, len(found["archive"]), found["status"].raw_readings > 50) == (
+        61,
+        13,
+        True,
+    )
+    for meter in ("readings", "transfers"):
+        assert totals("store.db", meter) == Emulator(ledgers=60, **options).totals(meter) != {}
+    assert run_ingest(Emulator(ledgers=90, **options), "store.db").ledgers == 30
+    assert totals("store.db") == Emulator(ledgers=90, **options).totals("readings")
+
+
+def test_migrations_run_in_order_in_one_transaction(db, monkeypatch):
+    run_ingest(Bytes(encode(emulated(3))), db)
+    before, released = contents(db), list(schema.MIGRATIONS)
+    steps = [("CREATE TABLE notes (n {int})",), ("INSERT INTO notes VALUES (7)",)]
+    monkeypatch.setattr(schema, "MIGRATIONS", [*released, *steps, ("INSERT INTO nowhere VALUES (1)",)])
+    with pytest.raises(UnavailableError, match="nowhere"):
+        Store(db)
+    monkeypatch.setattr(schema, "MIGRATIONS", released)
+    assert contents(db) == before
+    monkeypatch.setattr(schema, "MIGRATIONS", [*released, *steps])
+    assert contents(db) == before and rows(db, "SELECT n FROM notes") == [(7,)]
+    monkeypatch.setattr(schema, "MIGRATIONS", released)
+    with pytest.raises(UnavailableError, match="has store format 3(.|\n)*Upgrade headerlast"):
+        run_ingest(Bytes(b""), db)
+
+
+@pytest.mark.parametrize("kind", ["newer", "foreign", "text"])
+def test_a_newer_or_foreign_file_is_refused_untouched(kind):
+    path = Path("headerlast.db")
+    if kind == "text":
+        path.write_text("my notes\n" * 100)
+    else:
+        if kind == "newer":
+            run_ingest(Bytes(encode(emulated(1))), path)
+            Path("headerlast.db-lock").unlink()
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA user_version = 99" if kind == "newer" else "CREATE TABLE ledgers (n)")
+    before = path.read_bytes()
+    for command in (["ingest", "-"], ["status"]):
+        said = cli(*command, stdin=encode(emulated(2)), expect=1).stderr
+        assert ("store format 99" if kind == "newer" else "is not a headerlast store") in said
+    assert path.read_bytes() == before and not Path("headerlast.db-lock").exists()
+
+
+def test_a_foreign_schema_is_refused_untouched(postgres):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE SCHEMA headerlast; CREATE TABLE headerlast.notes (n int)")
+        with pytest.raises(UnavailableError, match="not a headerlast store"):
+            run_ingest(Bytes(b""), url)
+        assert connection.execute(
+            "SELECT count(*) FROM pg_tables WHERE schemaname = 'headerlast'"
+        ).fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("damage", "problem"),
+    [
+        ("UPDATE days SET units = units + 1 WHERE series = 1", "not the sum of its hours"),
+        (
+            "UPDATE hours SET units0 = units0 + 1, units1 = units1 - 1 WHERE series = 1",
+            "not the sum of its raw readings",
+        ),
+        ("UPDATE raw SET units = 0 WHERE id = 3", "not the sum of its raw readings"),
+        ("DELETE FROM raw WHERE id = 1", "the counters say"),
+        ("UPDATE sequences SET next = 0 WHERE series = 2", "and it has had 0"),
+        ("DELETE FROM pieces WHERE id = 3 << 20", "ledger 3 fails the order check"),
+        (
+            "UPDATE pieces SET data = (SELECT data FROM pieces WHERE id = 2 << 20) WHERE id = 3 << 20",
+            "ledger 3",
+        ),
+        ("UPDATE pieces SET data = substr(data, 1, 99) WHERE id = 3 << 20", "archive of ledger 3 is damaged"),
+        ("DELETE FROM tx_index WHERE ledger = 4", "ledger 4 are missing from the index"),
+        ("DELETE FROM ledgers WHERE sequence = 3", "a part is missing"),
+    ],
+)
+def test_the_check_finds_damage(db, damage, problem):
+    run_ingest(Bytes(encode(emulated(4))), db)
+    with contextlib.closing(connect(db, write=True)) as connection:
+        connection.query(damage)
+    with Store(db) as store:
+        assert problem in "\n".join(store.check())

@@ -1,0 +1,202 @@
+import random
+import re
+from datetime import datetime
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from headerlast.consumers import Store
+from headerlast.stream import RefusedError, UsageError
+from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
+from tests.support.stores import contents
+
+
+def stamp(text, zone):
+    return int(datetime.fromisoformat(text).replace(tzinfo=ZoneInfo(zone)).timestamp())
+
+
+def test_readings_fall_on_the_right_side_of_hours_and_days(db):
+    times = [T0 + HOUR - 1, T0 + HOUR, T0 + DAY - 1, T0 + DAY]
+    run_ingest(
+        Ledgers()
+        .close(T0)
+        .close(T0 + 2 * DAY, *(reading("a", t, 10**n) for n, t in enumerate(times)))
+        .source(),
+        db,
+    )
+    with Store(db) as store:
+        hours = store.volume(by="hour", end=T0 + DAY + HOUR)
+        assert [volume.units for volume in hours] == [1, 10, *[0] * 21, 100, 1000]
+        assert [volume.units for volume in store.volume(by="day")] == [111, 1000, 0]
+        assert [store.volume(start=start, end=end)[0].units for start, end in pairwise(times)] == [1, 10, 100]
+
+
+@pytest.fixture(scope="module")
+def year(tmp_path_factory):
+    """A store that has seen February to December 30, with readings of 1 around each zone's midnights."""
+    chain, db = Ledgers(), tmp_path_factory.mktemp("year") / "year.db"
+    times = [
+        *range(stamp("2026-03-27", "UTC"), stamp("2026-04-02", "UTC"), 900),
+        *range(stamp("2026-09-29", "UTC"), stamp("2026-11-02", "UTC"), 900),
+    ]
+    chain.close(stamp("2026-02-10", "UTC"))
+    for at in range(0, len(times), 96):
+        chain.close(
+            times[at + 95],
+            *(
+                reading("a", time + 899 * (time % 1800 == 0) - 600 * (time == times[at + 95]), 1)
+                for time in times[at : at + 96]
+            ),
+        )
+    run_ingest(chain.close(stamp("2026-12-31", "UTC")).source(), db, archive=False)
+    with Store(db) as store:
+        yield store
+
+
+@pytest.mark.parametrize(
+    ("zone", "hours"),
+    [("Europe/Berlin", 31 * 24 + 1), ("Asia/Kolkata", 31 * 24), ("Asia/Kathmandu", 31 * 24)],
+)
+def test_a_month_that_ended_60_days_ago_is_billed_exactly(year, zone, hours):
+    assert year.status().raw_readings == 0
+    (month,) = year.volume(start="2026-10", end="2026-11", tz=zone)
+    assert (month.count, month.complete, month.through_ledger) == (4 * hours, True, year.status().last_ledger)
+    assert month in year.volume(by="month", tz=zone)
+
+
+def test_days_and_hours_follow_daylight_saving(year):
+    def counts(start, end, by, zone="Europe/Berlin"):
+        return [volume.count for volume in year.volume(start=start, end=end, by=by, tz=zone)]
+
+    assert counts("2026-03-28", "2026-03-31", "day") == [96, 92, 96]
+    assert counts("2026-10-24", "2026-10-27", "day") == [96, 100, 96]
+    assert counts("2026-03-29", "2026-03-30", "hour") == [4] * 23
+    assert counts("2026-10-25", "2026-10-26", "hour") == [4] * 25
+    assert sum(counts("2026-10-04", "2026-10-05", "hour", "Australia/Lord_Howe")) == 94
+    starts = [
+        v.start.isoformat()[11:]
+        for v in year.volume(start="2026-10-25", end="2026-10-25T04:00", by="hour", tz="Europe/Berlin")
+    ]
+    assert starts[2:4] == ["02:00:00+02:00", "02:00:00+01:00"]
+
+
+def test_a_month_seen_only_in_part_is_refused_unless_partial(year):
+    with pytest.raises(RefusedError, match="reaches outside(.|\n)*--from 2026-02-10T00:00:00Z"):
+        year.volume(start="2026-02", end="2026-03")
+    with pytest.raises(RefusedError, match="reaches outside"):
+        year.volume(start="2026-12", end="2027-01")
+    months = year.volume(start="2026-01", end="2026-06", by="month", partial=True)
+    assert [(month.seen, month.complete, month.count > 0) for month in months] == [
+        *(
+            ("none", False, False),
+            ("part", False, False),
+            ("all", True, True),
+            ("all", True, True),
+            ("all", True, False),
+        )
+    ]
+
+
+def test_a_refusal_names_the_nearest_range(year):
+    with pytest.raises(RefusedError, match="--from 2026-10-01T10:00:00Z --to 2026-10-02T10:15:00Z"):
+        year.volume(start="2026-10-01T10:01", end="2026-10-02T10:14")
+
+
+def test_wrong_names_say_so(year):
+    known = address("a")
+    assert year.volume(f" {known.lower()} ") == year.volume()
+    with pytest.raises(UsageError, match="not a valid address"):
+        year.volume(known[:-1] + "AB"[known[-1] == "A"])
+    with pytest.raises(RefusedError, match=f"no reading for the device {address('b')}"):
+        year.volume([known, address("b")])
+    with pytest.raises(RefusedError, match="no reading for any device in the contract"):
+        year.volume(contract=contract("other"))
+    with pytest.raises(RefusedError, match="no meter 'reading'(.|\n)*Its meters are: readings"):
+        year.volume(meter="reading")
+    with pytest.raises(UsageError, match="the range is empty"):
+        year.volume(start="2026-10-01", end="2026-10-01")
+
+
+def random_store(db, rng):
+    """Ingest with pauses, late data and restarts under changing retentions. Returns the readings and the span."""
+    chain, truth, first = Ledgers(), [], T0 + rng.randrange(DAY)
+    now = first
+    for _ in range(4):
+        for _ in range(rng.randrange(5, 25)):
+            ages = [
+                rng.choice([0, -300, rng.randrange(HOUR), rng.randrange(9 * DAY)])
+                for _ in range(rng.randrange(6))
+            ]
+            new = [
+                (
+                    rng.choice("abc"),
+                    now - age,
+                    rng.choice([rng.randrange(-99, 999), rng.randrange(-(2**100), 2**100)]),
+                )
+                for age in ages
+            ]
+            chain.close(last := now, *(reading(*one) for one in new))
+            truth += new
+            now += rng.choice([1, 5, 899, HOUR, rng.randrange(1, DAY)])
+        retentions = {
+            "raw_retention": rng.choice([0, 1000, DAY, 7 * DAY]),
+            "hourly_retention": rng.choice([0, DAY + 7, 400 * DAY, 400 * DAY]),
+        }
+        run_ingest(chain.source(), db, **retentions)
+    return truth, first, last
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_volume_is_the_plain_sum_or_is_refused(db, seed):
+    rng = random.Random(seed)
+    truth, first, last = random_store(db, rng)
+    assert contents(db)["status"].readings == len(truth)
+    answered = refused = 0
+
+    def edge():
+        time = rng.choice(
+            [
+                rng.choice(truth)[1] + rng.randrange(2),
+                rng.randrange(first - DAY, last + DAY),
+                last - rng.randrange(HOUR),
+            ]
+        )
+        return time - time % rng.choice([1, 1, 900, HOUR, DAY])
+
+    with Store(db) as store:
+        for _ in range(120):
+            start, end = sorted((edge(), edge()))
+            if start == end:
+                continue
+            start, end = (None if rng.random() < 0.15 else time for time in (start, end))
+            query = {
+                "by": rng.choice([None, None, "hour", "day", "month"]),
+                "tz": rng.choice(["UTC", "UTC", "Asia/Kathmandu"]),
+            }
+            query["partial"] = rng.random() < 0.7
+            try:
+                volumes = store.volume(start=start, end=end, **query)
+            except RefusedError as error:
+                refused += 1
+                if "nearest" in str(error):  # the range that it names can be answered
+                    named = {
+                        "start" if flag == "from" else "end": time
+                        for flag, time in re.findall(r"--(from|to) (\S+)", error.hint)
+                    }
+                    store.volume(**named, **query | {"partial": True})
+                continue
+            answered += 1
+            inside = [
+                (address(d), t, u)
+                for d, t, u in truth
+                if (start is None or t >= start) and (end is None or t < end)
+            ]
+            assert sum(volume.count for volume in volumes) == len(inside)
+            for volume in volumes:
+                low, high = (volume.start.timestamp(), volume.end.timestamp()) if query["by"] else (0, 2**62)
+                own = [
+                    units for device, time, units in inside if device == volume.device and low <= time < high
+                ]
+                assert (volume.units, volume.count) == (sum(own), len(own)), (start, end, query)
+    assert answered >= 10 and refused >= 5
