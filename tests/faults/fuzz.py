@@ -48,8 +48,18 @@ def targets():
 
     ledgers = emulated(20, txs=2)
     chosen = [ledgers[0], ledgers[5], ledgers[15], ledgers[18], *emulated(1, workload="transfers", txs=1)]
-    lcms = [to_lcm([TxRun.join([r.encode()]) if r in txs(ledger) else r for r in ledger], NETWORK) for ledger in chosen]
-    own = Meter("own", topics=("transfer",), device="topics[3]", value="data.a[0]", timestamp="data", source="topics[1]")
+    lcms = [
+        to_lcm([TxRun.join([r.encode()]) if r in txs(ledger) else r for r in ledger], NETWORK)
+        for ledger in chosen
+    ]
+    own = Meter(
+        "own",
+        topics=("transfer",),
+        device="topics[3]",
+        value="data.a[0]",
+        timestamp="data",
+        source="topics[1]",
+    )
     extractor = Extractor({1: Meter("readings"), 2: Meter("transfers"), 3: own})
     ours = contextlib.suppress(HeaderlastError)
 
@@ -103,16 +113,36 @@ def targets():
     def handshake(data):
         trio.run(talk, data, clock=trio.testing.MockClock(autojump_threshold=0))
 
-    streams = [encode([ledger, [Unknown(77, b"abc")]]) for ledger in chosen] + [encode(ledgers[:2]) + Goodbye(0).encode()]
-    reply = json.dumps({"result": {"ledgers": [{"metadataXdr": base64.b64encode(lcms[2]).decode()}]}}).encode()
-    forms = [mark(lcms[0]), gzip.compress(lcms[0]), zstd.compress(u32(2) * 2 + u32(1) + lcms[0]), u32(2) * 2 + u32(1) + lcms[0]]
-    forms += [reply, base64.encodebytes(lcms[2]), base64.b64encode(lcms[2]).decode().encode("utf-16"), streams[0]]
+    streams = [encode([ledger, [Unknown(77, b"abc")]]) for ledger in chosen] + [
+        encode(ledgers[:2]) + Goodbye(0).encode()
+    ]
+    reply = json.dumps(
+        {"result": {"ledgers": [{"metadataXdr": base64.b64encode(lcms[2]).decode()}]}}
+    ).encode()
+    forms = [
+        mark(lcms[0]),
+        gzip.compress(lcms[0]),
+        zstd.compress(u32(2) * 2 + u32(1) + lcms[0]),
+        u32(2) * 2 + u32(1) + lcms[0],
+    ]
+    forms += [
+        reply,
+        base64.encodebytes(lcms[2]),
+        base64.b64encode(lcms[2]).decode().encode("utf-16"),
+        streams[0],
+    ]
     goodbyes = [encode(ledgers[:1]) + Goodbye(reason, "ledgers 5 to 9").encode() for reason in range(5)]
     return {
-        "walker": (walker, lcms + [tx.encode()[8:] for ledger in chosen for tx in txs(ledger)] + [u32(16) + u32(1) * 3]),
+        "walker": (
+            walker,
+            lcms + [tx.encode()[8:] for ledger in chosen for tx in txs(ledger)] + [u32(16) + u32(1) * 3],
+        ),
         "framing": (framing, streams),
         "detection": (detection, lcms + forms),
-        "handshake": (handshake, [Subscribe(first).encode() for first in (0, 1, 3, 99, 2**32 - 1)] + goodbyes),
+        "handshake": (
+            handshake,
+            [Subscribe(first).encode() for first in (0, 1, 3, 99, 2**32 - 1)] + goodbyes,
+        ),
     }
 
 
@@ -120,12 +150,28 @@ def run_under_asan(folder):
     import atheris
 
     source, built = Path(__file__).parents[2] / "stream/xdr/_walker.pyx", folder / "_walker.so"
-    subprocess.run([sys.executable, "-m", "cython", "--module-name", WALKER, source, "-o", folder / "_walker.c"], check=True)
-    flags = ["-shared", "-fPIC", "-O1", "-g", "-fsanitize=address,fuzzer-no-link", f"-I{sysconfig.get_path('include')}"]
+    subprocess.run(
+        [sys.executable, "-m", "cython", "--module-name", WALKER, source, "-o", folder / "_walker.c"],
+        check=True,
+    )
+    flags = [
+        "-shared",
+        "-fPIC",
+        "-O1",
+        "-g",
+        "-fsanitize=address,fuzzer-no-link",
+        f"-I{sysconfig.get_path('include')}",
+    ]
     subprocess.run(["clang", *flags, folder / "_walker.c", "-o", built], check=True)
-    environment = {"LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so", "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
+    environment = {
+        "LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so",
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+    }
     arguments = [argument for argument in sys.argv[1:] if argument != "--asan"]
-    return subprocess.call([sys.executable, "-m", __spec__.name, *arguments, "--walker", built], env=os.environ | environment)
+    return subprocess.call(
+        [sys.executable, "-m", __spec__.name, *arguments, "--walker", built], env=os.environ | environment
+    )
 
 
 def main():
@@ -149,7 +195,9 @@ def main():
         logging.disable()
         for index, seed in enumerate(seeds):
             Path(name, str(index)).write_bytes(seed)
-        atheris.Setup([sys.argv[0], name, f"-max_total_time={options.seconds}", "-timeout=20", "-max_len=16384"], target)
+        atheris.Setup(
+            [sys.argv[0], name, f"-max_total_time={options.seconds}", "-timeout=20", "-max_len=16384"], target
+        )
         atheris.Fuzz()
 
 

@@ -1,0 +1,241 @@
+"""Emulator, server, store and a user's consumer in one process, under a mock clock and seeded faults.
+
+    python -m tests.faults.simulation [--seconds 600] [--seed 0]
+
+Connections are cut at any byte, stall, and replay ledgers; the source repeats OPENs; the consuming task is
+cancelled at any checkpoint; and any call to the database may fail. After every attempt the store must hold
+exactly the emulator's ledgers up to its tip, which is past all that was reported and before all that has not
+closed. At the end it must equal the store of an undisturbed run.
+"""
+
+import argparse
+import collections
+import contextlib
+import functools
+import itertools
+import logging
+import random
+import tempfile
+import time
+from hashlib import sha256
+from unittest import mock
+
+import trio
+import trio.testing
+
+from headerlast.consumers import Consumer, Cursor, consume
+from headerlast.consumers.metering.meter import Meter
+from headerlast.consumers.store.sqlite import Sqlite
+from headerlast.consumers.writer import Writer
+from headerlast.producers import CoreTiming, Emulator, Paced
+from headerlast.producers.backlog import Backlog
+from headerlast.producers.server import Server
+from headerlast.producers.subscription import Subscription
+from headerlast.stream import Close, Request, Subscribe, UnavailableError
+from headerlast.stream.tasks import open_nursery
+from tests.support.building import Bytes, emulated, encode, run_ingest
+from tests.support.stores import contents, totals
+
+LEDGERS, CHAINS = 24, 8
+SETTINGS = {"raw_retention": 6 * 3600, "hourly_retention": 12 * 3600, "ledger_retention": 10 * 3600}
+
+
+def chain_options(seed):
+    return {"seed": seed % CHAINS, "txs": 4, "interval": 3600}
+
+
+@functools.cache
+def truth(chain, ledgers):
+    return Emulator(ledgers=ledgers, **chain_options(chain)).totals("readings")
+
+
+@functools.cache
+def undisturbed(chain):
+    with tempfile.TemporaryDirectory() as folder:
+        run_ingest(Bytes(encode(emulated(LEDGERS, **chain_options(chain)))), f"{folder}/store.db", **SETTINGS)
+        return contents(f"{folder}/store.db")
+
+
+class Tally(Consumer):
+    """A user's consumer: it may hear of a ledger twice, but never miss one."""
+
+    def __init__(self, cursor, heard):
+        self.cursor, self.heard = cursor, heard
+
+    async def commit(self, ledger):
+        await trio.lowlevel.checkpoint()
+        self.heard.append(ledger.sequence)
+
+
+class Canceller(trio.abc.Instrument):
+    def __init__(self):
+        self.scope, self.steps = trio.CancelScope(), -1
+
+    def before_task_step(self, task):
+        self.steps -= 1
+        if self.steps == 0:
+            self.scope.cancel()
+
+
+class World:
+    def __init__(self, seed, folder):
+        self.rng, self.seed, self.folder = random.Random(seed), seed, folder
+        self.db = f"{folder}/store.db"
+        self.chain = emulated(LEDGERS, **chain_options(seed))
+        self.server = Server(Backlog(1 << 30, keep_all=False))
+        self.canceller = Canceller()
+        self.calls_until_failure = -1
+        self.closed = 1  # the last ledger whose CLOSE has left the source
+        self.reported, self.heard = [], []
+        self.faults = dict.fromkeys(
+            ["cuts", "stalls", "replays", "repeated OPENs", "cancellations", "store errors"], 0
+        )
+
+    async def produce(self, request, send):
+        """The emulator's ledgers, some begun twice, paced so that consumers are at times live and at times behind."""
+        ledgers = []
+        for ledger in self.chain:
+            if self.rng.random() < 0.2:
+                self.faults["repeated OPENs"] += 1
+                ledgers.append(ledger[: self.rng.randrange(1, len(ledger))])
+            ledgers.append(ledger)
+
+        async def note(records):
+            self.closed = max([self.closed, *(r.header.sequence for r in records if isinstance(r, Close))])
+            await send(records)
+
+        timing = CoreTiming(apply_ms=2e9, finish_ms=1e9, burst=self.rng.random() < 0.5)
+        await Paced(Bytes(encode(ledgers)), 360, timing).produce(request, note)
+
+    async def connect(self, nursery):
+        (client, near), (far, server) = trio.testing.memory_stream_pair(), trio.testing.memory_stream_pair()
+        nursery.start_soon(self.server.handle, server)
+        nursery.start_soon(self.relay, near, far)
+        return client
+
+    async def relay(self, near, far):
+        rng = self.rng
+        with contextlib.suppress(trio.BrokenResourceError):
+            async with near, far:
+                first = int.from_bytes((await near.receive_some())[-4:])
+                if first > 2 and rng.random() < 0.3:
+                    self.faults["replays"] += 1
+                    first = rng.randrange(2, first)
+                await far.send_all(Subscribe(first).encode())
+                allowed = rng.randrange(1, 150_000)
+                while allowed and (
+                    data := await far.receive_some(min(rng.choice([7, 500, 9000, 10**6]), allowed))
+                ):
+                    allowed -= len(data)
+                    if rng.random() < 0.01:
+                        self.faults["stalls"] += 1
+                        await trio.sleep(rng.choice([5, 40]))
+                    await near.send_all(data)
+                self.faults["cuts"] += not allowed
+
+    def failing(self, method):
+        def call(database, *arguments, **options):
+            self.calls_until_failure -= 1
+            if self.calls_until_failure != 0:
+                return method(database, *arguments, **options)
+            self.faults["store errors"] += 1
+            how = self.rng.choice(["before", "after", "with the transaction lost"])
+            if how == "after":
+                method(database, *arguments, **options)
+            elif how != "before":
+                database.rollback()
+            raise UnavailableError("a planted store error")
+
+        return call
+
+    async def attempt(self, nursery):
+        """One run of a process. True if it got to the end."""
+        self.canceller.scope, self.canceller.steps = trio.CancelScope(), self.rng.randrange(1, 2500)
+        self.calls_until_failure = self.rng.randrange(1, 600)
+        source = Subscription("server", functools.partial(self.connect, nursery))
+        try:
+            with (
+                contextlib.closing(Writer(self.db, [Meter("readings")], SETTINGS, self.report)) as writer,
+                self.canceller.scope,
+            ):
+                await consume(source, writer, Tally(self.cursor, self.heard), start=2, workers=0)
+                return True
+            self.faults["cancellations"] += 1
+        except UnavailableError as error:
+            assert "planted" in str(error) or "savepoint" in str(error), error
+        finally:
+            self.calls_until_failure = self.canceller.steps = -1
+        return False
+
+    def report(self, committed):
+        assert committed.ledger.sequence not in self.reported, "a ledger was reported twice"
+        self.reported.append(committed.ledger.sequence)
+
+    def check(self):
+        try:
+            found = contents(self.db)
+        except UnavailableError:  # the store was never made
+            assert not self.reported
+            return
+        tip = found["status"].last_ledger or 1
+        assert max(self.reported, default=1) <= tip <= self.closed, (
+            "the tip is not between reported and closed"
+        )
+        assert not found["beyond the tip"], "an unclosed ledger left a trace"
+        if tip > 1:
+            held = self.chain[tip - 1 - len(found["archive"]) : tip - 1]
+            assert found["archive"] == [sha256(encode([ledger], None)).hexdigest() for ledger in held]
+            assert totals(self.db) == truth(self.seed % CHAINS, tip - 1), "the totals are not the emulator's"
+
+    async def run(self):
+        self.cursor = Cursor("tally", f"{self.folder}/cursors.db")
+        async with open_nursery() as nursery:
+            nursery.start_soon(self.server.feed, self, Request())
+            while not await self.attempt(nursery):
+                self.check()
+                await trio.sleep(self.rng.choice([0, 1, 50]))
+            nursery.cancel_scope.cancel()
+        self.check()
+
+
+def simulate(seed):
+    """Run one seed, and return how many faults of each kind it had."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
+        world = World(seed, folder)
+        expected = undisturbed(seed % CHAINS)
+        for name in ("query", "insert", "save", "presync"):
+            patches.enter_context(mock.patch.object(Sqlite, name, world.failing(getattr(Sqlite, name))))
+        # trio shuffles the tasks that are ready, and these are its own hooks for making that repeatable.
+        patches.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
+        patches.enter_context(mock.patch("trio._core._run._r", random.Random(seed)))
+        try:
+            trio.run(
+                world.run, clock=trio.testing.MockClock(autojump_threshold=0), instruments=[world.canceller]
+            )
+            assert contents(world.db) == expected, "the store differs from an undisturbed run's"
+            assert set(world.heard) == set(range(2, 2 + LEDGERS)), "the user's consumer missed a ledger"
+        except Exception as error:
+            error.add_note(f"to repeat: python -m tests.faults.simulation --seed {seed} --seconds 0")
+            raise
+        return world.faults
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seed", type=int, default=0, help="the first")
+    options = parser.parse_args()
+    logging.disable()
+    deadline, faults = time.monotonic() + options.seconds, collections.Counter()
+    for seed in itertools.count(options.seed):
+        faults.update(simulate(seed))
+        if time.monotonic() >= deadline:
+            break
+    print(
+        f"seeds {options.seed} to {seed} passed, with",
+        ", ".join(f"{count:,} {name}" for name, count in faults.items()),
+    )
+
+
+if __name__ == "__main__":
+    main()

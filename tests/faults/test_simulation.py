@@ -1,0 +1,55 @@
+from collections import Counter
+
+import pytest
+
+from headerlast.consumers.metering.rollup import Rollup
+from headerlast.consumers.writer import Writer
+from tests.faults.simulation import CHAINS, simulate, undisturbed
+
+
+def test_every_kind_of_fault_is_survived():
+    faults = Counter()
+    for seed in range(16):
+        faults.update(simulate(seed))
+    assert all(count >= 3 for count in faults.values()), faults
+
+
+def first_failure():
+    with pytest.raises(AssertionError) as raised:
+        for seed in range(CHAINS):
+            simulate(seed)
+    assert "--seed" in raised.value.__notes__[0]
+    return str(raised.value)
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    for chain in range(CHAINS):
+        undisturbed(chain)  # before the bug goes in
+    return monkeypatch.setattr
+
+
+def test_it_finds_a_planted_double_count(plant):
+    """The readings of an aborted ledger are carried into the next, consistently in every tier."""
+    left_over, add, commit = [], Rollup._add, Writer.commit
+
+    def add_with_left_overs(rollup, readings):
+        add(rollup, readings if rollup.tally.accepted else left_over + readings)
+        left_over.extend(readings)
+
+    plant(Rollup, "_add", add_with_left_overs)
+    plant(Writer, "commit", lambda writer, ledger: (left_over.clear(), commit(writer, ledger))[1])
+    assert "the totals are not the emulator's" in first_failure()
+
+
+def test_it_finds_a_planted_early_commit(plant):
+    prepare = Writer.prepare
+
+    def prepare_and_commit(writer):
+        prepare(writer)
+        if not writer._closed:
+            writer.db.query("COMMIT")
+            writer.db.begin(write=True)
+
+    plant(Writer, "prepare", prepare_and_commit)
+    first_failure()
