@@ -5,10 +5,11 @@ import gzip
 import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from headerlast.producers import Emulator
-from headerlast.stream import Framer, Request, Source
+from headerlast.stream import Close, Framer, Open, Record, Request, Source
 from headerlast.stream.from_lcm import Lcm, LcmConverter
 from headerlast.stream.records import in_chunks
 from headerlast.stream.source import Send
@@ -48,3 +49,11 @@ def pubnet_records() -> bytes:
 @functools.cache
 def sac_records(ledgers: int) -> bytes:
     return b"".join(record.encode() for record in Emulator("transfers", ledgers=ledgers).records())
+
+
+def ledgers_in(records: Iterable[Record]) -> Iterator[list[Record]]:
+    ledger: list[Record] = []
+    for record in records:
+        ledger = [record] if isinstance(record, Open) else [*ledger, record]
+        if isinstance(record, Close):
+            yield ledger

@@ -33,16 +33,24 @@ def decode_all() -> None:
 
 def run() -> None:
     records = pubnet_records()
-    baseline = sum(map(len, pubnet_lcms())) / seconds(decode_all)
-    verified = len(records) / verify_seconds(records, 1, 41)
-    ingested = len(records) / statistics.median(ingest_seconds(records) for _ in range(15))
+    rounds = []
+    for _ in range(5):  # in turn, since the machine's speed drifts
+        baseline = sum(map(len, pubnet_lcms())) / seconds(decode_all)
+        verified = len(records) / verify_seconds(records, 1, 41)
+        ingested = len(records) / statistics.median(ingest_seconds(records) for _ in range(11))
+        rounds.append((baseline, verified, ingested, verified / baseline, ingested / baseline))
+    baseline, verified, ingested, verify_ratio, ingest_ratio = map(statistics.median, zip(*rounds))
     show("pubnet: stellar-sdk's LedgerCloseMeta.from_xdr_bytes", baseline / 1e6, "MB/s")
     show("pubnet: verify, 1 worker", verified / 1e6, "MB/s")
     show("pubnet: ingest", ingested / 1e6, "MB/s")
-    show("verify against stellar-sdk", verified / baseline, "times", at_least=250)
-    show("ingest against stellar-sdk", ingested / baseline, "times", at_least=80)
+    show("verify against stellar-sdk", verify_ratio, "times", at_least=250)
+    show("ingest against stellar-sdk", ingest_ratio, "times", at_least=80)
     sac = sac_records(5)
-    one, two = (verify_seconds(sac, workers, 9) for workers in (1, 2))
-    show("sac-9000: verify, 1 worker", len(sac) / one / 1e6, "MB/s")
-    show("sac-9000: verify, 2 workers against 1", one / two, "times", at_least=1.4)
-    show("sac-9000: ingest, for each ledger", ingest_seconds(sac) / 5 * 1000, "ms")
+    pairs = [[verify_seconds(sac, workers, 1) for workers in (1, 2)] for _ in range(11)]
+    show("sac-9000: verify, 1 worker", len(sac) / statistics.median(one for one, _ in pairs) / 1e6, "MB/s")
+    show(
+        "sac-9000: verify, 2 workers against 1",
+        statistics.median(one / two for one, two in pairs),
+        "times",
+        at_least=1.4,
+    )

@@ -32,7 +32,7 @@ from headerlast.stream.source import Send
     help="Transactions in a ledger (meters: 8; transfers: 9000).",
 )
 @click.option(
-    "--devices", type=click.IntRange(1), metavar="N", help="Devices (8), or accounts (twice --txs)."
+    "--devices", type=click.IntRange(1), metavar="N", help="Meters (8), or senders (as many as --txs)."
 )
 @click.option("--seed", type=int, default=1, metavar="N", help="Another seed gives another chain.")
 @click.option(

@@ -32,6 +32,6 @@ MAX_TX_SET_GROUPS = 2 * MAX_LEDGER_TRANSACTIONS
 # One read, and one run of TX records: the most that a Linux pipe holds, and small enough to stay in cache.
 CHUNK_BYTES = MIB
 # Read but not yet consumed. A whole burst of 9,000 transactions fits, so that core is not kept waiting.
-QUEUE_BYTES = 64 * MIB
+QUEUE_BYTES = 48 * MIB
 # Hashes remembered to compare repeated ledgers with: about a day of them.
 REMEMBERED_LEDGERS = 20_000

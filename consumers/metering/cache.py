@@ -10,8 +10,8 @@ from headerlast.consumers.metering.extraction import Place
 from headerlast.consumers.store.database import Database
 from headerlast.consumers.store.state import State
 
-# This many places take about 150 MB. Past it the cache starts afresh.
-_MAX_PLACES = 150_000
+# This many places take about 110 MB. Past it the cache starts afresh with the next ledger.
+_MAX_PLACES = 120_000
 
 # A series' id, its row of `sequences`, its day, and its hour unless that is behind the horizon.
 Rows = tuple[int, list[int], Bucket, Bucket | None]

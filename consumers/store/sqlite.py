@@ -21,7 +21,7 @@ _BUSY_MS = 10_000
 _PAGE_BYTES = 4096
 # Holds all that a ledger of 9,000 transactions changes. A page that spills early and changes again makes the
 # commit rewrite the WAL's checksums.
-_CACHE_BYTES = 48 * MIB
+_CACHE_BYTES = 32 * MIB
 # The WAL is copied back once it is this large, and cut back to the second size if a reader let it grow.
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
 # Rows go in with one statement for each of these counts, so that there are few statements and few to prepare.

@@ -23,7 +23,7 @@ from headerlast.stream.tasks import open_nursery
 from headerlast.stream.times import parse_time
 
 START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
-# Transactions in a ledger. Devices default to as many for `meters`; a transfer needs two accounts of its own.
+# Transactions in a ledger. `transfers` has a device for each by default, and `meters` has 8.
 _DEFAULT_TXS = {"meters": 8, "transfers": 9000}
 _MAX_TXS = limits.MAX_LEDGER_BYTES // 5000
 
@@ -55,7 +55,7 @@ class Emulator(Source):
             raise UsageError(f"{workload!r} is not a workload: choose meters or transfers")
         self._workload, self._seed, self._interval = workload, seed, interval
         self._txs = _DEFAULT_TXS[workload] if txs is None else txs
-        self._devices = devices or (_DEFAULT_TXS[workload] if workload == "meters" else 2 * self._txs)
+        self._devices = devices or (_DEFAULT_TXS[workload] if workload == "meters" else self._txs)
         if not (
             0 <= self._txs <= _MAX_TXS
             and 0 <= self._devices <= limits.MAX_LEDGER_TRANSACTIONS

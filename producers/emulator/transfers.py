@@ -1,6 +1,7 @@
 """The `transfers` workload: calls of the native token's contract, with diagnostic events, about 4.8 KB each."""
 
 from hashlib import sha512
+from itertools import cycle, islice
 from random import Random
 
 from headerlast.producers.emulator import values
@@ -29,13 +30,18 @@ def _filler_signature(tx_hash: bytes) -> bytes:
 
 
 class Transfers(Workload):
-    """Signatures are filler: 64 bytes that compress no better than real ones, and verify against no key."""
+    """Each device pays once a ledger, in a new order and to a new recipient.
+
+    Signatures are filler: 64 bytes that compress no better than real ones, and verify against no key.
+    """
 
     def __init__(self, builder: Builder, seed: int, txs: int, devices: int) -> None:
         random = Random(f"{seed}/accounts")
         self._builder = builder
         self._txs = txs
-        self._accounts = [Account(random.randbytes(32), _filler_signature) for _ in range(max(devices, 2))]
+        self._senders, self._recipients = (
+            [Account(random.randbytes(32), _filler_signature) for _ in range(max(devices, 1))] for _ in range(2)
+        )
         self._fixed_metrics = b"".join(_metric(*metric) for metric in _FIXED_METRICS.items())
         self._measured_metrics = [_metric(name, 0)[:-4] for name in _MEASURED_METRICS]
         self._returned = ONE + values.event(
@@ -44,12 +50,10 @@ class Transfers(Workload):
         self._called = _CALL, values.blob(builder.token), _TRANSFER
 
     def fill(self, ledger: int, close_time: int, random: Random) -> Content:
-        content, builder, accounts, token = Content(), self._builder, self._accounts, self._builder.token
-        random.shuffle(accounts)
+        content, builder, token = Content(), self._builder, self._builder.token
+        random.shuffle(self._senders)
         count = u32(3 + len(_FIXED_METRICS) + len(_MEASURED_METRICS))
-        for index in range(self._txs):
-            sender = accounts[index % len(accounts)]
-            recipient = accounts[(index + len(accounts) // 2) % len(accounts)]
+        for sender, recipient in islice(cycle(zip(self._senders, self._recipients)), self._txs):
             amount = random.getrandbits(30) + 1
             arguments = values.account(sender.key), values.account(recipient.key), values.i128(amount)
             event = builder.transfer_event(sender, recipient, amount)

@@ -1,0 +1,27 @@
+"""Runs the benchmarks, or those named. All of them take about 40 minutes and 15 GB of temporary disk."""
+
+import argparse
+import importlib
+import os
+import platform
+from importlib.metadata import version
+
+NAMES = ("throughput", "layouts", "memory", "metering", "api", "backfill", "limits", "growth", "latency")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("stellar-sdk", "apsw", "trio"))
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {packages}")
+    for name in names:
+        module = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n{name}: {str(module.__doc__).splitlines()[0]}", flush=True)
+        module.run()
+
+
+if __name__ == "__main__":
+    main()

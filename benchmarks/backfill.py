@@ -1,0 +1,93 @@
+"""A meter-only backfill of a local lake on Dask, and the most that its one writer can take."""
+
+import contextlib
+import logging
+import pickle
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from distributed import LocalCluster
+
+from benchmarks.inputs import ledgers_in, pubnet_lcms
+from benchmarks.report import seconds, show
+from headerlast.consumers import Meter, Summary
+from headerlast.consumers.backfill_task import Task, run_task
+from headerlast.consumers.engine import Engine
+from headerlast.consumers.metering.extraction import Extractor
+from headerlast.consumers.writer import Writer
+from headerlast.producers import Emulator, open_source
+from headerlast.stream import Request
+from headerlast.stream.from_lcm import Lcm
+from tests.support.building import run_ingest
+from tests.support.lakes import lcms_of, write_lake
+
+# Ledgers of about pubnet's size, with one reading for each transaction.
+LEDGERS, TXS = 1500, 270
+
+
+def backfill_seconds(lake: Path, workers: int) -> float:
+    """On a cluster that is up, and whose workers have imported what they need."""
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, silence_logs=logging.CRITICAL, **options
+        ) as cluster,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        flags = {"meters": ["transfers"], "archive": False, "scheduler": cluster.scheduler_address}
+        run_ingest(open_source(lake), f"{folder}/warm.db", end=30, **flags)
+        return seconds(lambda: run_ingest(open_source(lake), f"{folder}/bench.db", **flags))
+
+
+def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
+    """Ledgers a second for a worker alone and for the writer alone, and the KB that pass between them for each."""
+    meters = [Meter("transfers")]
+    task = Task(
+        source=open_source(lake),
+        ledgers=ledgers,
+        request=Request(),
+        is_first=True,
+        verify=True,
+        extractor=Extractor({1: meters[0]}),
+        keep_from=None,
+    )
+    began = time.perf_counter()
+    sent = pickle.dumps(run_task(task)[0])
+    worker = time.perf_counter() - began
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(
+            Writer(f"{folder}/bench.db", meters, {"archive": False}, lambda _: None)
+        ) as writer,
+    ):
+        engine = Engine([writer], True, Summary())
+        engine.resume(None)
+        engine.closes_read = len(ledgers)
+        written = seconds(lambda: list(engine.apply(pickle.loads(sent))))
+        assert writer.state.tip.sequence == ledgers[-1]
+    return len(ledgers) / worker, len(ledgers) / written, len(sent) / len(ledgers) / 1000
+
+
+def run() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        lake = Path(folder, "emulated")
+        for ledger in ledgers_in(Emulator("transfers", ledgers=LEDGERS, txs=TXS).records()):
+            write_lake(lake, lcms_of([ledger]), per_partition=64_000)
+        one, two = map(
+            statistics.median, zip(*([backfill_seconds(lake, n) for n in (1, 2)] for _ in range(3)))
+        )
+        show(f"{LEDGERS:,} ledgers of {TXS} transfers, 1 worker", LEDGERS / one, "ledgers/s")
+        show("2 workers against 1", one / two, "times", at_least=1.6)
+        real = {Lcm(lcm).header.sequence: lcm for lcm in pubnet_lcms()}
+        pubnet = write_lake(Path(folder, "pubnet"), real, network="pubnet"), range(min(real), max(real) + 1)
+        for name, inputs, runs in [("those ledgers", (lake, range(2, 502)), 3), ("pubnet", pubnet, 11)]:
+            worker, writer, size = map(statistics.median, zip(*(rates(*inputs) for _ in range(runs))))
+            show(f"{name}: a worker alone", worker, "ledgers/s")
+            show(f"{name}: the writer alone", writer, "ledgers/s")
+            show(f"{name}: sent to the writer for each ledger", size, "KB")

@@ -1,0 +1,36 @@
+"""Reports one token's transfers, and resumes where it stopped.
+
+    python examples/token_transfers.py SOURCE CONTRACT
+
+Delivery is at least once: after a crash, a ledger's lines may come again, with the same event ids.
+"""
+
+import sys
+
+import trio
+
+from headerlast.consumers import Consumer, Cursor, consume
+from headerlast.producers import open_source
+from headerlast.stream import Ledger, Open, TxBatch
+
+
+class Transfers(Consumer):
+    def __init__(self, token: str) -> None:
+        self.token = token
+        self.cursor = Cursor(f"transfers of {token}")
+
+    def open(self, ledger: Open) -> None:
+        self.staged: list[str] = []  # which also drops what an aborted ledger left
+
+    def transactions(self, batch: TxBatch) -> None:
+        for tx in batch:
+            for event in tx.events(contract=self.token, topics=["transfer", None, None]):
+                _, sender, recipient, *_ = event.topics
+                amount = event.data.get("amount") if isinstance(event.data, dict) else event.data
+                self.staged.append(f"{event.id} {sender} {recipient} {amount}\n")
+
+    def commit(self, ledger: Ledger) -> None:
+        print("".join(self.staged), end="", flush=True)
+
+
+trio.run(consume, open_source(sys.argv[1]), Transfers(sys.argv[2]))

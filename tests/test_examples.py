@@ -1,0 +1,66 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from headerlast.producers import Emulator
+from tests.support.building import emulated, encode
+from tests.support.processes import listening
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def example(name, *arguments, stdin=b""):
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / name, *map(str, arguments)], input=stdin, capture_output=True, timeout=100
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode().splitlines()
+
+
+def test_pipe_from_emulator():
+    first, second = emulated(2)
+    lines = example("pipe_from_emulator.py", stdin=encode([first, second[:3], second]))
+    fees = sum(int.from_bytes(tx.result[:8]) for tx in first[1:9])
+    assert (
+        lines[:2] == [f"ledger 2: 8 transactions paid {fees} stroops", "ledger 3 was aborted"]
+        and len(lines) == 3
+    )
+
+
+def test_socket_subscriber():
+    with listening("emulate", "--ledgers", 3, "--speed", "max", "--to", "tcp://0") as (_, address):
+        assert example("socket_subscriber.py", address) == [
+            f"{n + 2} {one[-1].header.hash.hex()} 8" for n, one in enumerate(emulated(3))
+        ]
+
+
+def test_token_transfers_resumes_after_a_restart():
+    chain, truth = (
+        emulated(4, workload="transfers", txs=3),
+        Emulator("transfers", ledgers=4, txs=3).totals("transfers"),
+    )
+    token, lines = next(iter(truth))[0], []
+    for known in (2, 4, 4):
+        Path("chain").write_bytes(encode(chain[:known]))
+        lines += example("token_transfers.py", "chain", token)
+    sent = {
+        sender: [int(line.split()[3]) for line in lines if line.split()[1] == sender] for _, sender in truth
+    }
+    assert {(token, sender): (sum(amounts), len(amounts)) for sender, amounts in sent.items()} == truth
+    assert len({line.split()[0] for line in lines}) == 12
+
+
+@pytest.mark.parametrize("over", ["pipe", "socket"])
+def test_latency_prints_and_draws(over):
+    flags = f"--over {over} --ledgers 2 --txs 40 --period 0.1 --windows 0 --plot chart"
+    lines = example("latency.py", *flags.split())
+    assert [line[:12] for line in lines if line.startswith("header")] == [
+        "header-first",
+        "header-last,",
+        "header-last,",
+    ]
+    assert sorted(path.name for path in Path().glob("*.svg")) == [
+        f"chart-{name}.svg" for name in ("distribution", "timeline", "window")
+    ]
