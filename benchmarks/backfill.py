@@ -67,7 +67,7 @@ def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
         ) as writer,
     ):
         engine = Engine([writer], True, Summary())
-        engine.resume(None)
+        engine.resume(Request())
         engine.closes_read = len(ledgers)
         written = seconds(lambda: list(engine.apply(pickle.loads(sent))))
         assert writer.state.tip.sequence == ledgers[-1]

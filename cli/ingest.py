@@ -120,8 +120,12 @@ def _print_json(committed: Committed) -> None:
 def _outcome(summary: Summary, trusted: bool, unverified: bool) -> list[str]:
     readings = printing.count(summary.readings, "reading")
     lines = [f"ingested {describe(summary)}, {readings}" if summary.ledgers else "ingested no new ledger"]
-    if summary.skipped:
-        lines.append(f"skipped {printing.count(summary.skipped, 'ledger')} that the store already had")
+    if had := summary.skipped - summary.predating:
+        lines.append(f"skipped {printing.count(had, 'ledger')} that the store already had")
+    if summary.predating:
+        lines.append(
+            f"skipped {printing.count(summary.predating, 'ledger')} from before the store's first: it grows only forward"
+        )
     if summary.rejected_readings:
         lines.append(
             f"rejected {printing.count(summary.rejected_readings, 'reading')}: see `headerlast rejected`"

@@ -1,8 +1,10 @@
 """Runs a command's work in trio, until it is done or a signal stops it, and shows how far it is."""
 
+import contextlib
 import ctypes
 import gc
 import logging
+import os
 import platform
 import signal
 import sys
@@ -20,7 +22,9 @@ _log = logging.getLogger("headerlast")
 _BAR_AFTER_SECONDS = 1
 _BAR_SECONDS = 0.25
 LOG_SECONDS = 10
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# After a signal, a command that can't stop cleanly in this time just exits. A store is safe either way.
+_STOP_SECONDS = 6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 # The number of ledgers done, and the last of them.
 Progress = Callable[[], tuple[int, int | None]]
@@ -31,26 +35,31 @@ def tune_memory() -> None:
     # Ingestion makes many short-lived objects and no cycles, and a collection looks at every cached bucket.
     gc.set_threshold(100_000, 20, 100)
     # glibc would give a ledger's buffers back to the system, only to fault each page in again for the next.
+    # With one arena, what one thread frees serves the others.
     if platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 4 * MIB)):
+        for option, size in ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 4 * MIB), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, size)
 
 
 def run(work: Callable[[], Awaitable[object]], *beside: Callable[[], Awaitable[object]]) -> bool:
     """False if SIGINT or SIGTERM cancelled the work."""
-    finished = False
-
-    async def stop_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            task_status.started()
-            async for _ in signals:
-                scope.cancel()
+    finished, scope = False, trio.CancelScope()
 
     async def main() -> None:
         nonlocal finished
+        token = trio.lowlevel.current_trio_token()
+
+        def stop(*_: object) -> None:
+            """A plain handler, since it has to run even while a write to standard output blocks trio."""
+            if not signal.getitimer(signal.ITIMER_REAL)[0]:
+                signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
+                signal.alarm(_STOP_SECONDS)
+                with contextlib.suppress(trio.RunFinishedError):
+                    token.run_sync_soon(scope.cancel)
+
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)
         async with open_nursery() as nursery:
-            scope = trio.CancelScope()
-            await nursery.start(stop_on_signal, scope)
             for task in beside:
                 nursery.start_soon(task)
             with scope:
@@ -58,7 +67,12 @@ def run(work: Callable[[], Awaitable[object]], *beside: Callable[[], Awaitable[o
                 finished = True
             nursery.cancel_scope.cancel()
 
-    trio.run(main)
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        trio.run(main)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
     return finished
 
 

@@ -1,5 +1,6 @@
 """The archive's consumer: it stages a ledger's records and hashes, and expires old ones."""
 
+from array import array
 from collections import deque
 from concurrent.futures import Executor, Future
 
@@ -15,11 +16,12 @@ from headerlast.stream.verifier import Ledger
 
 # Hashes fall all over their segment, so a ledger rewrites most of it. A lookup probes every segment.
 SEGMENT_ENTRIES = 1 << 17
+_ENTRIES_AT_ONCE = 16_384
 # A ledger deletes twice the rows that it adds, and these, so that a backlog drains in bounded steps.
 EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_ENTRIES = 16, 64, 4096
-# A large ledger's burst keeps every core busy, while saving its rollup afterwards uses one. So the last 24 MiB
+# A large ledger's burst keeps every core busy, while saving its rollup afterwards uses one. So the last 16 MiB
 # of it are compressed then.
-_LARGE_LEDGER_TRANSACTIONS, _HELD_PIECES, _PIECES_PER_JOB = 2000, 192, 16
+_LARGE_LEDGER_TRANSACTIONS, _HELD_PIECES, _PIECES_PER_JOB = 2000, 128, 16
 
 
 class Unarchived(Open, frozen=True):
@@ -41,7 +43,7 @@ class Archive(Consumer):
         self._cutter = Cutter()
         self._held: deque[Cut] = deque()
         self._compressing: deque[Future[list[Piece]]] = deque()
-        self._entries: set[int] = set()
+        self._entries = array("q")
         self._trailers = self._pieces = 0
         self._staged = False
         # The last tip moves to its table now, so that the commit has only the state's page to write.
@@ -55,7 +57,7 @@ class Archive(Consumer):
     def transactions(self, parcel: Parcel) -> None:
         if not self._keep:
             return
-        self._entries.update(parcel.entries)
+        self._entries.extend(parcel.entries)
         self._insert(parcel.pieces)
         if parcel.run:
             self._held += self._cutter.feed(parcel.run)
@@ -84,12 +86,16 @@ class Archive(Consumer):
         self._staged = True
         self.compress_rest()
         state, sequence = self._state, self._ledger.sequence
-        self._db.insert("tx_index", [(state.segment, entry, sequence) for entry in sorted(self._entries)])
+        entries = sorted(set(self._entries))  # a fee bump's two hashes may start alike
+        for at in range(0, len(entries), _ENTRIES_AT_ONCE):
+            self._db.insert(
+                "tx_index",
+                [(state.segment, entry, sequence) for entry in entries[at : at + _ENTRIES_AT_ONCE]],
+            )
         state.segment_entries += len(self._entries)
         while self._compressing:
             self._insert(self._compressing.popleft().result())
         self._expire()
-        self._entries.clear()
 
     def commit(self, ledger: Ledger) -> None:
         records = self._ledger.encode() + ledger.close.encode()

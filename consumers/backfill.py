@@ -16,7 +16,7 @@ from distributed import Client, KilledWorker, LocalCluster
 from headerlast.consumers.backfill_task import Task, run_task
 from headerlast.consumers.consumer import Shipping
 from headerlast.consumers.engine import Engine, Step
-from headerlast.stream.errors import UnavailableError
+from headerlast.stream.errors import DataError, UnavailableError
 from headerlast.stream.source import Request, Seekable
 from headerlast.stream.tasks import ByteQueue
 
@@ -63,7 +63,9 @@ async def backfill(
 ) -> None:
     keep_from = None
     if shipping and shipping.ledger_retention is not None:
-        keep_from = await source.close_time(ledgers[-1]) - shipping.ledger_retention
+        keep_from = 0
+        with contextlib.suppress(DataError):  # a bad last batch stops the run only in its turn
+            keep_from = await source.close_time(ledgers[-1]) - shipping.ledger_retention
     stack = contextlib.ExitStack()
     try:
         client = await trio.to_thread.run_sync(_connect, scheduler, workers, stack)

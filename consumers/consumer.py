@@ -60,6 +60,11 @@ class Consumer:
     def abort(self) -> Done:
         """The pending ledger is void. It may open again."""
 
+    @property
+    def _resumes(self) -> bool:
+        """Whether it has a position, once it has committed a ledger."""
+        return self.cursor is not None
+
     def _position(self) -> Position | None:
         return self.cursor._load() if self.cursor else None
 

@@ -18,6 +18,7 @@ _BUSY_MS = 10_000
 class Position(Struct, frozen=True):
     network: str
     header: Header
+    first_ledger: int = 0
 
 
 class Cursor:

@@ -26,7 +26,8 @@ from headerlast.stream.header import Header
 from headerlast.stream.networks import name_of
 from headerlast.stream.records import Close, Goodbye, Open, Trailer, TxRun, TxSet
 from headerlast.stream.selection import Repeat, check_repeat
-from headerlast.stream.verifier import Ledger, Verifier
+from headerlast.stream.source import Request
+from headerlast.stream.verifier import Ledger, Verifier, check_chain
 
 # While catching up, closed ledgers share a durable commit for this long.
 _FLUSH_SECONDS = 1
@@ -81,9 +82,9 @@ class Engine:
         self.vouch: Callable[[Ledger], None] = lambda ledger: None
         self.summary = summary
 
-    def resume(self, network: str | None) -> None:
+    def resume(self, request: Request) -> None:
         """Find where the consumers stand. The run goes on from the one that is furthest behind."""
-        self._positions = [consumer._position() for consumer in self._consumers]
+        network, self._positions = request.network, [consumer._position() for consumer in self._consumers]
         for position in filter(None, self._positions):
             if network not in (None, position.network):
                 raise DataError(
@@ -93,6 +94,10 @@ class Engine:
             network = position.network
             if self.previous is None or position.header.sequence < self.previous.sequence:
                 self.previous = position.header
+        if request.start is not None and any(
+            c._resumes and not p for c, p in zip(self._consumers, self._positions)
+        ):
+            self.previous = None  # a new store or cursor begins at the start
         self.network = self.summary.network = network
 
     def known_hashes(self, sequence: int) -> set[bytes]:
@@ -131,6 +136,9 @@ class Engine:
             elif isinstance(step, Repeat):
                 self._check_repeat(step.header)
                 self.summary.skipped += 1
+                self.summary.predating += any(
+                    step.header.sequence < p.first_ledger for p in self._positions if p
+                )
             else:
                 yield from self._trailer(step)
         # Input has run dry. TX_SET is waited for if the last ledger had one, so that one `prepare` will do.
@@ -138,6 +146,9 @@ class Engine:
             yield from self._prepare()
 
     def _open(self, ledger: Open) -> Calls:
+        for position in filter(None, self._positions):
+            if self.previous is None and position.header.sequence < ledger.sequence:
+                check_chain(position.header, ledger.sequence, ledger.previous_hash)
         self._verifier = Verifier(ledger, self.previous, str(self.network), hashes=self.verify)
         self._awaited, self._prepared, self._awaits_tx_set = ledger.tx_count, False, self._had_tx_set
         self._had_tx_set = False

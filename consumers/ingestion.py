@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Sequence
 
 import trio
@@ -15,6 +16,8 @@ from headerlast.consumers.summary import Summary
 from headerlast.consumers.writer import Committed, Writer
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.times import parse_duration
+
+_log = logging.getLogger("headerlast")
 
 
 async def ingest(
@@ -64,9 +67,14 @@ async def ingest(
     definitions = [Meter._built_in(meter) if isinstance(meter, str) else meter for meter in meters]
     open_writer = functools.partial(Writer, db, definitions, settings, report)
     writer = await (wait_for_writer(open_writer) if standby else trio.to_thread.run_sync(open_writer))
+    if isinstance(start, int) and max(start, 2) < (writer.state.first_ledger or 0):
+        _log.warning(
+            "the store starts at ledger %s and grows only forward: earlier ones need a new store",
+            writer.state.first_ledger,
+        )
     store = Recovering(writer, open_writer) if is_postgres(db) else writer
     with contextlib.closing(store):
-        return await consume(
+        await consume(
             source,
             store,
             *consumers,
@@ -79,3 +87,5 @@ async def ingest(
             scheduler=scheduler,
             summary=counts,
         )
+        await trio.to_thread.run_sync(store.save_settings)
+    return counts

@@ -53,13 +53,13 @@ async def consume(
     A failure or cancellation aborts the pending ledger, and keeps all that closed before it.
     """
     request, engine = Request.of(network, start, end), Engine(consumers, verify, summary or Summary())
-    trusted = Trust(trust) if trust else None
+    trusted = None if trust is None else Trust(trust)
     if trusted and not (verify and end in (None, trusted.ledger)):
         raise UsageError(
             "--trust ends the run at its ledger and needs every check: drop --end and --no-verify"
         )
     with contextlib.closing(Threads(1 if scheduler else workers)) as threads:
-        await threads.call(lambda: engine.resume(request.network))
+        await threads.call(lambda: engine.resume(request))
         request = replace(request, network=engine.network, after=engine.previous)
         if trusted:
             if engine.previous and engine.previous.sequence >= trusted.ledger:
@@ -68,6 +68,8 @@ async def consume(
             request, engine.vouch = replace(request, end=trusted.ledger), trusted.vouch
             if consumers:
                 request = replace(request, start=await trusted.survey(source, request))
+        if request.after and not source.finite and request.exceeds(request.after.sequence + 1, 0):
+            return engine.summary  # there is nothing to wait for
         intake = _Intake(engine, threads)
         read = await _spread(source, request, consumers, scheduler, workers) if scheduler else None
         if read:

@@ -204,7 +204,10 @@ class Store:
         question = make_question(start, end, None, tz, False)
         with self._snapshot() as state:
             meters, chosen = self._choose(state, device, meter, contract)
-            return list(audit.rejected_readings(self._db, meters, chosen, *_raw_span(state, question)))
+            found = list(audit.rejected_readings(self._db, meters, chosen, *_raw_span(state, question)))
+        if not found:
+            chosen.check_spelling()
+        return found
 
     def series(
         self, device: str | Sequence[str] = (), *, meter: str | None = None, contract: str | None = None

@@ -51,6 +51,13 @@ class Recovering(Consumer):
     def close(self) -> None:
         self.writer.close()
 
+    def save_settings(self) -> None:
+        self.writer.save_settings()
+
+    @property
+    def _resumes(self) -> bool:
+        return True
+
     def _position(self) -> Position | None:
         return self.writer._position()
 

@@ -6,8 +6,9 @@ from headerlast.stream.verifier import Ledger
 
 
 class Summary(Struct):
-    """The ledgers that a run took in. `skipped` ones were there already, and `aborted` ones did not close.
+    """The ledgers that a run took in.
 
+    `skipped` ones lay at or below the tip, `predating` of them before a store's first. `aborted` ones did not close.
     The last three are `ingest`'s. An uncovered reading is one that no hash vouches for.
     """
 
@@ -20,6 +21,7 @@ class Summary(Struct):
     unchecked_tx_sets: int = 0
     unproven_transactions: int = 0
     skipped: int = 0
+    predating: int = 0
     aborted: int = 0
     readings: int = 0
     rejected_readings: int = 0

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from headerlast.consumers.consumer import Consumer, Shipping
 from headerlast.consumers.cursor import Position
 from headerlast.consumers.metering.extraction import Extractor
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.metering.registry import register
+from headerlast.consumers.metering.registry import save_meters, with_meters
 from headerlast.consumers.metering.rollup import Rollup
 from headerlast.consumers.parcel import Parcel
 from headerlast.consumers.store.database import Location, connect
@@ -43,13 +44,16 @@ class Committed(Struct, frozen=True):
 
 
 class Writer(Consumer):
-    """Holds the store's lock until it is closed. `settings` are fields of the state to change."""
+    """Holds the store's lock until it is closed. `settings` are fields of the state to change.
+
+    They and any new meters are saved with the first ledger, so that a run on the wrong store changes nothing.
+    """
 
     def __init__(
         self,
         location: Location,
         meters: Sequence[Meter],
-        settings: dict[str, int],
+        settings: dict[str, Any],
         report: Callable[[Committed], None],
     ) -> None:
         self.db = connect(location, write=True)
@@ -57,13 +61,10 @@ class Writer(Consumer):
         self._compressor = ThreadPoolExecutor(1, "headerlast-compressor")
         self._closed: list[Committed] = []
         self._pending = self._warned = False
+        self._settings = settings
+        self._unsaved = True
         try:
-            with self.db.transaction(write=True):
-                state = State.load(self.db)
-                for name, value in settings.items():
-                    setattr(state, name, value)
-                self.meters = register(self.db, state, meters)
-                state.save(self.db)
+            self.meters = with_meters(self.db, State.load(self.db), meters)
             self.extractor = Extractor(self.meters)
             self._reload()
         except BaseException:
@@ -74,15 +75,28 @@ class Writer(Consumer):
         self._compressor.shutdown(cancel_futures=True)
         self.db.close()
 
+    def save_settings(self) -> None:
+        """For a run that ends well without a new ledger."""
+        if self._unsaved:
+            with self.db.transaction(write=True):
+                save_meters(self.db, self.meters)
+                self.state.save(self.db)
+
     def _reload(self) -> None:
         """Forget all that is in memory, and go on from what the database shows."""
-        self.state = State.load(self.db)
+        self.state = replace(State.load(self.db), **self._settings)
         self._tip = self.state.tip.header if self.state.tip else None
         self._archive = Archive(self.db, self.state, self._compressor)
         self._rollup = Rollup(self.db, self.state, self.meters)
 
+    @property
+    def _resumes(self) -> bool:
+        return True
+
     def _position(self) -> Position | None:
-        return Position(str(self.state.network), self._tip) if self._tip else None
+        return (
+            Position(str(self.state.network), self._tip, self.state.first_ledger or 0) if self._tip else None
+        )
 
     def _known_hash(self, sequence: int) -> bytes | None:
         ledger = self.state.ledger(self.db, sequence)
@@ -105,6 +119,8 @@ class Writer(Consumer):
         else:
             self.db.begin(write=True)
         self._pending = True
+        if self._unsaved and not self._closed:
+            save_meters(self.db, self.meters)
         self._archive.open(ledger)
         self._rollup.open(ledger)
 
@@ -166,6 +182,7 @@ class Writer(Consumer):
         except BaseException:
             self.db.rollback()
             raise
+        self._unsaved = False
         for committed in closed:
             self.report(committed)
         self.db.tidy()

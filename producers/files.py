@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from headerlast.producers.lcm_forms import NotLedgersError
 from headerlast.producers.reader import pump, read_fd
 from headerlast.stream.errors import CutShortError, HeaderlastError, UnavailableError, UsageError
 from headerlast.stream.from_lcm import Lcm, LcmConverter
-from headerlast.stream.records import Goodbye, Open, Reason, Record, in_chunks
+from headerlast.stream.records import Goodbye, Network, Open, Reason, Record, in_chunks
 from headerlast.stream.source import Request, Send, Source
 
 _log = logging.getLogger("headerlast")
@@ -48,8 +49,11 @@ def _convert(path: Path | None, converter: LcmConverter) -> Iterator[list[Record
             if isinstance(item, Lcm):
                 with blame(path or "standard input"):
                     yield from in_chunks(converter.feed(item))
-            else:
-                yield item
+                continue
+            if converter.waiting and isinstance(item[0], Network):
+                yield from in_chunks(converter.release(item[0].passphrase))
+            converter.finish()  # so that records don't overtake LCMs
+            yield item
 
 
 class Files(Source):
@@ -106,6 +110,8 @@ class Pipe(Source):
     """A FIFO, or standard input if `path` is None. With `follow`, a FIFO outlives each of its writers."""
 
     def __init__(self, path: Path | None, *, follow: bool = False) -> None:
+        if path is None and sys.__stdin__ is None:
+            raise UnavailableError("can't read standard input: it is closed")
         self.path = path
         self._follow = follow and path is not None
 

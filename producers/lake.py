@@ -18,7 +18,7 @@ from headerlast.producers.files import blame
 from headerlast.producers.lake_layout import CONFIG_KEY, FIRST_LEDGER, SUFFIXES, Layout
 from headerlast.producers.objects import Objects
 from headerlast.producers.reader import Reader, pump
-from headerlast.stream.errors import DataError, HeaderlastError, UnavailableError, gap
+from headerlast.stream.errors import DataError, GapError, HeaderlastError, UnavailableError, gap
 from headerlast.stream.from_lcm import Lcm, LcmConverter
 from headerlast.stream.records import Network, Record, in_chunks
 from headerlast.stream.source import Request, Seekable, Send, first_closed_from
@@ -125,16 +125,18 @@ class Lake(Seekable):
                 low = middle + 1
         return low
 
+    def _after_hole(self, ledger: int) -> int:
+        resumes = self._next_held(ledger, lambda newest: newest is not None and newest.start > ledger)
+        return max(resumes, self.layout.batch_of(ledger).stop)
+
     def _fetch(self, ledger: int) -> tuple[str, bytes]:
         for suffix in self._suffixes:
             for stem in self.layout.stems(ledger):
                 if (data := self._objects.get(stem + suffix)) is not None:
                     self._suffixes = (suffix, *(other for other in SUFFIXES if other != suffix))
                     return f"{self._objects.name}/{stem}{suffix}", data
-        resumes = self._next_held(ledger, lambda newest: newest is not None and newest.start > ledger)
         key = self.layout.stems(ledger)[0] + self._suffixes[0]
-        last = max(resumes, self.layout.batch_of(ledger).stop) - 1
-        raise gap(ledger, last, f"the lake {self._objects.name} has no {key}")
+        raise gap(ledger, self._after_hole(ledger) - 1, f"the lake {self._objects.name} has no {key}")
 
     def _lcms(self, ledger: int, name: str, data: bytes) -> Iterator[Lcm]:
         """The ledgers of a batch from `ledger` on."""
@@ -150,8 +152,14 @@ class Lake(Seekable):
                 raise DataError(f"it ends before ledger {missing}, which its name gives", ledger=missing)
 
     async def close_time(self, ledger: int) -> int:
+        """A missing ledger takes the time of the next one, so that a search by date can pass over a hole."""
+
         def read() -> int:
-            return next(self._lcms(ledger, *self._fetch(ledger))).header.close_time
+            try:
+                held, batch = ledger, self._fetch(ledger)
+            except GapError:
+                batch = self._fetch(held := self._after_hole(ledger))
+            return next(self._lcms(held, *batch)).header.close_time
 
         return await _blocking(read)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -20,12 +21,20 @@ _CREDENTIALS = {
     "s3": ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
     "gs": ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY"),
 }
+_ENDPOINT = r"(?a)https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?"
 _RETRIES: Any = {"max_retries": 8, "retry_timeout": timedelta(minutes=2)}
 
 
 def _open_bucket(url: str) -> S3Store | GCSStore:
     parts = urlsplit(url)
     options = dict(parse_qsl(parts.query))
+    if not re.fullmatch(r"[\w.-]+", parts.netloc, re.ASCII) or not re.fullmatch(
+        _ENDPOINT, options.get("endpoint", "http://x")
+    ):
+        raise UsageError(
+            "the lake's URL has no valid bucket name or endpoint",
+            hint="Credentials go in the environment, not in the URL.",
+        )
     anonymous = options.pop("anonymous", None)
     if options.keys() - {"endpoint", "region"} or anonymous not in (None, "true", "false"):
         raise UsageError(

@@ -5,6 +5,7 @@ import math
 import trio
 from msgspec import Struct
 
+from headerlast.stream.errors import UsageError
 from headerlast.stream.records import Close, Goodbye, Open, Record, TxRun, in_chunks
 from headerlast.stream.source import Request, Send, Source
 
@@ -21,6 +22,10 @@ class CoreTiming(Struct, frozen=True, kw_only=True):
     apply_ms: float = 622
     finish_ms: float = 410
     burst: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.apply_ms < math.inf and 0 <= self.finish_ms < math.inf):
+            raise UsageError("core's timings must be numbers of milliseconds, from 0")
 
 
 class _Wrapper(Source):

@@ -36,7 +36,8 @@ def open_source(*names: str | os.PathLike[str], follow: bool = False) -> Source:
 
 def _open_one(name: str, follow: bool) -> Source:
     # httpx and obstore are imported only for the sources that need them.
-    scheme = match[1].lower() if (match := re.match(r"(\w+)://", name)) else None
+    scheme = match[1].lower() if (match := re.match(r"\s*(\w+)://", name)) else None
+    name = f"{scheme}:{name.strip().partition(':')[2]}" if scheme else name
     if scheme in ("tcp", "unix"):
         endpoint = Endpoint.parse(name)
         return Subscription(str(endpoint), endpoint.connect)
@@ -58,6 +59,12 @@ def _open_one(name: str, follow: bool) -> Source:
     try:
         path.stat()
     except OSError as error:
+        # It may be a server's URL without its scheme, and hold an API key.
+        host = re.match(r"(?:[^/]*@)?([\w-]+(?:\.[\w-]+)*(?:\.[a-z]{2,}|:\d+))[/?]", name)
+        if host and not os.path.exists(host[1]):
+            raise UnavailableError(
+                f"can't read {host[1]}/…: {error.strerror}", hint="A server's URL starts with https://"
+            ) from None
         raise UnavailableError(f"can't read {name}: {error.strerror}") from None
     return Files([path]) if path.is_file() or path.is_dir() else Pipe(path, follow=follow)
 

@@ -183,6 +183,11 @@ class LcmConverter:
             if len(self.waiting) > _MAX_WAITING_LEDGERS:
                 self.finish()
             return
+        yield from self.release(self.network)
+
+    def release(self, network: str) -> Iterator[Record]:
+        """The records of the ledgers that were waiting to learn their network."""
+        self.network = network
         if not self._announced:
             self._announced = True
             yield Network(self.network)

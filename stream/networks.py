@@ -1,5 +1,7 @@
 """The well-known networks."""
 
+from headerlast.stream.errors import UsageError
+
 PASSPHRASES = {
     "pubnet": "Public Global Stellar Network ; September 2015",
     "testnet": "Test SDF Network ; September 2015",
@@ -11,6 +13,8 @@ _NAMES = {passphrase: name for name, passphrase in PASSPHRASES.items()}
 
 def passphrase_of(network: str) -> str:
     """The passphrase for a well-known network's name. Anything else is a passphrase already."""
+    if not network.isprintable():
+        raise UsageError(f"{network!r} is not a network's name or passphrase")
     return PASSPHRASES.get(network.lower(), network)
 
 

@@ -1,5 +1,6 @@
 """From a source's records to the ones that a reader wants: in order, of one network, in range, each once."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 import trio
@@ -14,6 +15,8 @@ from headerlast.stream.order import Order
 from headerlast.stream.records import Close, Goodbye, Network, Open, Record
 from headerlast.stream.source import Request, Source
 from headerlast.stream.verifier import other_chain
+
+_log = logging.getLogger("headerlast")
 
 
 class Repeat(Struct, frozen=True):
@@ -70,6 +73,14 @@ class Selection:
 
     def finish(self) -> None:
         self._order.finish()
+        end, wanted = self._request.end, self._wanted()
+        if isinstance(end, int) and wanted and wanted <= end:
+            _log.warning("the source ends before ledger %d, and does not reach %d", wanted, end)
+
+    def _wanted(self) -> int | None:
+        """The ledger that should come next, if that is known."""
+        start = self._request.start
+        return self._last.sequence + 1 if self._last else max(start, 2) if isinstance(start, int) else None
 
     def _announce(self, network: str) -> Iterator[Record]:
         if self._network not in (None, network):
@@ -96,11 +107,12 @@ class Selection:
             raise DataError(
                 f"ledger {record.sequence} fails the chain check: {cause}", ledger=record.sequence
             )
+        # Gaps at the range's two ends have no ledger on their far side for the chain check to find them by.
+        wanted, stop = self._wanted(), record.sequence
+        stop = min(stop, request.end + 1) if isinstance(request.end, int) else stop
+        if wanted and wanted < stop and (self.done or last is None):
+            raise gap(wanted, stop - 1, f"the source has ledger {record.sequence} next")
         if self._passing:
-            if last is None and isinstance(request.start, int) and record.sequence > max(request.start, 2):
-                raise gap(
-                    request.start, record.sequence - 1, f"the source starts at ledger {record.sequence}"
-                )
             self._first = self._first or record.sequence
             yield record
 

@@ -75,7 +75,7 @@ def volume_page(store: Store, query: QueryParams) -> dict[str, Any]:
 
     with store._snapshot() as state:
         names = [meter.name for meter in stored_meters(store._db).values()]
-        if query.get("meter", names[0]) not in names:
+        if "meter" in query and query["meter"] not in names:
             raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
         meters, chosen = store._choose(
             state, query.getlist("device"), query.get("meter"), query.get("contract")

@@ -63,6 +63,7 @@ class Extractor:
         rejections: list[Rejection] = []
         close_time, first, hashes = batch.ledger.close_time, batch.first, batch._hashes
         for number, meter, (find, read_device, read_rest), contracts, sources in self._rules:
+            hour = close_time - close_time % HOUR  # one object for all the places that have it
             proven = set() if meter.kind == "readings" else batch._proven
             oldest = close_time - meter.max_lateness if isinstance(meter.max_lateness, int) else 0
             for row, emitter, parts in find(batch):
@@ -87,7 +88,12 @@ class Extractor:
                         other = None if source == device else source
                         readings.append(
                             Reading(
-                                (number, contract, device, timestamp - timestamp % HOUR),
+                                (
+                                    number,
+                                    contract,
+                                    device,
+                                    hour if timestamp == close_time else timestamp - timestamp % HOUR,
+                                ),
                                 timestamp,
                                 units,
                                 other,

@@ -18,25 +18,29 @@ def stored_meters(db: Database) -> dict[int, Meter]:
     return {number: msgspec.json.decode(definition, type=Meter) for number, definition in rows}
 
 
-def register(db: Database, state: State, wanted: Sequence[Meter]) -> dict[int, Meter]:
-    """Add the wanted meters to the stored ones, and return them all by id."""
-    if wanted and not state.tip:  # nothing is counted yet, so a first try leaves no meter behind
-        db.query("DELETE FROM meters")
-    meters = stored_meters(db)
+def with_meters(db: Database, state: State, wanted: Sequence[Meter]) -> dict[int, Meter]:
+    """The stored meters and the wanted ones, by id. This changes nothing yet."""
+    # While nothing is counted, a first try leaves no meter behind.
+    meters = {} if wanted and not state.tip else stored_meters(db)
+    given: set[str] = set()
     for meter in wanted or ([] if meters else [Meter("readings")]):
-        known = next((other for other in meters.values() if other.name == meter.name), None)
-        if known is None:
-            number = len(meters) + 1
-            meters[number] = meter
-            db.insert("meters", [(number, meter.name, meter.decimals, msgspec.json.encode(meter).decode())])
-            if state.tip:
-                _log.warning(
-                    "the meter %s is new here, and starts at ledger %d", meter.name, state.tip.sequence + 1
-                )
-        elif known != meter:
+        number = next((n for n, other in meters.items() if other.name == meter.name), len(meters) + 1)
+        known = meters.get(number)
+        if known and known != meter and (number in state.coverage or meter.name in given):
             changed = [key for key in Meter.__struct_fields__ if getattr(known, key) != getattr(meter, key)]
             raise UsageError(
                 f"the meter {meter.name} is already defined, with other {', '.join(changed)}",
-                hint="Its totals would mix two rules. Give the new definition a new name in --meters FILE, or use a new store.",
+                hint="Its totals would mix two rules. Give it a new name in --meters FILE, or use a new store.",
             )
+        if state.tip and known != meter:
+            _log.warning(
+                "the meter %s is new here, and starts at ledger %d", meter.name, state.tip.sequence + 1
+            )
+        meters[number] = meter
+        given.add(meter.name)
     return meters
+
+
+def save_meters(db: Database, meters: dict[int, Meter]) -> None:
+    db.query("DELETE FROM meters")
+    db.insert("meters", [(n, m.name, m.decimals, msgspec.json.encode(m).decode()) for n, m in meters.items()])

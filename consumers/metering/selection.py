@@ -50,14 +50,19 @@ class Filter:
         if after or len(found) == limit:
             return found
         for device in sorted(set(self._devices) - {series.device for series in found}):
-            if _LOOKS_LIKE_ADDRESS.fullmatch(device) and not is_address(device):
-                raise UsageError(
-                    f"{device} is not a valid address: a character is mistyped, missing or extra"
-                )
+            self.check_spelling()
             raise self._unknown(f"the device {device}")
         if self._contract and not found:
             raise self._unknown("any device")
         return found
+
+    def check_spelling(self) -> None:
+        """For when a device is not found. One that is found may well have a name that only resembles an address."""
+        for device in self._devices:
+            if _LOOKS_LIKE_ADDRESS.fullmatch(device) and not is_address(device):
+                raise UsageError(
+                    f"{device} is not a valid address: a character is mistyped, missing or extra"
+                )
 
     def _unknown(self, what: str) -> RefusedError:
         names = " or ".join(self._meters[number].name for number in self.meter_ids)

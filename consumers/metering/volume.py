@@ -88,7 +88,9 @@ class Answer:
         if question.by:
             self._periods = self._calendar(question.by, self._first_reading(first, series), stop)
         else:
-            self._periods = [(min(start, end), end) if question.start is None else (start, max(start, end))]
+            self._periods = [
+                (min(first, stop), stop) if question.start is None else (first, max(first, stop))
+            ]
         edges = [self._periods[0][0], *(stop for _, stop in self._periods)]
         # An open end cuts nothing, so it moves out to where it needs no tier but the days.
         if question.start is None:
@@ -185,7 +187,11 @@ class Answer:
 
     def _volume(self, series: Series, start: int, end: int, units: int, count: int) -> Volume | None:
         question, seen = self._question, self._seen
-        before, after = end <= seen.start, start >= seen.stop
+        if not question.by:  # an open end asks for no more than was seen, however far its readings reach
+            seen = range(
+                start if question.start is None else seen.start, end if question.end is None else seen.stop
+            )
+        before, after = end <= self._seen.start, start >= self._seen.stop
         if (
             question.by
             and not count

@@ -58,7 +58,7 @@ def _translate(sql: str) -> str:
 class Postgres(Database):
     def __init__(self, url: str, *, write: bool) -> None:
         try:
-            settings: dict[str, Any] = _CLIENT_DEFAULTS | conninfo_to_dict(url)
+            settings: dict[str, Any] = _CLIENT_DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
             # An unescaped @ or / in a password puts a part of it where messages would show it.
             if "@" in f"{settings.get('host')}{settings.get('port')}{settings.get('dbname')}":
                 raise ValueError
@@ -79,6 +79,10 @@ class Postgres(Database):
         try:
             self._db.adapters.register_loader("numeric", IntLoader)
             self.query(_SESSION)
+            if (encoding := self.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
+                raise UnavailableError(
+                    f"{self.name} is in {encoding}, which can't hold all text", hint="Use a UTF8 database."
+                )
             self._check_format(create=write)
             if write and not self.value("SELECT pg_try_advisory_lock(?)", _LOCK_ID):
                 raise LockedError(

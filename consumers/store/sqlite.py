@@ -43,9 +43,9 @@ def _bulk(verb: str, table: str, width: int, count: int) -> str:
 
 class Sqlite(Database):
     def __init__(self, path: str, *, write: bool) -> None:
-        if match := re.match(r"\w+(\+\w+)?://", path):
+        if match := re.search(r"[\w+]+://|\b(host|dbname|password) *=", path):
             raise UsageError(
-                f"{match[0]} is not a kind of store", hint="Give a SQLite path or a postgresql:// URL."
+                f"{match[0]}… is not a kind of store", hint="Give a SQLite path or a postgresql:// URL."
             )
         self.name = path
         # Units have no affinity: they are integers where 64 bits will do, and decimal text beyond.

@@ -26,6 +26,7 @@ START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
 # Transactions in a ledger. `transfers` has a device for each by default, and `meters` has 8.
 _DEFAULT_TXS = {"meters": 8, "transfers": 9000}
 _MAX_TXS = limits.MAX_LEDGER_BYTES // 5000
+_MAX_INTERVAL_SECONDS = 366 * 86_400
 
 
 class Emulator(Source):
@@ -56,14 +57,13 @@ class Emulator(Source):
         self._workload, self._seed, self._interval = workload, seed, interval
         self._txs = _DEFAULT_TXS[workload] if txs is None else txs
         self._devices = devices or (_DEFAULT_TXS[workload] if workload == "meters" else self._txs)
-        if not (
-            0 <= self._txs <= _MAX_TXS
-            and 0 <= self._devices <= limits.MAX_LEDGER_TRANSACTIONS
-            and interval >= 1
+        for name, value, low, high in (
+            ("txs", self._txs, 0, _MAX_TXS),
+            ("devices", self._devices, 0, limits.MAX_LEDGER_TRANSACTIONS),
+            ("interval, in seconds,", interval, 1, _MAX_INTERVAL_SECONDS),
         ):
-            raise UsageError(
-                f"the emulator takes up to {_MAX_TXS:,} txs and 1,000,000 devices, and an interval of 1 s or more"
-            )
+            if not low <= value <= high:
+                raise UsageError(f"the emulator's {name} must be between {low} and {high:,}")
         self._start_time = parse_time(start_time)
         self._network = passphrase_of(network)
         self._first = max(first, FIRST_LEDGER)

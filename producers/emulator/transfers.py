@@ -40,7 +40,8 @@ class Transfers(Workload):
         self._builder = builder
         self._txs = txs
         self._senders, self._recipients = (
-            [Account(random.randbytes(32), _filler_signature) for _ in range(max(devices, 1))] for _ in range(2)
+            [Account(random.randbytes(32), _filler_signature) for _ in range(max(devices, 1))]
+            for _ in range(2)
         )
         self._fixed_metrics = b"".join(_metric(*metric) for metric in _FIXED_METRICS.items())
         self._measured_metrics = [_metric(name, 0)[:-4] for name in _MEASURED_METRICS]

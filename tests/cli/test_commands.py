@@ -109,6 +109,12 @@ def test_inspect_lists_ledgers_or_records():
         ("ingest tcp://host", 2, "not an address"),
         ("verify chain --start 9 --end 3", 2, "lies after the end"),
         ("verify chain --trust 5", 2, "not LEDGER:HASH"),
+        ("verify chain --trust=", 2, "not LEDGER:HASH"),
+        ("verify s3://key:SECRET@bucket/lake", 2, "Credentials go in the environment"),
+        ("verify rpc.example.org/SECRET", 1, "starts with https://"),
+        ("ingest chain --db password=SECRET", 2, "not a kind of store"),
+        ("emulate --apply-ms nan", 2, "numbers of milliseconds"),
+        (f"rejected G{'A' * 54}", 2, "not a valid address"),
         ("volume --tz Berlin", 2, "Europe/Berlin"),
         ("volume --from yesterday", 2, "not a time"),
         ("convert chain -o chain", 2, "would destroy it"),
@@ -120,7 +126,8 @@ def test_inspect_lists_ledgers_or_records():
 def test_a_failure_has_its_status_and_says_why(arguments, exit_status, said):
     Path("chain").write_bytes(encode(CHAIN))
     run_ingest(Bytes(encode(CHAIN)), "headerlast.db")
-    assert said in cli(*arguments.split(), expect=exit_status).stderr
+    message = cli(*arguments.split(), expect=exit_status).stderr
+    assert said in message and "SECRET" not in message
     assert Path("chain").read_bytes() == encode(CHAIN) and not Path("missing.db").exists()
 
 

@@ -68,6 +68,9 @@ def test_a_corrupt_batch_stops_it_at_the_ledger_before_and_it_resumes(cluster, l
     with pytest.raises(DataError, match="--40-41"):
         run_ingest(open_source(lake), "spread.db", scheduler=cluster.scheduler_address, **options)
     assert status("spread.db").last_ledger == 39
+    with pytest.raises(DataError, match="--40-41"):  # also where it is the last
+        run_ingest(open_source(lake), "last.db", scheduler=cluster.scheduler_address, end=41)
+    assert status("last.db").last_ledger == 39
     batch.write_bytes(sound)
     for new in (21, 0):
         assert (

@@ -1,8 +1,11 @@
 """What consumers are told, and the rules for restarts. Tests that take `db` run on both stores."""
 
+import fcntl
 import json
 import os
 import signal
+import sys
+import termios
 import threading
 from pathlib import Path
 
@@ -28,7 +31,7 @@ from tests.support.building import (
     run_consume,
     run_ingest,
 )
-from tests.support.processes import cli, json_lines, started
+from tests.support.processes import cli, json_lines, started, wait_until
 from tests.support.stores import contents, rows, status
 
 CHAIN = emulated(24)
@@ -127,7 +130,8 @@ def test_a_restart_skips_what_the_store_has(db, whole):
 def test_a_store_keeps_to_one_network_and_one_unbroken_chain(db):
     run_ingest(source(), db, start=6, end=10)
     before = contents(db)
-    assert run_ingest(source(0, 3), db).skipped == 3  # from before its first ledger
+    summary = run_ingest(source(0, 6), db)
+    assert (summary.skipped, summary.predating) == (6, 4)
     for other, error, cause in [
         (source(12), GapError, "ledgers 11 to 13 are missing"),
         (Emulator(seed=2, first=8, ledgers=1), DataError, "ledger 8 .*its hash differs"),
@@ -140,7 +144,7 @@ def test_a_store_keeps_to_one_network_and_one_unbroken_chain(db):
         ),
     ]:
         with pytest.raises(error, match=cause):
-            run_ingest(other, db)
+            run_ingest(other, db, meters=["transfers"], raw_retention=0, archive=False)
     with pytest.raises(DataError, match="belongs to standalone, not pubnet"):
         run_ingest(source(), db, network="pubnet")
     assert contents(db) == before
@@ -415,3 +419,37 @@ def test_only_events_that_a_result_hashes_are_covered():
         chain.close(T0, payment, emit(topics, values.i128(1))).source(), "store.db", meters=["transfers"]
     )
     assert (summary.readings, summary.uncovered_readings) == (2, 1)
+
+
+def test_an_end_does_not_hide_a_gap(caplog):
+    with pytest.raises(GapError, match="ledgers 5 to 7 are missing"):
+        run_consume(Bytes(encode([*CHAIN[:3], *CHAIN[8:]])), end=7)
+    with pytest.raises(GapError, match="ledgers 5 to 9 are missing"):
+        run_ingest(source(8), "store.db", start=5, end=9)
+    run_consume(source(0, 3), end=9)
+    assert "ends before ledger 5, and does not reach 9" in caplog.text
+
+
+def test_a_new_store_or_cursor_begins_at_the_start_beside_an_older_one(whole):
+    run_consume(source(0, 3), Diary(cursor=Cursor("old")))
+    old = Diary(cursor=Cursor("old"))
+    with pytest.raises(GapError, match="ledger 5 is missing"):
+        run_ingest(source(), "store.db", consumers=[old], start=6)
+    run_ingest(source(), "store.db", consumers=[old], start=2)
+    assert old.committed == list(range(5, 26)) and contents("store.db") == whole
+    new = Diary(cursor=Cursor("new"))
+    run_ingest(source(), "store.db", consumers=[new], start=20)
+    assert new.committed == list(range(20, 26))
+
+
+def test_a_signal_stops_a_command_whose_output_is_blocked():
+    Path("chain").write_bytes(encode(emulated(300, txs=8)))
+    with started("inspect", "chain", "--records", "--json", pipesize=4096) as process:
+        process.stdout.read(1)
+        wait_until(
+            lambda: (
+                int.from_bytes(fcntl.ioctl(process.stdout, termios.FIONREAD, bytes(4)), sys.byteorder) > 4000
+            )
+        )
+        process.terminate()
+        assert process.wait(30) == 1

@@ -67,13 +67,12 @@ def test_a_lost_connection_is_recovered_from_the_stored_cursor(postgres, whole, 
         if moment == "while staging":
             return data, upstream and b"COPY" in data and next(copies) in (7, 20)
         mine = upstream == (moment == "before COMMIT arrives")
-        # The first COMMIT of a connection saves its settings, and the second its ledgers.
-        return (b"", True) if mine and b"COMMIT\0" in data and next(commits) in (1, 2) else (data, False)
+        return (b"", True) if mine and b"COMMIT\0" in data and next(commits) < 2 else (data, False)
 
     with Proxy(postgres.port, cut) as proxy:
         through = url.replace(f":{postgres.port}", f":{proxy.port}") + "?sslmode=disable"
         run_ingest(Bytes(encode(CHAIN[1:])), through, on_commit=lambda c: reported.append(c.ledger.sequence))
-    assert proxy.connections >= 3
+    assert proxy.connections >= 2
     assert reported == list(range(3, 14))
     assert contents(url) == whole
 
@@ -136,3 +135,12 @@ def test_passwords_reach_no_message(postgres):
 def test_a_reader_does_not_create_a_store(postgres):
     with pytest.raises(UnavailableError, match="there is no store at postgresql:"):
         Store(postgres.new_database())
+
+
+def test_a_database_must_hold_any_text(postgres):
+    with psycopg.connect(postgres.url("postgres"), autocommit=True) as admin:
+        for encoding in ("latin1", "sql_ascii"):
+            admin.execute(f"CREATE DATABASE {encoding} ENCODING '{encoding}' TEMPLATE template0")
+    with pytest.raises(UnavailableError, match="is in LATIN1"):
+        run_ingest(Bytes(encode(CHAIN)), postgres.url("latin1"))
+    assert run_ingest(Bytes(encode(CHAIN)), postgres.url("sql_ascii")).ledgers == 12

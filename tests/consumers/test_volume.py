@@ -194,7 +194,7 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed):
             ]
             assert sum(volume.count for volume in volumes) == len(inside)
             for volume in volumes:
-                low, high = (volume.start.timestamp(), volume.end.timestamp()) if query["by"] else (0, 2**62)
+                low, high = volume.start.timestamp(), volume.end.timestamp()
                 own = [
                     units for device, time, units in inside if device == volume.device and low <= time < high
                 ]

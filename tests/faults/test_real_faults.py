@@ -54,7 +54,7 @@ def test_sigkill_at_random_moments():
     assert kill_repeatedly(5, seed=1, ledgers=120)[0] == 5
 
 
-@pytest.mark.parametrize("room", [0, 50_000, 200_000, 333_333])
+@pytest.mark.parametrize("room", [0, 50_000, 150_000, 220_000])
 @pytest.mark.parametrize("source", [Bytes(encode(CHAIN)), Live(CHAIN)], ids=["catching up", "live"])
 def test_a_full_disk_and_then_space_again(disk, whole, room, source):
     disk.room, reported = room, [1]

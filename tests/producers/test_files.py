@@ -144,6 +144,8 @@ def test_the_network_is_worked_out_from_the_first_transaction():
     with pytest.raises(UsageError, match="no transaction to tell their network by"):
         verify(empty)
     assert verify(empty, network="standalone").ledgers == 1
+    Path("later").write_bytes(encode(emulated(17)[16:]))
+    assert run_consume(open_source("later", "input.txt")).ledgers == 2
 
 
 def test_ledgers_and_dates_bound_a_source():

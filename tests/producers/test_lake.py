@@ -62,6 +62,7 @@ def test_a_missing_batch_is_a_named_gap():
     ):
         run_ingest(open_source(LAKE), "store.db")
     assert (status("store.db").first_ledger, status("store.db").last_ledger) == (10, 20)
+    assert run_consume(open_source(LAKE), start=datetime.fromtimestamp(T0 + 150, UTC)).first_ledger == 32
     with pytest.raises(GapError, match="ledgers 5 to 9 are missing"):
         run_consume(open_source(LAKE), start=5)
     write_lake(LAKE, part(21, 29), suffix=".xdr.zstd")

@@ -12,12 +12,13 @@ import pytest
 import trio
 import trio.testing
 
-from headerlast.consumers import consume
+from headerlast.consumers import consume, ingest
 from headerlast.producers import Emulator, open_source, publish, server
 from headerlast.producers.backlog import Backlog
 from headerlast.producers.subscription import Subscription
 from headerlast.stream import (
     Close,
+    DataError,
     Framer,
     GapError,
     Goodbye,
@@ -233,3 +234,12 @@ def test_a_producer_writes_to_a_fifo_and_to_a_file():
         assert cli("replay", "fifo", "--speed", "max", "--to", "file").raw == b""
         assert emulator.wait() == 0
     assert Path("file").read_bytes() == encode(CHAIN)
+
+
+async def test_a_server_on_a_reset_chain_is_not_taken_for_one_that_is_behind():
+    await ingest(Bytes(encode(CHAIN)), "store.db")
+    async with serving(Bytes(encode(CHAIN[:3]))) as address:
+        assert (await ingest(open_source(address), "store.db")).ledgers == 0
+    async with serving(Emulator(seed=2, ledgers=3)) as address:
+        with pytest.raises(DataError, match="another chain"):
+            await ingest(open_source(address), "store.db")
