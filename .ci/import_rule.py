@@ -18,9 +18,7 @@ def imports(path: Path) -> Iterator[tuple[int, str]]:
         if isinstance(node, ast.Import):
             yield from ((node.lineno, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (
-                (node.lineno, f"{'.' * node.level}{node.module}.{alias.name}") for alias in node.names
-            )
+            yield from ((node.lineno, f"{'.' * node.level}{node.module}.{alias.name}") for alias in node.names)
 
 
 def breaches(root: Path) -> Iterator[str]:
@@ -29,9 +27,7 @@ def breaches(root: Path) -> Iterator[str]:
             for line, name in imports(path):
                 package, _, rest = name.partition(".")
                 # A relative import, or a folder under its bare name, would get around the rule.
-                if package in ("", *MAY_IMPORT) or (
-                    package == "headerlast" and rest.partition(".")[0] not in allowed
-                ):
+                if package in ("", *MAY_IMPORT) or (package == "headerlast" and rest.partition(".")[0] not in allowed):
                     yield f"{path}:{line}: {folder} may not import {name}"
 
 

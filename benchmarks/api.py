@@ -42,9 +42,7 @@ def client(port: int, due: list[float], hashes: list[str]) -> list[float]:
                 }
             )
             time.sleep(max(at - time.monotonic(), 0))
-            connection.sendall(
-                f"POST / HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-            )
+            connection.sendall(f"POST / HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
             head = b"".join(iter(replies.readline, b"\r\n")).lower()
             reply = replies.read(int(head.partition(b"content-length:")[2].split()[0]))
             latencies.append((time.monotonic() - at) * 1000)
@@ -67,9 +65,7 @@ def run() -> None:
             ingest.stdout.readline()
             began = time.monotonic() + 0.2
             due = [began + n / RATE for n in range(RATE * SECONDS)]
-            results = [
-                pool.submit(client, port, due[n::CONNECTIONS], hashes.found) for n in range(CONNECTIONS)
-            ]
+            results = [pool.submit(client, port, due[n::CONNECTIONS], hashes.found) for n in range(CONNECTIONS)]
             latencies = list(itertools.chain.from_iterable(result.result() for result in results))
             ingest.terminate()
             show(f"ledgers ingested during {len(latencies):,} requests", len(ingest.stdout.readlines()), "")

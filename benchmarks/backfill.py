@@ -35,9 +35,7 @@ def backfill_seconds(lake: Path, workers: int) -> float:
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
-        LocalCluster(
-            n_workers=workers, threads_per_worker=1, silence_logs=logging.CRITICAL, **options
-        ) as cluster,
+        LocalCluster(n_workers=workers, threads_per_worker=1, silence_logs=logging.CRITICAL, **options) as cluster,
         tempfile.TemporaryDirectory() as folder,
     ):
         flags = {"meters": ["transfers"], "archive": False, "scheduler": cluster.scheduler_address}
@@ -62,9 +60,7 @@ def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
     worker = time.perf_counter() - began
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(
-            Writer(f"{folder}/bench.db", meters, {"archive": False}, lambda _: None)
-        ) as writer,
+        contextlib.closing(Writer(f"{folder}/bench.db", meters, {"archive": False}, lambda _: None)) as writer,
     ):
         engine = Engine([writer], True, Summary())
         engine.resume(Request())
@@ -79,9 +75,7 @@ def run() -> None:
         lake = Path(folder, "emulated")
         for ledger in ledgers_in(Emulator("transfers", ledgers=LEDGERS, txs=TXS).records()):
             write_lake(lake, lcms_of([ledger]), per_partition=64_000)
-        one, two = map(
-            statistics.median, zip(*([backfill_seconds(lake, n) for n in (1, 2)] for _ in range(3)))
-        )
+        one, two = map(statistics.median, zip(*([backfill_seconds(lake, n) for n in (1, 2)] for _ in range(3))))
         show(f"{LEDGERS:,} ledgers of {TXS} transfers, 1 worker", LEDGERS / one, "ledgers/s")
         show("2 workers against 1", one / two, "times", at_least=1.6)
         real = {Lcm(lcm).header.sequence: lcm for lcm in pubnet_lcms()}

@@ -52,9 +52,7 @@ def some_hashes(store: Store, rng: random.Random) -> list[bytes]:
 def lookups(*paths: str) -> list[list[float]]:
     stores = list(map(Store, paths))
     wanted = zip(*(some_hashes(store, random.Random(1)) for store in stores))
-    rounds = [
-        [seconds(functools.partial(s.transaction, h)) * 1000 for s, h in zip(stores, turn)] for turn in wanted
-    ]
+    rounds = [[seconds(functools.partial(s.transaction, h)) * 1000 for s, h in zip(stores, turn)] for turn in wanted]
     return list(map(list, zip(*rounds)))
 
 

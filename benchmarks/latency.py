@@ -32,9 +32,7 @@ def run() -> None:
             "times",
             at_least=20,
         )
-        sweep = {
-            ms: measure(folder, "burst", LEDGERS if ms == 270 else 8, window_ms=ms) for ms in WINDOWS_MS[1:]
-        }
+        sweep = {ms: measure(folder, "burst", LEDGERS if ms == 270 else 8, window_ms=ms) for ms in WINDOWS_MS[1:]}
         report("a burst 270 ms before CLOSE", sweep[270], 25)
         report("a burst with CLOSE", sweep[0])
         draw(str(Path(__file__).parents[1] / "docs/latency"), runs, {410: runs["burst"]} | sweep)

@@ -57,9 +57,7 @@ def times(name: str, ledger: list[Record], network: str) -> None:
     }
     for count in (n for n in (1, 2, 4, 8) if n <= os.cpu_count()):
         spread = ThreadPoolExecutor(count).map if count > 1 else map
-        layouts[f"with lengths, {count} worker(s)"] = lambda s=spread: verify(
-            list(Framer().feed(data)), network, s
-        )
+        layouts[f"with lengths, {count} worker(s)"] = lambda s=spread: verify(list(Framer().feed(data)), network, s)
     for layout, work in layouts.items():
         show(f"{name}: {layout}", median_seconds(work, 15) * 1000, "ms")
     close, staged = ledger[-1].encode(), (stage(ledger, network) for _ in range(15))
@@ -97,7 +95,5 @@ def run() -> None:
         ledgers = list(ledgers_in(records))
         times(name, ledgers[-1], network.passphrase)
         sizes(name, ledgers, network.passphrase)
-    rate = 45_000 / median_seconds(
-        lambda: collections.deque(Emulator("transfers", ledgers=5).records(), 0), 3
-    )
+    rate = 45_000 / median_seconds(lambda: collections.deque(Emulator("transfers", ledgers=5).records(), 0), 3)
     show("the emulator generates sac-9000 at", rate, "tx/s", at_least=20_000)

@@ -15,9 +15,7 @@ PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=Tr
 def measure(txs: int, ledgers: int) -> tuple[float, float]:
     """Peak MB, and seconds for each ledger after the first."""
     with tempfile.TemporaryDirectory() as folder:
-        emulate = (
-            f"emulate --workload transfers --speed max --txs {txs} --ledgers {ledgers} --to {folder}/records"
-        )
+        emulate = f"emulate --workload transfers --speed max --txs {txs} --ledgers {ledgers} --to {folder}/records"
         subprocess.run([*COMMAND, *emulate.split()], check=True)
         ingest = f"ingest {folder}/records --db {folder}/bench.db --meter transfers --json"
         command = [sys.executable, "-c", PEAK, *COMMAND, *ingest.split()]

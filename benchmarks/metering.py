@@ -18,9 +18,7 @@ def chain(times: Iterable[int], readings: Callable[[int], Iterable[tuple[int, in
     """A ledger for each close time, with a reading for each (device, timestamp) that `readings` gives."""
     ledgers = Ledgers()
     for time in times:
-        yield ledgers.close(
-            time, *(reading(str(device), at, 12_345) for device, at in readings(time))
-        ).ledgers.pop()
+        yield ledgers.close(time, *(reading(str(device), at, 12_345) for device, at in readings(time))).ledgers.pop()
 
 
 async def history(folder: str) -> list[float]:
@@ -28,9 +26,7 @@ async def history(folder: str) -> list[float]:
     async with trio.open_nursery() as nursery:
         feeds, days = [], []
         for day in (8, 30):
-            ledgers = chain(
-                range(T0, T0 + day * DAY, 600), lambda time: ((0, time - 5 * n) for n in range(120))
-            )
+            ledgers = chain(range(T0, T0 + day * DAY, 600), lambda time: ((0, time - 5 * n) for n in range(120)))
             feeds.append(Feed(nursery, f"{folder}/day{day}.db"))
             await feeds[-1].take(itertools.islice(ledgers, (day - 1) * DAY // 600 + 1))
             days.append(list(ledgers))
@@ -49,9 +45,7 @@ async def series(folder: str, shuffled: bool) -> list[float]:
         feeds, timed = [], []
         for count in (1000, 100_000):
             devices = turns(count)
-            ledgers = chain(
-                range(T0, T0 + 5 * 160, 5), lambda time, d=devices: ((next(d), time) for _ in range(1000))
-            )
+            ledgers = chain(range(T0, T0 + 5 * 160, 5), lambda time, d=devices: ((next(d), time) for _ in range(1000)))
             feeds.append(Feed(nursery, f"{folder}/{count}-{shuffled}.db"))
             await feeds[-1].take(itertools.islice(ledgers, 100))
             timed.append(list(ledgers))

@@ -21,9 +21,7 @@ def p99(values: Sequence[float]) -> float:
     return sorted(values)[-(-99 * len(values) // 100) - 1]
 
 
-def show(
-    what: str, value: float, unit: str, *, at_least: float | None = None, at_most: float | None = None
-) -> None:
+def show(what: str, value: float, unit: str, *, at_least: float | None = None, at_most: float | None = None) -> None:
     verdict = ""
     if at_least is not None:
         verdict = f"target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"

@@ -17,9 +17,7 @@ _dates: Any = dates
 
 
 def _label(volume: Volume) -> str:
-    short = (
-        f"{name[:6]}…{name[-4:]}" if len(name) > 24 else name for name in (volume.device, volume.contract)
-    )
+    short = (f"{name[:6]}…{name[-4:]}" if len(name) > 24 else name for name in (volume.device, volume.contract))
     return "{} in {} ({})".format(*short, volume.meter).replace("$", r"\$")  # a $ would start a formula
 
 
@@ -37,9 +35,7 @@ def write_chart(volumes: Sequence[Volume], path: str, by: str | None) -> None:
             _draw_periods(axes, periods)
     else:
         axes = figure.subplots()
-        axes.barh(
-            range(len(shown)), [float(v.total) for (v,) in shown], tick_label=[_label(v) for (v,) in shown]
-        )
+        axes.barh(range(len(shown)), [float(v.total) for (v,) in shown], tick_label=[_label(v) for (v,) in shown])
         axes.invert_yaxis()
     title = f"Total by {by} ({volumes[0].start.tzinfo}); grey is not seen in full" if by else "Total"
     figure.suptitle(f"{title}; through ledger {volumes[0].through_ledger}")

@@ -96,6 +96,4 @@ def _conclude(emulator: Emulator, latencies: list[float]) -> None:
     print("\nTry next:")
     print(f"  {program} volume --db {_DB} --by day --tz Asia/Kolkata")
     print(f"  {program} readings {device} --db {_DB} --from 2026-01-10T20:00")
-    print(
-        f"  {program} emulate --workload transfers --ledgers 3 | {program} ingest - --meter transfers --db sac.db --json"
-    )
+    print(f"  {program} emulate --workload transfers --ledgers 3 | {program} ingest - --db sac.db --json")

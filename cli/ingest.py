@@ -37,9 +37,7 @@ _log = logging.getLogger("headerlast")
 )
 @click.option("--hourly-retention", type=options.DURATION, help="How long hourly buckets are kept (400d).")
 @click.option("--ledger-retention", type=options.DURATION, help="How long the archive keeps a ledger (7d).")
-@click.option(
-    "--archive/--no-archive", default=None, help="Whether to keep ledgers and find transactions (yes)."
-)
+@click.option("--archive/--no-archive", default=None, help="Whether to keep ledgers and find transactions (yes).")
 @click.option("--no-verify", is_flag=True, help="Skip the hash checks.")
 @options.checking
 @click.option("--standby", is_flag=True, help="If another writer has the store, wait and take over.")
@@ -60,9 +58,7 @@ def ingest(
     Example: headerlast ingest ledgers/ --meter transfers
     """
     if follow and flags["scheduler"]:
-        raise UsageError(
-            "--scheduler reads a lake to its present end: follow it in a later run, without the flag"
-        )
+        raise UsageError("--scheduler reads a lake to its present end: follow it in a later run, without the flag")
     source, summary = open_source(*sources, follow=follow), Summary()
     meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
     listeners = [_print_json] if as_json else []
@@ -76,9 +72,7 @@ def ingest(
             require_extra("serve", "prometheus_client")
             from headerlast.consumers.api.metrics import Metrics
 
-            exporter = stack.enter_context(
-                contextlib.closing(Metrics(Endpoint.parse(metrics), source, summary))
-            )
+            exporter = stack.enter_context(contextlib.closing(Metrics(Endpoint.parse(metrics), source, summary)))
             _log.info("metrics on %s/metrics", str(exporter.endpoint).replace("tcp", "http", 1))
             listeners.insert(0, exporter.observe)
             with contextlib.suppress(UnavailableError), Store(flags["db"]) as store:  # a new store has no tip
@@ -123,13 +117,9 @@ def _outcome(summary: Summary, trusted: bool, unverified: bool) -> list[str]:
     if had := summary.skipped - summary.predating:
         lines.append(f"skipped {printing.count(had, 'ledger')} that the store already had")
     if summary.predating:
-        lines.append(
-            f"skipped {printing.count(summary.predating, 'ledger')} from before the store's first: it grows only forward"
-        )
+        lines.append(f"skipped {printing.count(summary.predating, 'ledger')} from before the store's first")
     if summary.rejected_readings:
-        lines.append(
-            f"rejected {printing.count(summary.rejected_readings, 'reading')}: see `headerlast rejected`"
-        )
+        lines.append(f"rejected {printing.count(summary.rejected_readings, 'reading')}: see `headerlast rejected`")
     if trusted:
         lines.append(
             f"no hash covers {summary.uncovered_readings:,} of the {readings}: for those you rely on the source"

@@ -59,9 +59,7 @@ class _Records:
                 continue
             self._ledger = record.sequence if isinstance(record, Open) else self._ledger
             name = f"{record.type:#x}" if isinstance(record, Unknown) else record.NAME
-            edges = (
-                [record.start, *record.bodies().ends()] if isinstance(record, TxRun) else [0, size_of(record)]
-            )
+            edges = [record.start, *record.bodies().ends()] if isinstance(record, TxRun) else [0, size_of(record)]
             for start, end in pairwise(edges):
                 if self._as_json:
                     printing.json_line({"ledger": self._ledger, "type": name, "bytes": end - start})

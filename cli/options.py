@@ -76,15 +76,9 @@ form = click.option(
 )
 sources = _together(
     click.argument("sources", metavar="SOURCE...", nargs=-1, required=True),
-    click.option(
-        "--start", type=_parsed("ledger|date", _bound), help="The first ledger, or the time to start from."
-    ),
-    click.option(
-        "--end", type=_parsed("ledger|date", _bound), help="The last ledger, or the time to stop before."
-    ),
-    click.option(
-        "--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."
-    ),
+    click.option("--start", type=_parsed("ledger|date", _bound), help="The first ledger, or the time to start from."),
+    click.option("--end", type=_parsed("ledger|date", _bound), help="The last ledger, or the time to stop before."),
+    click.option("--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."),
     click.option("--follow", is_flag=True, help="Wait for more at the end of a lake or a FIFO."),
 )
 checking = _together(
@@ -116,9 +110,7 @@ target = _together(
         metavar="MIB",
         help="A server's memory for recent ledgers (256).",
     ),
-    click.option(
-        "--max-subscribers", type=click.IntRange(1), default=64, metavar="N", help="A server's limit (64)."
-    ),
+    click.option("--max-subscribers", type=click.IntRange(1), default=64, metavar="N", help="A server's limit (64)."),
 )
 series = _together(
     db,
@@ -128,7 +120,5 @@ series = _together(
 times = _together(
     click.option("--from", "start", metavar="TIME", help="ISO 8601 or Unix seconds; included."),
     click.option("--to", "end", metavar="TIME", help="Likewise; not included."),
-    click.option(
-        "--tz", default="UTC", metavar="ZONE", help="The zone of times with no offset, and of periods (UTC)."
-    ),
+    click.option("--tz", default="UTC", metavar="ZONE", help="The zone of times with no offset, and of periods (UTC)."),
 )

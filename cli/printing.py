@@ -33,8 +33,7 @@ def table(rows: Sequence[Row], columns: Sequence[str], indent: str = "") -> None
     numeric = [all(_NUMBER.fullmatch(cell) or cell == "-" for cell in column) for column in zip(*cells)]
     for line in (columns, *cells):
         padded = (
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(line, widths, numeric)
+            cell.rjust(width) if right else cell.ljust(width) for cell, width, right in zip(line, widths, numeric)
         )
         print((indent + "  ".join(padded)).rstrip())
 

@@ -22,18 +22,14 @@ from headerlast.stream.source import Send
     default="meters",
     help="transfers: 4.8 KB each, with filler signatures.",
 )
-@click.option(
-    "--ledgers", type=click.IntRange(1), metavar="N", help="How many to send. Without it, there is no end."
-)
+@click.option("--ledgers", type=click.IntRange(1), metavar="N", help="How many to send. Without it, there is no end.")
 @click.option(
     "--txs",
     type=click.IntRange(0),
     metavar="N",
     help="Transactions in a ledger (meters: 8; transfers: 9000).",
 )
-@click.option(
-    "--devices", type=click.IntRange(1), metavar="N", help="Meters (8), or senders (as many as --txs)."
-)
+@click.option("--devices", type=click.IntRange(1), metavar="N", help="Meters (8), or senders (as many as --txs).")
 @click.option("--seed", type=int, default=1, metavar="N", help="Another seed gives another chain.")
 @click.option(
     "--start",
@@ -55,9 +51,7 @@ from headerlast.stream.source import Send
     metavar="MS",
     help="Time to apply 9,000 transactions (622).",
 )
-@click.option(
-    "--finish-ms", type=click.FloatRange(0), default=410, metavar="MS", help="Time from then to CLOSE (410)."
-)
+@click.option("--finish-ms", type=click.FloatRange(0), default=410, metavar="MS", help="Time from then to CLOSE (410).")
 @options.form
 @options.target
 def emulate(
@@ -105,11 +99,7 @@ def convert(sources: tuple[str, ...], follow: bool, output: str, **flags: Any) -
     _refuse_overwriting(sources, output)
     source = _Counted(open_source(*sources, follow=follow))
     # In a pipeline, the command that reads from us has the terminal.
-    beside = (
-        []
-        if output == "-"
-        else [progress(lambda: (source.count, source.latest), source.source, flags["end"])]
-    )
+    beside = [] if output == "-" else [progress(lambda: (source.count, source.latest), source.source, flags["end"])]
     if not run(functools.partial(publish, source, output, **flags), *beside) and source.finite:
         raise UnavailableError("interrupted: the output is not complete")
 

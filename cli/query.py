@@ -32,8 +32,7 @@ def status(db: str, as_json: bool) -> None:
         printing.json_line(row)
         return
     meters = (
-        f"{name} (from {f'ledger {first}' if first else 'the next ledger'})"
-        for name, first in found.meters.items()
+        f"{name} (from {f'ledger {first}' if first else 'the next ledger'})" for name, first in found.meters.items()
     )
     row |= {"network": found.network and name_of(found.network), "meters": ", ".join(meters)}
     printing.fields(row | {name: format_duration(row[name]) for name in row if name.endswith("retention")})
@@ -53,11 +52,7 @@ def tx(tx_hash: str, db: str, as_json: bool) -> None:
         if found is None:
             held = store.status()
             first, last = held.archive_first_ledger, held.last_ledger
-            hint = (
-                f"The archive holds ledgers {first} to {last}."
-                if first
-                else "The store's archive is empty or off."
-            )
+            hint = f"The archive holds ledgers {first} to {last}." if first else "The store's archive is empty or off."
             raise RefusedError(f"no transaction has the hash {tx_hash}", hint=hint)
     row = to_json(found)
     if as_json:
@@ -73,14 +68,10 @@ def tx(tx_hash: str, db: str, as_json: bool) -> None:
     print("For its XDR, pass --json.")
 
 
-def _list(
-    results: Sequence[Struct], kind: type[Struct], as_json: bool, as_csv: bool, tz: str = "UTC"
-) -> None:
+def _list(results: Sequence[Struct], kind: type[Struct], as_json: bool, as_csv: bool, tz: str = "UTC") -> None:
     zone, columns = parse_zone(tz), kind.__struct_fields__
     times = [name for name in columns if results and isinstance(getattr(results[0], name), datetime)]
-    rows = [
-        to_json(replace(r, **{name: getattr(r, name).astimezone(zone) for name in times})) for r in results
-    ]
+    rows = [to_json(replace(r, **{name: getattr(r, name).astimezone(zone) for name in times})) for r in results]
     if printing.for_machines(rows, columns, as_json, as_csv):
         return
     if rows:

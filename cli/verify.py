@@ -55,8 +55,7 @@ def verify(sources: tuple[str, ...], follow: bool, as_json: bool, **flags: Any) 
         )
     if not summary.ledgers:
         raise DataError(
-            "the source holds no ledger to verify"
-            + (" in that range" if flags["start"] or flags["end"] else "")
+            "the source holds no ledger to verify" + (" in that range" if flags["start"] or flags["end"] else "")
         )
     row = to_json(summary)
     if as_json:

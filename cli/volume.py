@@ -43,9 +43,7 @@ _BAR_CELLS = 30
 @options.as_json
 @options.as_csv
 @click.option("--plot", metavar="FILE", help="Also write a chart: PNG, SVG or PDF, by the name.")
-def volume(
-    devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, plot: str | None, **query: Any
-) -> None:
+def volume(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, plot: str | None, **query: Any) -> None:
     """Total each series' readings, exactly, or say why that can't be done.
 
     Example: headerlast volume --from 2026-01 --to 2026-02 --tz Asia/Kolkata --by day
@@ -73,12 +71,8 @@ def volume(
 
 
 def _row(volume: Volume) -> dict[str, Any]:
-    note = {"all": "" if volume.count else "no readings", "part": "seen only in part", "none": "not seen"}[
-        volume.seen
-    ]
-    row = to_json(volume) | {
-        "note": ", ".join(filter(None, [note, "classic events missing" * volume.eventless]))
-    }
+    note = {"all": "" if volume.count else "no readings", "part": "seen only in part", "none": "not seen"}[volume.seen]
+    row = to_json(volume) | {"note": ", ".join(filter(None, [note, "classic events missing" * volume.eventless]))}
     return row | ({"total": None, "count": None} if volume.seen == "none" and not volume.count else {})
 
 
@@ -95,8 +89,7 @@ def show_periods(volumes: Sequence[Volume]) -> None:
         print(f"{meter}  {contract}\n  device {printable(device)}")
         largest = max(abs(period.units) for period in periods) or 1
         rows = [
-            _row(p) | {"": ("█" if p.units > 0 else "░") * -(-abs(p.units) * _BAR_CELLS // largest)}
-            for p in periods
+            _row(p) | {"": ("█" if p.units > 0 else "░") * -(-abs(p.units) * _BAR_CELLS // largest)} for p in periods
         ]
         extras = [""] * sys.stdout.isatty() + ["note"] * any(row["note"] for row in rows)
         printing.table(rows, ["from", "total", "count", *extras], "  ")

@@ -102,9 +102,7 @@ class Archive(Consumer):
         self._state.tip = StoredLedger(ledger.sequence, ledger.close_time, self._state.segment, records)
 
     def _insert(self, pieces: list[Piece]) -> None:
-        self._db.insert(
-            "pieces", [(self._ledger.sequence << POSITION_BITS | first, data) for first, data in pieces]
-        )
+        self._db.insert("pieces", [(self._ledger.sequence << POSITION_BITS | first, data) for first, data in pieces])
         self._pieces += len(pieces)
 
     def _expire(self) -> None:
@@ -118,9 +116,7 @@ class Archive(Consumer):
         segment = db.value("SELECT segment FROM ledgers WHERE sequence = ?", state.archive_first)
         state.first_segment = state.segment if segment is None else segment
         db.delete_oldest("ledgers", "sequence", kept, EXPIRED_LEDGERS)
-        db.delete_oldest(
-            "pieces", "id", state.archive_first << POSITION_BITS, 2 * self._pieces + EXPIRED_PIECES
-        )
+        db.delete_oldest("pieces", "id", state.archive_first << POSITION_BITS, 2 * self._pieces + EXPIRED_PIECES)
         db.delete_oldest(
             "tx_index",
             "segment, entry, ledger",

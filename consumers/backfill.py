@@ -96,9 +96,7 @@ async def backfill(
             transactions = sum(one.ledger.transactions for one in shipped)
             size = min(_TASK_TRANSACTIONS * len(shipped) // (transactions + 1) + 1, _MAX_TASK_LEDGERS)
     except (KilledWorker, CancelledError, OSError) as error:
-        raise UnavailableError(
-            f"the Dask cluster failed: {error}", hint="The same command resumes."
-        ) from None
+        raise UnavailableError(f"the Dask cluster failed: {error}", hint="The same command resumes.") from None
     finally:
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(stack.close)

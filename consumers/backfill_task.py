@@ -40,9 +40,7 @@ class _Packer(Consumer):
 
     def _position(self) -> Position | None:
         request = self._task.request
-        return (
-            Position(str(request.network), request.after) if request.after and self._task.is_first else None
-        )
+        return Position(str(request.network), request.after) if request.after and self._task.is_first else None
 
     def _keeps(self, ledger: Open) -> bool:
         return self._task.keep_from is not None and ledger.close_time >= self._task.keep_from

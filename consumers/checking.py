@@ -34,9 +34,7 @@ _HOURS_AT_ONCE = 1000
 
 
 def check_store(db: Database, state: State) -> list[str]:
-    return db.damage() or list(
-        islice(chain(_archive(db, state), _days(db, state), _raw(db, state)), _MAX_PROBLEMS)
-    )
+    return db.damage() or list(islice(chain(_archive(db, state), _days(db, state), _raw(db, state)), _MAX_PROBLEMS))
 
 
 def _archive(db: Database, state: State) -> Iterator[str]:
@@ -79,9 +77,7 @@ def _days(db: Database, state: State) -> Iterator[str]:
     """Each day against its hours, where they are all kept; and all days against the counters."""
     counts: Counter[int] = Counter()
     hours = buckets.starts_between(db, "hours", state.hour_horizon, LAST_SECOND)
-    for start in sorted(
-        {*buckets.starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}
-    ):
+    for start in sorted({*buckets.starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
         days = {day[SERIES]: (day[DAY_UNITS], day[DAY_COUNT]) for day in _rows(db, "days", start)}
         counts.update({series: count for series, (_, count) in days.items()})
         if start < state.hour_horizon:
@@ -104,9 +100,7 @@ def _days(db: Database, state: State) -> Iterator[str]:
 def _raw(db: Database, state: State) -> Iterator[str]:
     """Each quarter against its raw readings, where they are all kept; and that no raw reading is astray."""
     reached = 0
-    for start in buckets.starts_between(
-        db, "hours", state.raw_horizon - state.raw_horizon % HOUR, LAST_SECOND
-    ):
+    for start in buckets.starts_between(db, "hours", state.raw_horizon - state.raw_horizon % HOUR, LAST_SECOND):
         all_hours = _rows(db, "hours", start)
         for index in range(0, len(all_hours), _HOURS_AT_ONCE):
             hours, summed = (
@@ -121,12 +115,12 @@ def _raw(db: Database, state: State) -> Iterator[str]:
                 for quarter, time in enumerate(range(hour[START], hour[START] + HOUR, QUARTER)):
                     stored = hour[UNITS + quarter], hour[COUNTS + quarter]
                     if time >= state.raw_horizon and stored != summed.get((hour[SERIES], time), (0, 0)):
-                        yield f"{_name(db, hour[SERIES])}: the quarter from {format_time(time)} is not the sum of its raw readings"
-    ((rows, live),) = db.query(
-        "SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", state.raw_horizon
-    )
-    if (rows, live) != (state.raw.end - state.raw.watermark, reached):
-        yield f"there are {rows} raw readings, {live} of them live; the counters say {state.raw.end - state.raw.watermark}, and the hours lead to {reached}"
+                        name = _name(db, hour[SERIES])
+                        yield f"{name}: the quarter from {format_time(time)} is not the sum of its raw readings"
+    ((rows, live),) = db.query("SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", state.raw_horizon)
+    counted = state.raw.end - state.raw.watermark
+    if (rows, live) != (counted, reached):
+        yield f"there are {rows} raw readings, {live} live; the counters say {counted}, and the hours lead to {reached}"
 
 
 def _name(db: Database, series: int) -> str:

@@ -39,9 +39,7 @@ class Cursor:
                     self._db.pragma("application_id") != _APPLICATION_ID
                     and self._db.execute("SELECT 1 FROM sqlite_schema").get
                 ):
-                    raise UnavailableError(
-                        f"{self._path} is not a file of cursors: give them a file of their own"
-                    )
+                    raise UnavailableError(f"{self._path} is not a file of cursors: give them a file of their own")
             self._db.execute(
                 # A move that a power cut undoes only repeats a ledger, so there is no need to sync each.
                 f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
@@ -68,6 +66,4 @@ class Cursor:
 
     def _move(self, ledger: Ledger) -> None:
         with self._failures():
-            self._db.execute(
-                "REPLACE INTO cursors VALUES (?, ?, ?)", (self.name, ledger.network, ledger.header.xdr)
-            )
+            self._db.execute("REPLACE INTO cursors VALUES (?, ?, ?)", (self.name, ledger.network, ledger.header.xdr))

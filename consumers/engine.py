@@ -88,15 +88,14 @@ class Engine:
         for position in filter(None, self._positions):
             if network not in (None, position.network):
                 raise DataError(
-                    f"wrong network: the store or cursor belongs to {name_of(position.network)}, not {name_of(str(network))}",
+                    f"wrong network: the store or cursor belongs to {name_of(position.network)},"
+                    f" not {name_of(str(network))}",
                     hint="Check --network, and give each network a store of its own.",
                 )
             network = position.network
             if self.previous is None or position.header.sequence < self.previous.sequence:
                 self.previous = position.header
-        if request.start is not None and any(
-            c._resumes and not p for c, p in zip(self._consumers, self._positions)
-        ):
+        if request.start is not None and any(c._resumes and not p for c, p in zip(self._consumers, self._positions)):
             self.previous = None  # a new store or cursor begins at the start
         self.network = self.summary.network = network
 
@@ -113,11 +112,7 @@ class Engine:
         return batch, [consumer.extract(batch) for consumer in self._audience(ledger.sequence)]
 
     def _audience(self, sequence: int) -> list[Consumer]:
-        return [
-            c
-            for c, at in zip(self._consumers, self._positions)
-            if at is None or at.header.sequence < sequence
-        ]
+        return [c for c, at in zip(self._consumers, self._positions) if at is None or at.header.sequence < sequence]
 
     def apply(self, steps: list[Step]) -> Calls:
         for step in steps:
@@ -136,9 +131,7 @@ class Engine:
             elif isinstance(step, Repeat):
                 self._check_repeat(step.header)
                 self.summary.skipped += 1
-                self.summary.predating += any(
-                    step.header.sequence < p.first_ledger for p in self._positions if p
-                )
+                self.summary.predating += any(step.header.sequence < p.first_ledger for p in self._positions if p)
             else:
                 yield from self._trailer(step)
         # Input has run dry. TX_SET is waited for if the last ledger had one, so that one `prepare` will do.

@@ -30,11 +30,7 @@ def find_transaction(db: Database, state: State, tx_hash: bytes) -> Transaction 
             "SELECT id, data FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1",
             *(sequence << POSITION_BITS, sequence << POSITION_BITS | position),
         )
-        run, row = (
-            (records_in(rows[0][1], sequence)[0], position - (rows[0][0] & POSITION_MASK))
-            if rows
-            else (None, 0)
-        )
+        run, row = (records_in(rows[0][1], sequence)[0], position - (rows[0][0] & POSITION_MASK)) if rows else (None, 0)
         if not isinstance(run, TxRun) or row >= run.count:
             raise _missing(sequence)
         edges = [run.start, *run.bodies().ends()]

@@ -29,9 +29,7 @@ def hash_prefix(tx_hash: bytes) -> int:
 
 
 def index_entries(batch: TxBatch) -> list[int]:
-    entries = [
-        int.from_bytes(h[:8]) & _HASH_MASK | position for position, h in enumerate(batch._hashes, batch.first)
-    ]
+    entries = [int.from_bytes(h[:8]) & _HASH_MASK | position for position, h in enumerate(batch._hashes, batch.first)]
     return entries + [hash_prefix(inner) | batch.first + row for row, inner in batch._inner_hashes.items()]
 
 

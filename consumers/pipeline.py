@@ -55,9 +55,7 @@ async def consume(
     request, engine = Request.of(network, start, end), Engine(consumers, verify, summary or Summary())
     trusted = None if trust is None else Trust(trust)
     if trusted and not (verify and end in (None, trusted.ledger)):
-        raise UsageError(
-            "--trust ends the run at its ledger and needs every check: drop --end and --no-verify"
-        )
+        raise UsageError("--trust ends the run at its ledger and needs every check: drop --end and --no-verify")
     with contextlib.closing(Threads(1 if scheduler else workers)) as threads:
         await threads.call(lambda: engine.resume(request))
         request = replace(request, network=engine.network, after=engine.previous)
@@ -94,16 +92,12 @@ async def _spread(
     from headerlast.consumers.backfill import backfill
 
     if not isinstance(source, Seekable):
-        raise UsageError(
-            "--scheduler needs one data lake as the source", hint="Follow other sources in a later run."
-        )
+        raise UsageError("--scheduler needs one data lake as the source", hint="Follow other sources in a later run.")
     shippings = [consumer._shipping() for consumer in consumers]
     ledgers = await source.span(request)
     if not ledgers or (request.after and ledgers.start <= request.after.sequence):
         return None
-    return functools.partial(
-        backfill, source, ledgers, request, scheduler, workers, next(iter(shippings), None)
-    )
+    return functools.partial(backfill, source, ledgers, request, scheduler, workers, next(iter(shippings), None))
 
 
 class _Intake:
@@ -135,9 +129,7 @@ class _Intake:
         await self.queue.room()
 
 
-async def _run(
-    fill: Callable[[], Awaitable[None]], queue: ByteQueue[Step], engine: Engine, threads: Threads
-) -> None:
+async def _run(fill: Callable[[], Awaitable[None]], queue: ByteQueue[Step], engine: Engine, threads: Threads) -> None:
     async def read() -> None:
         try:
             await fill()

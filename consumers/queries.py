@@ -94,10 +94,7 @@ class Store:
             raw_readings=state.raw.end - state.raw.watermark,
             rejected_readings=state.rejected.end - 1,
             series=state.series,
-            meters={
-                m.name: seen.first_ledger if (seen := state.coverage.get(n)) else None
-                for n, m in meters.items()
-            },
+            meters={m.name: seen.first_ledger if (seen := state.coverage.get(n)) else None for n, m in meters.items()},
             archive_first_ledger=next(iter(state.archived), None),
             raw_horizon=datetime.fromtimestamp(state.raw_horizon, UTC),
             hourly_horizon=datetime.fromtimestamp(state.hour_horizon, UTC),
@@ -146,12 +143,9 @@ class Store:
         self, state: State, meters: dict[int, Meter], chosen: Filter, series: list[Series], question: Question
     ) -> Iterator[Volume]:
         # With no series to show, a range that was not seen is still refused, and not taken for no usage.
-        numbers = sorted({one.meter for one in series}) or [
-            n for n in chosen.meter_ids if n in state.coverage
-        ]
+        numbers = sorted({one.meter for one in series}) or [n for n in chosen.meter_ids if n in state.coverage]
         answers = {
-            n: Answer(self._db, state, n, meters[n], question, [s for s in series if s.meter == n])
-            for n in numbers
+            n: Answer(self._db, state, n, meters[n], question, [s for s in series if s.meter == n]) for n in numbers
         }
         for number, group in groupby(series, lambda one: one.meter):
             yield from answers[number].volumes(list(group))
@@ -164,9 +158,7 @@ class Store:
             raise RefusedError("the store holds no ledger yet")
         chosen = Filter(meters, device, meter, contract)
         if not state.coverage.keys() & chosen.meter_ids:
-            raise RefusedError(
-                f"the meter {meter} has seen no ledger yet: it starts at {state.tip.sequence + 1}"
-            )
+            raise RefusedError(f"the meter {meter} has seen no ledger yet: it starts at {state.tip.sequence + 1}")
         return meters, chosen
 
     def readings(
@@ -226,9 +218,7 @@ class Store:
             return check_store(self._db, state)
 
 
-def make_question(
-    start: Time | None, end: Time | None, by: By | None, tz: str | tzinfo, partial: bool
-) -> Question:
+def make_question(start: Time | None, end: Time | None, by: By | None, tz: str | tzinfo, partial: bool) -> Question:
     zone = parse_zone(tz) if isinstance(tz, str) else tz
     first, stop = (None if time is None else parse_time(time, zone) for time in (start, end))
     if first is not None and stop is not None and first >= stop:

@@ -128,9 +128,7 @@ class Recovering(Consumer):
             self.writer.close()
             meters, self.writer = self.writer.meters, await wait_for_writer(self._open_writer)
             if self.writer.meters != meters:
-                raise UnavailableError(
-                    "another writer changed the store's meters", hint="Run the command again."
-                )
+                raise UnavailableError("another writer changed the store's meters", hint="Run the command again.")
             try:
                 await trio.to_thread.run_sync(self._repeat)
             except ConnectionLostError:

@@ -53,9 +53,7 @@ class Trust:
 
     def check_end(self, last: Header | None) -> None:
         if last is None or last.sequence != self.ledger:
-            raise _failed(
-                self.ledger, "the source ends before it" if last else "the source does not reach back to it"
-            )
+            raise _failed(self.ledger, "the source ends before it" if last else "the source does not reach back to it")
         self.check_known({last.hash})
 
     def check_known(self, hashes: set[bytes]) -> None:

@@ -94,9 +94,7 @@ class Writer(Consumer):
         return True
 
     def _position(self) -> Position | None:
-        return (
-            Position(str(self.state.network), self._tip, self.state.first_ledger or 0) if self._tip else None
-        )
+        return Position(str(self.state.network), self._tip, self.state.first_ledger or 0) if self._tip else None
 
     def _known_hash(self, sequence: int) -> bytes | None:
         ledger = self.state.ledger(self.db, sequence)
@@ -111,9 +109,7 @@ class Writer(Consumer):
     def open(self, ledger: Open) -> None:
         check_chain(self._tip, ledger.sequence, ledger.previous_hash)
         if ledger.close_time >= LAST_SECOND:
-            raise DataError(
-                f"ledger {ledger.sequence} claims a close time after the year 9998", ledger=ledger.sequence
-            )
+            raise DataError(f"ledger {ledger.sequence} claims a close time after the year 9998", ledger=ledger.sequence)
         if self._closed:
             self.db.query("SAVEPOINT ledger")
         else:
@@ -148,9 +144,7 @@ class Writer(Consumer):
             self.db.query("RELEASE SAVEPOINT ledger")
         self._tip, self._pending = ledger.header, False
         tally = self._rollup.tally
-        self._closed.append(
-            Committed(ledger, tally.accepted, tally.rejected, tally.uncovered, tally.pruned, 0)
-        )
+        self._closed.append(Committed(ledger, tally.accepted, tally.rejected, tally.uncovered, tally.pruned, 0))
         if tally.lacks_events and not self._warned:
             self._warned = True
             _log.warning(

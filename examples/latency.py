@@ -107,9 +107,7 @@ def compare(title: str, runs: dict[str, Run]) -> None:
     baseline = runs["header-first"].figures[0]
     for mode, run in runs.items():
         p50, p99, worst = run.figures
-        name, saved = (
-            (mode, "") if mode == "header-first" else (f"header-last, {mode}", f"{baseline - p50:.1f}")
-        )
+        name, saved = (mode, "") if mode == "header-first" else (f"header-last, {mode}", f"{baseline - p50:.1f}")
         print(f"{name:34}{p50:8.1f}{p99:8.1f}{worst:8.1f}{saved:>14}", flush=True)
 
 
@@ -119,12 +117,8 @@ def main() -> None:
     parser.add_argument("--ledgers", type=int, default=20)
     parser.add_argument("--txs", type=int, default=9000)
     parser.add_argument("--period", type=float, default=1.5, help="seconds from one OPEN to the next")
-    parser.add_argument(
-        "--windows", type=int, nargs="*", default=WINDOWS_MS, help="for --plot: ms from burst to CLOSE"
-    )
-    parser.add_argument(
-        "--plot", metavar="PREFIX", help="write three charts, PREFIX-*.svg (needs matplotlib)"
-    )
+    parser.add_argument("--windows", type=int, nargs="*", default=WINDOWS_MS, help="for --plot: ms from burst to CLOSE")
+    parser.add_argument("--plot", metavar="PREFIX", help="write three charts, PREFIX-*.svg (needs matplotlib)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, ledgers, period = Path(name), options.ledgers, options.period
@@ -140,8 +134,7 @@ def main() -> None:
 
             few = min(ledgers, 10)
             sweep = {
-                ms: measure(folder, "burst", few, over=over, window_ms=ms, period=period)
-                for ms in options.windows
+                ms: measure(folder, "burst", few, over=over, window_ms=ms, period=period) for ms in options.windows
             }
             draw(options.plot, runs, sweep)
 

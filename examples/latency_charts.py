@@ -32,9 +32,7 @@ def timeline(axes: Axes, runs: dict[str, "Run"]) -> None:
         ledger = sorted(run.ledgers, key=lambda one: one["durable"] - one["close"])[len(run.ledgers) // 2]
         at = {name: (time - ledger["close"]) * 1000 for name, time in ledger.items()}
         first = row == 0
-        axes.barh(
-            row, -at["open"], 0.6, at["open"], color="0.88", label="core closes the ledger" if first else None
-        )
+        axes.barh(row, -at["open"], 0.6, at["open"], color="0.88", label="core closes the ledger" if first else None)
         sending = at["last_write"] - at["first_write"]
         axes.barh(
             row,
@@ -53,9 +51,7 @@ def timeline(axes: Axes, runs: dict[str, "Run"]) -> None:
             color="#d55e00",
             label="the wait for a durable commit" if first else None,
         )
-        axes.annotate(
-            f"{at['durable']:.1f} ms", (at["durable"], row), (5, 0), textcoords="offset points", va="center"
-        )
+        axes.annotate(f"{at['durable']:.1f} ms", (at["durable"], row), (5, 0), textcoords="offset points", va="center")
         axes.set_yticks(range(row + 1), [*map(NAMES.get, list(runs)[:row]), NAMES[mode]])
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(xlabel="ms from the close", xmargin=0.12)

@@ -52,9 +52,7 @@ class Lake(Seekable):
         if self._layout is None:
             name, config = self._objects.name, self._objects.get(CONFIG_KEY)
             if config is None:
-                raise UnavailableError(
-                    f"{name} has no {CONFIG_KEY}", hint="Name the folder or prefix that holds it."
-                )
+                raise UnavailableError(f"{name} has no {CONFIG_KEY}", hint="Name the folder or prefix that holds it.")
             try:
                 self._layout = msgspec.convert(json.loads(config), Layout)
             except ValueError as error:
@@ -93,9 +91,7 @@ class Lake(Seekable):
             if isinstance(request.start, datetime) and first == held.start:
                 _log.warning("%s starts only at ledger %d", self._objects.name, first)
         elif request.after and self.last_ledger and self.last_ledger < request.after.sequence:
-            first = (
-                self.last_ledger
-            )  # behind the reader, or of a chain that was reset: this ledger tells which
+            first = self.last_ledger  # behind the reader, or of a chain that was reset: this ledger tells which
         first = max(first, FIRST_LEDGER)
         if isinstance(request.end, datetime):
             stop = await first_closed_from(request.end, range(first, stop), self.close_time)
@@ -167,15 +163,11 @@ class Lake(Seekable):
         if not ledgers:
             return
         size = self.layout.ledgers_per_batch
-        firsts = (
-            max(first, ledgers.start) for first in range(ledgers.start // size * size, ledgers.stop, size)
-        )
+        firsts = (max(first, ledgers.start) for first in range(ledgers.start // size * size, ledgers.stop, size))
         ahead = max(min(_PREFETCH_LEDGERS // size, _PREFETCH_BATCHES), 2)
         window: deque[tuple[int, trio.MemoryReceiveChannel[tuple[str, bytes] | HeaderlastError]]] = deque()
 
-        async def fetch(
-            first: int, result: trio.MemorySendChannel[tuple[str, bytes] | HeaderlastError]
-        ) -> None:
+        async def fetch(first: int, result: trio.MemorySendChannel[tuple[str, bytes] | HeaderlastError]) -> None:
             try:
                 result.send_nowait(await _blocking(lambda: self._fetch(first)))
             except HeaderlastError as error:  # raised in its turn, after the ledgers before it

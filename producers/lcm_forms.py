@@ -105,7 +105,5 @@ def batched_lcms(reader: Reader) -> Iterator[Lcm]:
         for sequence in range(first, last + 1):
             lcm = take_lcm(reader)
             if lcm.header.sequence != sequence:
-                raise DataError(
-                    f"the batch holds ledger {lcm.header.sequence} in place of {sequence}", ledger=sequence
-                )
+                raise DataError(f"the batch holds ledger {lcm.header.sequence} in place of {sequence}", ledger=sequence)
             yield lcm

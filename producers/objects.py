@@ -37,9 +37,7 @@ def _open_bucket(url: str) -> S3Store | GCSStore:
         )
     anonymous = options.pop("anonymous", None)
     if options.keys() - {"endpoint", "region"} or anonymous not in (None, "true", "false"):
-        raise UsageError(
-            "a lake's URL takes only the options endpoint=URL, region=NAME and anonymous=true|false"
-        )
+        raise UsageError("a lake's URL takes only the options endpoint=URL, region=NAME and anonymous=true|false")
     signed = anonymous == "false" if anonymous else any(map(os.environ.get, _CREDENTIALS[parts.scheme]))
     settings: dict[str, Any] = {
         "prefix": parts.path.strip("/") or None,
@@ -71,14 +69,8 @@ class Objects:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            hint = (
-                "Check the address, ?region= and the credentials."
-                if isinstance(self._location, str)
-                else None
-            )
-            raise UnavailableError(
-                f"can't read {self.name}: {str(error).splitlines()[0]}", hint=hint
-            ) from None
+            hint = "Check the address, ?region= and the credentials." if isinstance(self._location, str) else None
+            raise UnavailableError(f"can't read {self.name}: {str(error).splitlines()[0]}", hint=hint) from None
 
     def get(self, key: str) -> bytes | None:
         with self._failures():

@@ -110,9 +110,7 @@ async def write(source: Source, request: Request, target: str, as_lcm: bool) -> 
     A record stream that fails, or is cancelled inside a ledger, ends with a GOODBYE that says so.
     """
     if target == "-" and os.isatty(1):
-        raise UsageError(
-            "refusing to write binary data to a terminal", hint="Pipe it to a command, or name a file."
-        )
+        raise UsageError("refusing to write binary data to a terminal", hint="Pipe it to a command, or name a file.")
     output, drained, patience = _Output(target, as_lcm), trio.Event(), trio.CancelScope(shield=True)
 
     async def drain() -> None:

@@ -63,9 +63,7 @@ class Paced(_Wrapper):
                     opened, count, sent = trio.current_time(), record.tx_count, 0
                     share = wanted * count / _MEASURED_TRANSACTIONS / 1000 / self._speed
                     apply, finish = (
-                        (self._timing.apply_ms * share, self._timing.finish_ms * share)
-                        if self._timing
-                        else (0, 0)
+                        (self._timing.apply_ms * share, self._timing.finish_ms * share) if self._timing else (0, 0)
                     )
                 elif isinstance(record, TxRun) and apply and self._timing and not self._timing.burst:
                     await _trickle(record, opened + apply * sent / count, apply / count, send)

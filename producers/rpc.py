@@ -48,9 +48,7 @@ class Rpc(Source):
                 if page and page.ledgers:
                     await pump(self._convert(page, wanted, converter), send)
                     wanted, cursor = wanted + len(page.ledgers), page.cursor
-                if not (page and page.ledgers and wanted <= page.latest_ledger) and not request.exceeds(
-                    wanted, 0
-                ):
+                if not (page and page.ledgers and wanted <= page.latest_ledger) and not request.exceeds(wanted, 0):
                     await trio.sleep(POLL_SECONDS)
 
     async def _first(self, request: Request) -> int:
@@ -106,11 +104,7 @@ class Rpc(Source):
 
     def _resize(self, page: LedgerPage) -> None:
         if page.ledgers:
-            fitting = (
-                _PAGE_BYTES
-                * len(page.ledgers)
-                // (1 + sum(len(ledger.metadata_xdr) for ledger in page.ledgers))
-            )
+            fitting = _PAGE_BYTES * len(page.ledgers) // (1 + sum(len(ledger.metadata_xdr) for ledger in page.ledgers))
             self._limit = max(min(2 * self._limit, self._max_limit, fitting), 1)
             self._max_limit = min(self._max_limit + 1, _MAX_PAGE_LEDGERS)
 
@@ -121,20 +115,17 @@ class Rpc(Source):
         else:
             held = await self._client.call("getHealth", Health)
         if wanted < held.oldest_ledger:
-            why = f"they are outside the retention of {self._client.name}, which holds ledgers {held.oldest_ledger} to {held.latest_ledger}"
+            why = f"they are outside the retention of {self._client.name},"
+            why += f" which holds ledgers {held.oldest_ledger} to {held.latest_ledger}"
             missing = gap(wanted, held.oldest_ledger - 1, why)
             missing.hint = f"{missing.hint}\n{_LAKE_HINT}"
             raise missing
         if wanted < held.latest_ledger:  # the very latest may have closed since the refusal
             raise error
 
-    def _convert(
-        self, page: LedgerPage, wanted: int, converter: LcmConverter
-    ) -> Generator[list[Record], None, None]:
+    def _convert(self, page: LedgerPage, wanted: int, converter: LcmConverter) -> Generator[list[Record], None, None]:
         with blame(self._client.name):
             for sequence, lcm in enumerate(page.lcms(), wanted):
                 if lcm.header.sequence != sequence:
-                    raise DataError(
-                        f"it sent ledger {lcm.header.sequence} in place of {sequence}", ledger=sequence
-                    )
+                    raise DataError(f"it sent ledger {lcm.header.sequence} in place of {sequence}", ledger=sequence)
                 yield from in_chunks(converter.feed(lcm))

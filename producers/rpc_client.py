@@ -78,9 +78,7 @@ class RpcClient:
         finally:
             logging.getLogger("httpx").removeFilter(self._scrub_log)
 
-    async def call(
-        self, method: str, result: type[_T], params: Any = None, *, can_shrink: bool = False
-    ) -> _T:
+    async def call(self, method: str, result: type[_T], params: Any = None, *, can_shrink: bool = False) -> _T:
         request = {"jsonrpc": "2.0", "id": 1, "method": method} | ({"params": params} if params else {})
         while True:
             try:
@@ -128,9 +126,7 @@ class RpcClient:
             if reply.error is None:
                 return msgspec.json.decode(reply.result, type=result)
         except msgspec.ValidationError as error:
-            raise UnavailableError(
-                f"{self.name} does not answer {method} as Stellar RPC does: {error}"
-            ) from None
+            raise UnavailableError(f"{self.name} does not answer {method} as Stellar RPC does: {error}") from None
         except (msgspec.DecodeError, RecursionError):
             raise _PassingError("the reply is not JSON-RPC") from None
         message = repr(self._scrub(reply.error.message)[: limits.MAX_MESSAGE_BYTES])

@@ -76,9 +76,7 @@ class Server:
             self._backlog.append(chunk)
         except OSError as error:
             hint = "Point TMPDIR at a disk with room for the whole source."
-            raise UnavailableError(
-                f"can't keep ledgers for late subscribers: {error.strerror}", hint=hint
-            ) from None
+            raise UnavailableError(f"can't keep ledgers for late subscribers: {error.strerror}", hint=hint) from None
 
     async def handle(self, stream: trio.abc.Stream) -> None:
         """Serve one peer, and close its stream. Nothing that the peer does is an error here."""
@@ -90,9 +88,7 @@ class Server:
                 if self.subscribers >= self._max_subscribers:
                     await _send(
                         stream,
-                        Goodbye(
-                            Reason.TOO_MANY, f"the limit is {self._max_subscribers} subscribers"
-                        ).encode(),
+                        Goodbye(Reason.TOO_MANY, f"the limit is {self._max_subscribers} subscribers").encode(),
                     )
                     return
                 self.subscribers += 1

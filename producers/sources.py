@@ -46,9 +46,7 @@ def _open_one(name: str, follow: bool) -> Source:
 
         return Rpc(name)
     if scheme not in (None, "s3", "gs"):
-        raise UsageError(
-            f"{scheme}:// is not a kind of source", hint="Use a path, tcp, unix, s3, gs, http or https."
-        )
+        raise UsageError(f"{scheme}:// is not a kind of source", hint="Use a path, tcp, unix, s3, gs, http or https.")
     path = Path(name).expanduser()
     if scheme or os.path.isfile(path / CONFIG_KEY):
         from headerlast.producers.lake import Lake

@@ -105,9 +105,7 @@ class Subscription(Source):
         why = f"the server said {goodbye.message!r}"
         oldest = re.search(r"ledgers (\d{1,10}) to", goodbye.message)
         return (
-            gap(self._wanted, int(oldest[1]) - 1, why)
-            if oldest
-            else GapError(f"gap at ledger {self._wanted}: {why}")
+            gap(self._wanted, int(oldest[1]) - 1, why) if oldest else GapError(f"gap at ledger {self._wanted}: {why}")
         )
 
 

@@ -33,9 +33,7 @@ def text_lcms(reader: Reader) -> Iterator[Lcm]:
         elif not first:
             raise NotLedgersError("it is empty but for blank lines")
         elif first[:80].isprintable() and "\ufffd" not in first[:80]:
-            raise NotLedgersError(
-                f"it is a text file, and line {lines.number} is not a base64 ledger", hint=_FORMS
-            )
+            raise NotLedgersError(f"it is a text file, and line {lines.number} is not a base64 ledger", hint=_FORMS)
         else:
             raise NotLedgersError("it is a binary file that holds no ledgers", hint=_FORMS)
     finally:
@@ -70,9 +68,7 @@ class _Lines:
         while piece:
             size += len(piece)
             if size > limits.MAX_TEXT_BYTES:
-                raise DataError(
-                    f"the text from line {self.number:,} on is over the limit for an LCM of 256 MiB"
-                )
+                raise DataError(f"the text from line {self.number:,} on is over the limit for an LCM of 256 MiB")
             yield piece
             if whole_file:
                 piece = self._text.read(limits.CHUNK_BYTES)
@@ -93,9 +89,7 @@ class _Lines:
         except ValueError as error:
             raise DataError(f"line {self.number:,} is not base64: {error}") from None
         if rest:
-            raise CutShortError(
-                f"line {self.number:,} is cut short: its base64 does not end on a whole group"
-            )
+            raise CutShortError(f"line {self.number:,} is cut short: its base64 does not end on a whole group")
         return decoded.getvalue()
 
 

@@ -41,9 +41,7 @@ class TxBatch:
     `ledger` is their OPEN record and `first` is the position of the first among the ledger's.
     """
 
-    def __init__(
-        self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True
-    ) -> None:
+    def __init__(self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True) -> None:
         self.ledger = ledger
         self.first = first
         self._run = run
@@ -73,17 +71,14 @@ class TxBatch:
 
     def _check_events(self, promised: Spans, v3_values: Spans, v4_values: Spans) -> None:
         buffer = self._run.buffer
-        values = {
-            row: value[4:] for row, value in zip(v4_values.rows(), v4_values.slices(buffer)) if value[3]
-        }
+        values = {row: value[4:] for row, value in zip(v4_values.rows(), v4_values.slices(buffer)) if value[3]}
         values.update(zip(v3_values.rows(), v3_values.slices(buffer)))
         events, successful = self._event_spans.arrays(buffer, len(self)), self._successful
         rows = promised.rows()
         self._unproven = {
             row
             for row, expected in zip(rows, promised.slices(buffer))
-            if successful[row]
-            and (row not in values or sha256(values[row] + events[row]).digest() != expected)
+            if successful[row] and (row not in values or sha256(values[row] + events[row]).digest() != expected)
         }
         self._proven = set(rows) - self._unproven
 

@@ -71,9 +71,7 @@ class Framer:
     def finish(self) -> None:
         """The input has ended: fail if that was inside a record."""
         if self._parts:
-            raise CutShortError(
-                f"the stream is cut short in the record at byte {self.offset:,}", offset=self.offset
-            )
+            raise CutShortError(f"the stream is cut short in the record at byte {self.offset:,}", offset=self.offset)
 
     def _parse(self, kind: int, buffer: bytes, at: int, size: int) -> Record:
         body = buffer[at : at + size]
@@ -90,9 +88,7 @@ class Framer:
             raise self._malformed(f"{name} record: {error.message}", error.hint) from None
 
     def _malformed(self, cause: str, hint: str | None = None) -> DataError:
-        return DataError(
-            f"shape check failed at byte {self.offset:,}: {cause}", offset=self.offset, hint=hint
-        )
+        return DataError(f"shape check failed at byte {self.offset:,}: {cause}", offset=self.offset, hint=hint)
 
 
 def up_to_error(items: Iterable[_T]) -> Iterator[list[_T]]:

@@ -68,13 +68,9 @@ class Lcm:
         if self._spans["unused"]:
             raise self._refused("its `unused` list is not empty")
         if len(self._spans["envelopes"]) != self.tx_count:
-            raise self._refused(
-                f"it has {len(self._spans['envelopes'])} envelopes for {self.tx_count} results"
-            )
+            raise self._refused(f"it has {len(self._spans['envelopes'])} envelopes for {self.tx_count} results")
         if self.tx_count > limits.MAX_LEDGER_TRANSACTIONS:
-            raise self._refused(
-                f"it has more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions"
-            )
+            raise self._refused(f"it has more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions")
 
     def _parts(self, column: str) -> list[bytes]:
         return self._spans[column].slices(self._xdr)
@@ -90,9 +86,7 @@ class Lcm:
             self._parts("signed")[:1],
             self._parts("hashes"),
         )
-        return next(
-            (n for n in PASSPHRASES.values() if set(tx_hashes(n, envelope, signed)) & set(hashes)), None
-        )
+        return next((n for n in PASSPHRASES.values() if set(tx_hashes(n, envelope, signed)) & set(hashes)), None)
 
     def records(self, network: str, previous: Header | None) -> Iterator[Record]:
         """Its records. `previous` gives the protocol of a ledger that upgrades it."""
@@ -105,9 +99,7 @@ class Lcm:
         if any(upgrade.changes_version for upgrade in upgrades):
             protocol = previous.version if previous and previous.hash == header.previous_hash else 0
         yield Open(header.sequence, header.previous_hash, header.close_time, protocol, self.tx_count)
-        yield from TxRun.pack(
-            self._frames(tx_set, dict(zip(positions, envelopes)), b"" if version == 2 else ZERO)
-        )
+        yield from TxRun.pack(self._frames(tx_set, dict(zip(positions, envelopes)), b"" if version == 2 else ZERO))
         yield tx_set
         yield from upgrades
         if evicted := self._parts("evicted"):
@@ -154,9 +146,7 @@ class Lcm:
             size = 4 + len(envelope) + len(fee) + end - start + len(no_refund)
             if size > limits.MAX_RECORD_BYTES:
                 raise self._refused(f"transaction {position} is over the limit of 64 MiB for a record")
-            yield b"".join(
-                (kind, u32(size), ZERO, envelope, view[start:middle], fee, view[middle:end], no_refund)
-            )
+            yield b"".join((kind, u32(size), ZERO, envelope, view[start:middle], fee, view[middle:end], no_refund))
 
 
 _WRONG_NETWORK = "Check --network, and give each network a store of its own."
@@ -176,9 +166,7 @@ class LcmConverter:
         if self.network is None and lcm.tx_count:
             self.network = lcm.known_network()
             if self.network is None:
-                raise lcm._refused(
-                    f"it is from none of {', '.join(PASSPHRASES)}", "Pass its passphrase as --network."
-                )
+                raise lcm._refused(f"it is from none of {', '.join(PASSPHRASES)}", "Pass its passphrase as --network.")
         if self.network is None:
             if len(self.waiting) > _MAX_WAITING_LEDGERS:
                 self.finish()
@@ -198,6 +186,4 @@ class LcmConverter:
 
     def finish(self) -> None:
         if self.waiting:
-            raise UsageError(
-                "the ledgers hold no transaction to tell their network by", hint="Pass --network."
-            )
+            raise UsageError("the ledgers hold no transaction to tell their network by", hint="Pass --network.")

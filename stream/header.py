@@ -40,9 +40,7 @@ class Header(Struct, frozen=True):
 
     @classmethod
     def parse(cls, xdr: bytes) -> "Header":
-        (sequence,), (previous,), (time,), (version,), (tx_set,), (results,), upgrades, empty = _HEADER.parts(
-            xdr
-        )
+        (sequence,), (previous,), (time,), (version,), (tx_set,), (results,), upgrades, empty = _HEADER.parts(xdr)
         return cls(
             sequence=int.from_bytes(sequence),
             hash=sha256(xdr).digest(),

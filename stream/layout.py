@@ -32,9 +32,7 @@ class Parallel(Struct, frozen=True):
 Phase = tuple[Component, ...] | Parallel
 
 
-def read_phases(
-    data: bytes, at: int, read_list: Callable[[int, int], tuple[Positions, int]]
-) -> tuple[Phase, ...]:
+def read_phases(data: bytes, at: int, read_list: Callable[[int, int], tuple[Positions, int]]) -> tuple[Phase, ...]:
     """The phases at `at` in well-formed data. `read_list(at, count)` gives a list's positions and its end."""
     groups = 0
 

@@ -81,9 +81,7 @@ class Order:
                 raise self._error(f"it has more TX records than the {pending.tx_count} that OPEN announced")
             return
         if self._transactions < pending.tx_count:
-            raise self._error(
-                f"{record.NAME} comes after {self._transactions} of {pending.tx_count} TX records"
-            )
+            raise self._error(f"{record.NAME} comes after {self._transactions} of {pending.tx_count} TX records")
         rank = _RANKS.get(type(record), -1)
         if rank < self._rank or (rank == self._rank and not isinstance(record, Upgrade)):
             raise self._error(f"{record.NAME} is out of place")
@@ -95,9 +93,7 @@ class Order:
     def _count_spare(self) -> None:
         self._spare += 1
         if self._spare > limits.MAX_SPARE_RECORDS + limits.SPARE_RECORDS_PER_TRANSACTION * self._transactions:
-            raise self._error(
-                f"{self._spare - 1:,} records without ledger data are the limit between two closes"
-            )
+            raise self._error(f"{self._spare - 1:,} records without ledger data are the limit between two closes")
 
     def _error(self, cause: str) -> DataError:
         if self.pending is None:

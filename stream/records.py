@@ -56,9 +56,7 @@ class Open(_Record, frozen=True):
         return cls(*cls._FIELDS.unpack(body))
 
     def _body(self) -> bytes:
-        return self._FIELDS.pack(
-            self.sequence, self.previous_hash, self.close_time, self.version, self.tx_count
-        )
+        return self._FIELDS.pack(self.sequence, self.previous_hash, self.close_time, self.version, self.tx_count)
 
 
 class Tx(_Record, frozen=True):
@@ -80,9 +78,7 @@ class Tx(_Record, frozen=True):
 
     def _body(self) -> bytes:
         fee = pack.optional_i64(self.base_fee)
-        return b"".join(
-            (ZERO, self.envelope, self.result, fee, self.fee_changes, self.meta, self.refund_changes)
-        )
+        return b"".join((ZERO, self.envelope, self.result, fee, self.fee_changes, self.meta, self.refund_changes))
 
 
 class TxRun(Struct, frozen=True):
@@ -215,9 +211,7 @@ class TxSet(_Record, frozen=True):
             nonlocal listed
             listed += count
             if listed > limits.MAX_LEDGER_TRANSACTIONS:
-                raise DataError(
-                    f"it lists more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions"
-                )
+                raise DataError(f"it lists more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions")
             return struct.unpack_from(f">{count}I", body, at), at + 4 * count
 
         if body[4:8] == ZERO:

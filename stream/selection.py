@@ -104,9 +104,7 @@ class Selection:
         self._passing = not (self.done or self._repeating or early)
         if self._repeating and not (self._resumes or early) and record.sequence < (self._first or 0):
             cause = f"it follows ledger {last and last.sequence}"
-            raise DataError(
-                f"ledger {record.sequence} fails the chain check: {cause}", ledger=record.sequence
-            )
+            raise DataError(f"ledger {record.sequence} fails the chain check: {cause}", ledger=record.sequence)
         # Gaps at the range's two ends have no ledger on their far side for the chain check to find them by.
         wanted, stop = self._wanted(), record.sequence
         stop = min(stop, request.end + 1) if isinstance(request.end, int) else stop

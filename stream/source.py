@@ -31,9 +31,7 @@ class Request(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":
         """From a caller's arguments: a network may be a name, and an instant with no zone is in UTC."""
-        start, end = (
-            b.replace(tzinfo=b.tzinfo or UTC) if isinstance(b, datetime) else b for b in (start, end)
-        )
+        start, end = (b.replace(tzinfo=b.tzinfo or UTC) if isinstance(b, datetime) else b for b in (start, end))
         if type(start) is type(end) and start is not None and start > end:  # type: ignore[operator]
             raise UsageError(f"the start, {start}, lies after the end, {end}")
         return cls(network=passphrase_of(network) if network else None, start=start, end=end)
@@ -87,9 +85,7 @@ class Seekable(Source):
         """The ledgers that it holds now and that the request wants."""
 
 
-async def first_closed_from(
-    instant: datetime, ledgers: range, close_time: Callable[[int], Awaitable[int]]
-) -> int:
+async def first_closed_from(instant: datetime, ledgers: range, close_time: Callable[[int], Awaitable[int]]) -> int:
     """The first of `ledgers` that closed at or after an instant, or the one after them all."""
     low, high = ledgers.start, ledgers.stop
     while low < high:

@@ -15,9 +15,7 @@ def parse_zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        near = sorted(
-            zone for zone in available_timezones() if zone.lower().endswith(name.lower().replace(" ", "_"))
-        )
+        near = sorted(zone for zone in available_timezones() if zone.lower().endswith(name.lower().replace(" ", "_")))
         raise UsageError(
             f"{name!r} is not a time zone",
             hint=f"Use an IANA name, such as {near[0] if near else 'Europe/Berlin'}.",
@@ -30,9 +28,7 @@ def parse_time(value: str | int | datetime, zone: tzinfo = UTC) -> int:
         value = _parse_text(value.strip())
     if isinstance(value, datetime):
         if value.microsecond:
-            raise UsageError(
-                f"{value.isoformat()} has a fraction of a second, and ledgers keep whole seconds"
-            )
+            raise UsageError(f"{value.isoformat()} has a fraction of a second, and ledgers keep whole seconds")
         value = int(_localize(value, zone).timestamp()) if 1969 <= value.year < 9999 else -1
     if not 0 <= value < LAST_SECOND:
         raise UsageError("a time must lie between the years 1970 and 9998", hint="Unix times are in seconds.")
@@ -58,9 +54,7 @@ def _localize(moment: datetime, zone: tzinfo) -> datetime:
         return moment
     local = moment.replace(tzinfo=zone)
     # Midnight always means the start of its day, even where the clocks change then.
-    if local.utcoffset() != local.replace(fold=1).utcoffset() and (
-        moment.hour or moment.minute or moment.second
-    ):
+    if local.utcoffset() != local.replace(fold=1).utcoffset() and (moment.hour or moment.minute or moment.second):
         raise UsageError(
             f"{moment.isoformat()} is skipped or repeated when the clocks change in {zone}",
             hint=f"Give its offset, as in {local.isoformat()}.",

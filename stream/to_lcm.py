@@ -29,9 +29,7 @@ def to_lcm(records: Iterable[Record], network: str) -> bytes:
     assert isinstance(opened, Open) and isinstance(close, Close)
 
     def refused(cause: str) -> DataError:
-        return DataError(
-            f"ledger {opened.sequence} can't be written as an LCM: {cause}", ledger=opened.sequence
-        )
+        return DataError(f"ledger {opened.sequence} can't be written as an LCM: {cause}", ledger=opened.sequence)
 
     hashes: list[bytes] = []
     transactions: list[Tx] = []
@@ -45,9 +43,7 @@ def to_lcm(records: Iterable[Record], network: str) -> bytes:
     if sorted(chain.from_iterable(c.positions for c in tx_set.components())) != list(range(len(hashes))):
         raise refused("its tx set doesn't name each TX record once")
     is_legacy = tx_set.legacy is not None
-    legacy = next(
-        (record for record in middle if isinstance(record, Legacy)), Legacy(0 if is_legacy else 2, True)
-    )
+    legacy = next((record for record in middle if isinstance(record, Legacy)), Legacy(0 if is_legacy else 2, True))
     evicted = [key for record in middle if isinstance(record, Eviction) for key in record.keys]
     version = legacy.version
     if (version == 0) != is_legacy:

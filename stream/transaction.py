@@ -105,9 +105,7 @@ class Transaction(Struct, frozen=True, dict=True):
                 if kind != CONTRACT_EVENT or not emitter.startswith(wanted):
                     continue
                 *own, data = VALUE.machine.split(xdr, EVENT_HEAD.size, count + 1)
-                if len(own) < len(topics) or any(
-                    w is not None and w != to_python(t) for w, t in zip(topics, own)
-                ):
+                if len(own) < len(topics) or any(w is not None and w != to_python(t) for w, t in zip(topics, own)):
                     continue
                 place = self.ledger << 32 | (self.position + 1) << 12 | operation
                 yield Event(

@@ -30,9 +30,7 @@ class Endpoint(Struct, frozen=True):
             return cls(os.path.expanduser(text.removeprefix("unix://")))
         host, _, port = text.removeprefix("tcp://").rstrip("/").rpartition(":")
         if not (port.isascii() and port.isdigit() and int(port) < 65536):
-            raise UsageError(
-                f"{text!r} is not an address", hint="Write tcp://HOST:PORT, tcp://PORT or unix://PATH."
-            )
+            raise UsageError(f"{text!r} is not an address", hint="Write tcp://HOST:PORT, tcp://PORT or unix://PATH.")
         return cls(host.strip("[]") or _LOOPBACK, int(port))
 
     def __str__(self) -> str:

@@ -55,9 +55,7 @@ def check_chain(previous: Header | None, sequence: int, previous_hash: bytes) ->
     if previous is None:
         return
     if sequence > previous.sequence + 1:
-        raise gap(
-            previous.sequence + 1, sequence - 1, f"ledger {sequence} follows ledger {previous.sequence}"
-        )
+        raise gap(previous.sequence + 1, sequence - 1, f"ledger {sequence} follows ledger {previous.sequence}")
     if sequence <= previous.sequence:
         raise DataError(
             f"ledger {sequence} fails the chain check: it follows ledger {previous.sequence}", ledger=sequence
@@ -121,9 +119,7 @@ class Verifier:
             fee = optional_i64(component.base_fee)
             for position in component.positions:
                 if self._base_fees[position] != fee:
-                    raise self._failed(
-                        "tx set", f"the base fee of transaction {position} is not its component's"
-                    )
+                    raise self._failed("tx set", f"the base fee of transaction {position} is not its component's")
         digest = sha256()
         for piece in tx_set.preimage(self._open.previous_hash, self._envelopes):
             digest.update(piece)
@@ -175,9 +171,7 @@ class Verifier:
             raise self._failed("results", "txSetResultHash differs", hint)
         if header.empty_tx_set:
             if any(header.tx_set_hash) or self._open.tx_count:
-                raise self._failed(
-                    "empty set", "its header calls for no transactions and a txSetHash of zeros"
-                )
+                raise self._failed("empty set", "its header calls for no transactions and a txSetHash of zeros")
         elif self._tx_set and self._tx_set_hash != header.tx_set_hash:
             raise self._failed("tx set", "txSetHash differs")
 

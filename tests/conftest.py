@@ -53,10 +53,7 @@ def pubnet_contents(pubnet_store):
 def pubnet_lcms(ledgers):
     import gzip
 
-    return {
-        int(path.name[7:15]): gzip.decompress(path.read_bytes())
-        for path in sorted((ledgers / "pubnet").iterdir())
-    }
+    return {int(path.name[7:15]): gzip.decompress(path.read_bytes()) for path in sorted((ledgers / "pubnet").iterdir())}
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +76,5 @@ def s3():
 def db(request, tmp_path):
     """A place for a new store of each kind. A test that takes this is part of the stores' contract."""
     return (
-        str(tmp_path / "store.db")
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres").new_database()
+        str(tmp_path / "store.db") if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
     )

@@ -23,10 +23,7 @@ def test_pipe_from_emulator():
     first, second = emulated(2)
     lines = example("pipe_from_emulator.py", stdin=encode([first, second[:3], second]))
     fees = sum(int.from_bytes(tx.result[:8]) for tx in first[1:9])
-    assert (
-        lines[:2] == [f"ledger 2: 8 transactions paid {fees} stroops", "ledger 3 was aborted"]
-        and len(lines) == 3
-    )
+    assert lines[:2] == [f"ledger 2: 8 transactions paid {fees} stroops", "ledger 3 was aborted"] and len(lines) == 3
 
 
 def test_socket_subscriber():
@@ -45,9 +42,7 @@ def test_token_transfers_resumes_after_a_restart():
     for known in (2, 4, 4):
         Path("chain").write_bytes(encode(chain[:known]))
         lines += example("token_transfers.py", "chain", token)
-    sent = {
-        sender: [int(line.split()[3]) for line in lines if line.split()[1] == sender] for _, sender in truth
-    }
+    sent = {sender: [int(line.split()[3]) for line in lines if line.split()[1] == sender] for _, sender in truth}
     assert {(token, sender): (sum(amounts), len(amounts)) for sender, amounts in sent.items()} == truth
     assert len({line.split()[0] for line in lines}) == 12
 

@@ -41,9 +41,7 @@ def _routes(readers: Readers) -> list[Route]:
         with trio.move_on_after(_BODY_SECONDS) as slow:
             async for part in request.stream():
                 if len(body := body + part) > MAX_BODY_BYTES:
-                    return _json(
-                        {"error": f"a request is limited to {MAX_BODY_BYTES} bytes"}, 413, connection="close"
-                    )
+                    return _json({"error": f"a request is limited to {MAX_BODY_BYTES} bytes"}, 413, connection="close")
         if slow.cancelled_caught:
             return _json({"error": "the request took too long to arrive"}, 408, connection="close")
         reply = await jsonrpc.answer(body, readers)
@@ -93,9 +91,7 @@ def _application(readers: Readers) -> Callable[[Scope, Receive, Send], Awaitable
     return bounded
 
 
-async def serve(
-    db: Location, endpoint: Endpoint, task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED
-) -> None:
+async def serve(db: Location, endpoint: Endpoint, task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED) -> None:
     """Serve until cancelled. `nursery.start` gives the URL."""
     config = Config()
     config.errorlog = logging.getLogger("hypercorn.error")

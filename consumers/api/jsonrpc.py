@@ -55,9 +55,7 @@ async def _answer_one(request: Any, readers: Readers) -> Json | None:
     if call.id is UNSET:  # no method has an effect, so a notification has nothing to do
         return None
     if call.method not in METHODS:
-        return _error(
-            call.id, methods.METHOD_NOT_FOUND, f"method not found: this server has {', '.join(METHODS)}"
-        )
+        return _error(call.id, methods.METHOD_NOT_FOUND, f"method not found: this server has {', '.join(METHODS)}")
     method, params_type, heavy = METHODS[call.method]
 
     def read(store: Store) -> Json:

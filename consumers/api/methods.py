@@ -80,9 +80,7 @@ def _ends(db: Database, state: State, time: Callable[[int], Any]) -> Json:
 
 def _need_archive(state: State) -> None:
     if not state.archived:
-        raise RpcError(
-            INTERNAL_ERROR, "the store keeps no archive" if state.tip else "the store holds no ledger yet"
-        )
+        raise RpcError(INTERNAL_ERROR, "the store keeps no archive" if state.tip else "the store holds no ledger yet")
 
 
 def get_health(db: Database, state: State, _: NoParams) -> Json:

@@ -42,9 +42,7 @@ class Metrics(Collector):
             buckets=_LATENCY_BUCKETS,
             registry=registry,
         )
-        self._counters = [
-            Counter(f"headerlast_{name}", about, registry=registry) for name, about in _COUNTED.items()
-        ]
+        self._counters = [Counter(f"headerlast_{name}", about, registry=registry) for name, about in _COUNTED.items()]
         try:
             self._server, _ = start_http_server(endpoint.port, endpoint.host, registry)
         except OSError as error:

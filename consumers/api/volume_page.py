@@ -41,9 +41,7 @@ def _choice(query: QueryParams, name: str, pattern: str, default: str, expected:
 def check_names(query: QueryParams, known: tuple[str, ...]) -> None:
     for name in query:
         if name not in known:
-            raise ParameterError(
-                name, f"it is not known here; the parameters are: {', '.join(known) or 'none'}"
-            )
+            raise ParameterError(name, f"it is not known here; the parameters are: {', '.join(known) or 'none'}")
         if name != "device" and len(query.getlist(name)) > 1:
             raise ParameterError(name, "it is given twice")
 
@@ -62,9 +60,7 @@ def volume_page(store: Store, query: QueryParams) -> dict[str, Any]:
             times.append(parse_time(re.sub(r"(T\S+) ", r"\1+", query[name]), zone) if name in query else None)
     by: Any = _choice(query, "by", "hour|day|month|", "", "hour, day or month") or None
     partial = _FLAGS[_choice(query, "partial", "|".join(_FLAGS), "false", "true or false")]
-    limit = int(
-        _choice(query, "limit", r"[1-9][0-9]{0,3}|10000", str(DEFAULT_ROWS), f"between 1 and {MAX_ROWS}")
-    )
+    limit = int(_choice(query, "limit", r"[1-9][0-9]{0,3}|10000", str(DEFAULT_ROWS), f"between 1 and {MAX_ROWS}"))
     cursor = _choice(query, "cursor", r"[0-9]{1,12}_-?[0-9]{1,12}", "0_0", "the cursor of an earlier page")
     last_series, last_start = map(int, cursor.split("_"))
     with _named("to"):
@@ -77,16 +73,12 @@ def volume_page(store: Store, query: QueryParams) -> dict[str, Any]:
         names = [meter.name for meter in stored_meters(store._db).values()]
         if "meter" in query and query["meter"] not in names:
             raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
-        meters, chosen = store._choose(
-            state, query.getlist("device"), query.get("meter"), query.get("contract")
-        )
+        meters, chosen = store._choose(state, query.getlist("device"), query.get("meter"), query.get("contract"))
         with _named("device"):
             series = chosen.series(store._db, max(last_series - 1, 0), limit + 2)
         ids = {(meters[one.meter].name, one.contract, one.device): one.id for one in series}
         volumes = store._volumes(state, meters, chosen, series, question)
-        placed = (
-            (ids[v.meter, v.contract, v.device], int(v.start.timestamp()) if by else 0, v) for v in volumes
-        )
+        placed = ((ids[v.meter, v.contract, v.device], int(v.start.timestamp()) if by else 0, v) for v in volumes)
         rows = list(islice((row for row in placed if row[:2] > (last_series, last_start)), limit + 1))
     following = "{}_{}".format(*rows[limit - 1][:2]) if len(rows) > limit else None
     return {"volumes": [to_json(volume) for _, _, volume in rows[:limit]], "cursor": following}

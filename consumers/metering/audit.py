@@ -76,9 +76,7 @@ def raw_readings(db: Database, meter: Meter, series: Series, start: int, end: in
 
 def series_cursor(db: Database, meter: Meter, series: Series, horizon: int) -> SeriesCursor:
     following = db.value("SELECT next FROM sequences WHERE series = ?", series.id)
-    oldest = next(
-        (reading.sequence for reading in raw_readings(db, meter, series, horizon, 2**62)), following
-    )
+    oldest = next((reading.sequence for reading in raw_readings(db, meter, series, horizon, 2**62)), following)
     return SeriesCursor(meter.name, series.contract, series.device, oldest, following)
 
 

@@ -55,9 +55,7 @@ class RowCache:
         ids, *tables = zip(*touched) if touched else [()]
         repeats = len(set(ids)) < len(ids)
         for table, rows in zip(("sequences", "days", "hours"), tables):
-            self._db.save(
-                table, list(filter(None, {id(row): row for row in rows}.values() if repeats else rows))
-            )
+            self._db.save(table, list(filter(None, {id(row): row for row in rows}.values() if repeats else rows)))
         self._touched.clear()
 
     def _load(self, places: list[Place]) -> None:

@@ -18,9 +18,7 @@ def nearest_range(start: int, end: int, by: By | None, zone: tzinfo, *horizons: 
             *horizons,
             *(edge - edge % width + step for width in (DAY, QUARTER) for step in (0, width)),
         ]
-        return sorted(
-            (time for time in times if is_exact(time, *horizons)), key=lambda time: abs(time - edge)
-        )
+        return sorted((time for time in times if is_exact(time, *horizons)), key=lambda time: abs(time - edge))
 
     start, end = near(start)[0], near(end)[0]
     while True:

@@ -64,16 +64,13 @@ def name_of(value: bytes, what: str) -> str:
     elif kind in scval.INTEGERS:
         name = str(scval.to_python(value))
     elif (
-        kind in (scval.SYMBOL, scval.STRING, scval.BYTES)
-        and 0 < len(data := read_opaque(value, 4)) <= _MAX_NAME_BYTES
+        kind in (scval.SYMBOL, scval.STRING, scval.BYTES) and 0 < len(data := read_opaque(value, 4)) <= _MAX_NAME_BYTES
     ):
         # Backslashes are doubled first, so that no two ids get the same escapes.
         text = data.replace(b"\\", b"\\\\").decode(errors="surrogateescape")
         name = data.hex() if kind == scval.BYTES else printable(text)
     else:
-        raise UnreadableError(
-            f"its {what} is not an address, a number, or a name of 1 to {_MAX_NAME_BYTES} bytes"
-        )
+        raise UnreadableError(f"its {what} is not an address, a number, or a name of 1 to {_MAX_NAME_BYTES} bytes")
     return name
 
 

@@ -99,11 +99,7 @@ def _own_events(meter: Meter) -> Matcher:
             return False
 
     def find(batch: TxBatch) -> Matches:
-        return (
-            match
-            for match in candidates(batch)
-            if all(is_named(match[2][index], name) for index, name in wanted)
-        )
+        return (match for match in candidates(batch) if all(is_named(match[2][index], name) for index, name in wanted))
 
     def rest(parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
         return (

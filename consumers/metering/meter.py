@@ -48,14 +48,10 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     def __post_init__(self) -> None:
         """Validate, and put into one form all the ways to write the same meter."""
         if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):
-            raise UsageError(
-                f"{self.name!r} can't name a meter: use up to 64 letters, digits, - and _, from a letter"
-            )
+            raise UsageError(f"{self.name!r} can't name a meter: use up to 64 letters, digits, - and _, from a letter")
         force_setattr(self, "kind", self.kind or (self.name if self.name in BUILT_IN else "event"))
         force_setattr(self, "topics", tuple(self.topics))
-        force_setattr(
-            self, "contracts", tuple(sorted({contract.strip().upper() for contract in self.contracts}))
-        )
+        force_setattr(self, "contracts", tuple(sorted({contract.strip().upper() for contract in self.contracts})))
         for contract in self.contracts:
             try:
                 contract_id(contract)
@@ -77,16 +73,12 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         sources = {source if source == DEVICE else source.strip().upper() for source in self.sources}
         force_setattr(self, "sources", tuple(sorted(sources)))
         if not sources:
-            self._refuse(
-                "sources", "is empty, so that no reading could count: leave it out to take any source"
-            )
+            self._refuse("sources", "is empty, so that no reading could count: leave it out to take any source")
         for source in sources - {DEVICE}:
             if not is_address(source):
                 self._refuse("sources", f'{source!r} is neither a valid address nor "{DEVICE}"')
         if self.kind == "event" and self.source is None and DEVICE in sources:
-            self._refuse(
-                "sources", f'"{DEVICE}" would admit every reading, since the meter has no `source` path'
-            )
+            self._refuse("sources", f'"{DEVICE}" would admit every reading, since the meter has no `source` path')
 
     def _check_paths(self) -> None:
         if self.kind not in (*BUILT_IN, "event"):
@@ -140,9 +132,7 @@ def load_meters(path: str | os.PathLike[str]) -> list[Meter]:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8", hint="Save the file as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not valid TOML: {error}", hint='Text goes in plain "straight" quotes.'
-        ) from None
+        raise UsageError(f"{path} is not valid TOML: {error}", hint='Text goes in plain "straight" quotes.') from None
     except UsageError as error:
         raise UsageError(f"{path}: {error.message}", hint=error.hint) from None
 

@@ -33,9 +33,7 @@ def with_meters(db: Database, state: State, wanted: Sequence[Meter]) -> dict[int
                 hint="Its totals would mix two rules. Give it a new name in --meters FILE, or use a new store.",
             )
         if state.tip and known != meter:
-            _log.warning(
-                "the meter %s is new here, and starts at ledger %d", meter.name, state.tip.sequence + 1
-            )
+            _log.warning("the meter %s is new here, and starts at ledger %d", meter.name, state.tip.sequence + 1)
         meters[number] = meter
         given.add(meter.name)
     return meters

@@ -60,15 +60,11 @@ class Rollup(Consumer):
         state, ledger, close_time = self._state, self._ledger.sequence, self._ledger.close_time
         raw, raw_id, horizon, add = [], state.raw.end, state.raw_horizon, buckets.add
         accepted = covered = 0
-        for reading, (series, counter, day, hour) in zip(
-            readings, self._cache.rows([r.place for r in readings])
-        ):
+        for reading, (series, counter, day, hour) in zip(readings, self._cache.rows([r.place for r in readings])):
             time = reading.timestamp
             if full := add(day, hour, time, reading.units):
                 reason = f"overflow: its {full}'s total would leave i128"
-                self._rejections.append(
-                    Rejection(*reading.place[:3], reading.position, reading.tx_hash, reason)
-                )
+                self._rejections.append(Rejection(*reading.place[:3], reading.position, reading.tx_hash, reason))
                 continue
             if hour and time >= horizon:
                 raw.append(

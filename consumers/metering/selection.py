@@ -60,16 +60,14 @@ class Filter:
         """For when a device is not found. One that is found may well have a name that only resembles an address."""
         for device in self._devices:
             if _LOOKS_LIKE_ADDRESS.fullmatch(device) and not is_address(device):
-                raise UsageError(
-                    f"{device} is not a valid address: a character is mistyped, missing or extra"
-                )
+                raise UsageError(f"{device} is not a valid address: a character is mistyped, missing or extra")
 
     def _unknown(self, what: str) -> RefusedError:
         names = " or ".join(self._meters[number].name for number in self.meter_ids)
         where = f" in the contract {self._contract}" if self._contract else ""
         return RefusedError(
             f"unknown series: the meter {names} has no reading for {what}{where}",
-            hint="`headerlast volume` lists the known series, and `headerlast rejected` the readings that did not count.",
+            hint="`headerlast volume` lists the known series, and `headerlast rejected` what did not count.",
         )
 
 

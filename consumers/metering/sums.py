@@ -30,9 +30,7 @@ class Cuts:
         # The first edge inside each day that has one, and likewise for quarters.
         in_days = {edge - edge % DAY: edge for edge in reversed(edges) if edge % DAY}
         self._in_quarters = {edge - edge % QUARTER: edge for edge in reversed(edges) if edge % QUARTER}
-        self.hours = [
-            hour for day, edge in in_days.items() for hour in range(edge - edge % HOUR, day + DAY, HOUR)
-        ]
+        self.hours = [hour for day, edge in in_days.items() for hour in range(edge - edge % HOUR, day + DAY, HOUR)]
         self.raw_hours = {quarter - quarter % HOUR for quarter in self._in_quarters}
 
     def sum(

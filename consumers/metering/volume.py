@@ -88,9 +88,7 @@ class Answer:
         if question.by:
             self._periods = self._calendar(question.by, self._first_reading(first, series), stop)
         else:
-            self._periods = [
-                (min(first, stop), stop) if question.start is None else (first, max(first, stop))
-            ]
+            self._periods = [(min(first, stop), stop) if question.start is None else (first, max(first, stop))]
         edges = [self._periods[0][0], *(stop for _, stop in self._periods)]
         # An open end cuts nothing, so it moves out to where it needs no tier but the days.
         if question.start is None:
@@ -115,12 +113,8 @@ class Answer:
 
     def _calendar(self, by: By, first: int, stop: int) -> list[tuple[int, int]]:
         question, periods = self._question, []
-        for start, end in islice(
-            pairwise(boundaries(by, question.zone, min(first, stop - 1))), MAX_PERIODS + 1
-        ):
-            periods.append(
-                (max(start, question.start or 0), min(end, end if question.end is None else question.end))
-            )
+        for start, end in islice(pairwise(boundaries(by, question.zone, min(first, stop - 1))), MAX_PERIODS + 1):
+            periods.append((max(start, question.start or 0), min(end, end if question.end is None else question.end)))
             if end >= stop:
                 return [(start, max(start, end)) for start, end in periods]
         raise RefusedError(
@@ -150,7 +144,8 @@ class Answer:
         to = "" if self._question.end is None else f" --to {self._show(end)}"
         since = "" if self._question.start is None and start == edges[0] else f" --from {self._show(start)}"
         raise RefusedError(
-            f"can't be exact at {self._show(wrong[0])}: that needs {tier}, which are kept only from {self._show(horizon)}",
+            f"can't be exact at {self._show(wrong[0])}: that needs {tier},"
+            f" which are kept only from {self._show(horizon)}",
             hint=f"The nearest range that can be answered is{since}{to}",
         )
 
@@ -164,7 +159,8 @@ class Answer:
         )
         if runs:
             _log.warning(
-                "ledgers between %d and %d had no events for classic operations, so the meter %s misses their classic payments",
+                "ledgers between %d and %d had no events for classic operations,"
+                " so the meter %s misses their classic payments",
                 *(runs[0][0], runs[-1][1], self._meter.name),
             )
         return [(first_time, last_time) for _, _, first_time, last_time in runs]
@@ -176,9 +172,7 @@ class Answer:
             some = series[index : index + at_once]
             ids = [one.id for one in some]
             hours = buckets.load(db, "hours", cuts.hours, ids)
-            raw = buckets.raw_of(
-                db, [hour for hour in hours if hour[START] in cuts.raw_hours], "series, time, units"
-            )
+            raw = buckets.raw_of(db, [hour for hour in hours if hour[START] in cuts.raw_hours], "series, time, units")
             sums = cuts.sum(buckets.load(db, "days", self._days, ids), hours, raw)
             for one in some:
                 for period, (start, end) in enumerate(self._periods):
@@ -188,15 +182,9 @@ class Answer:
     def _volume(self, series: Series, start: int, end: int, units: int, count: int) -> Volume | None:
         question, seen = self._question, self._seen
         if not question.by:  # an open end asks for no more than was seen, however far its readings reach
-            seen = range(
-                start if question.start is None else seen.start, end if question.end is None else seen.stop
-            )
+            seen = range(start if question.start is None else seen.start, end if question.end is None else seen.stop)
         before, after = end <= self._seen.start, start >= self._seen.stop
-        if (
-            question.by
-            and not count
-            and ((before and question.start is None) or (after and question.end is None))
-        ):
+        if question.by and not count and ((before and question.start is None) or (after and question.end is None)):
             return None  # an open end reached here for another reading's sake
         if not MIN_UNITS <= units <= MAX_UNITS:
             raise RefusedError(

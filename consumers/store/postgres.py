@@ -45,7 +45,8 @@ _STATUS_VIEW = """
 CREATE OR REPLACE VIEW meter_coverage AS
 SELECT m.name AS meter, (c ->> 'first_ledger')::bigint AS first_ledger,
        to_timestamp((c ->> 'first_time')::bigint) AS first_close,
-       (j -> 'tip' ->> 'sequence')::bigint AS last_ledger, to_timestamp((j -> 'tip' ->> 'close_time')::bigint) AS last_close
+       (j -> 'tip' ->> 'sequence')::bigint AS last_ledger,
+       to_timestamp((j -> 'tip' ->> 'close_time')::bigint) AS last_close
 FROM meters m, (SELECT json::json AS j FROM state) s, LATERAL (SELECT j -> 'coverage' -> m.id::text AS c) x
 """
 
@@ -85,9 +86,7 @@ class Postgres(Database):
                 )
             self._check_format(create=write)
             if write and not self.value("SELECT pg_try_advisory_lock(?)", _LOCK_ID):
-                raise LockedError(
-                    f"{self.name} is locked by another writer", hint="Stop it, or wait with --standby."
-                )
+                raise LockedError(f"{self.name} is locked by another writer", hint="Stop it, or wait with --standby.")
             if write and not self.value("SELECT to_regnamespace('headerlast')"):
                 self.query("CREATE SCHEMA headerlast")
             self._migrate(create=write)
@@ -159,17 +158,14 @@ class Postgres(Database):
 
     def _format_version(self) -> int | None:
         tables = {
-            name
-            for (name,) in self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = 'headerlast'")
+            name for (name,) in self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = 'headerlast'")
         }
         if "store_format" in tables:
             return int(self.value("SELECT version FROM store_format"))
         return None if tables else 0
 
     def _set_format_version(self, version: int) -> None:
-        self.query(
-            "CREATE TABLE IF NOT EXISTS store_format (version BIGINT NOT NULL); DELETE FROM store_format"
-        )
+        self.query("CREATE TABLE IF NOT EXISTS store_format (version BIGINT NOT NULL); DELETE FROM store_format")
         self.query("INSERT INTO store_format VALUES (?)", version)
         self.query("ALTER TABLE pieces ALTER data SET STORAGE EXTERNAL")  # they are compressed already
         for name, buckets in _VIEWS.items():

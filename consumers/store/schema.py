@@ -9,12 +9,14 @@ _FORMAT_1 = (
     "CREATE TABLE state (id {rowid}, json TEXT NOT NULL)",
     "CREATE TABLE meters (id {rowid}, name TEXT NOT NULL UNIQUE, decimals {int} NOT NULL, definition TEXT NOT NULL)",
     # Each kept ledger but the tip, which is in the state. `records` are its OPEN and its CLOSE.
-    "CREATE TABLE ledgers (sequence {rowid}, close_time {int} NOT NULL, segment {int} NOT NULL, records {bytes} NOT NULL)",
+    "CREATE TABLE ledgers (sequence {rowid}, close_time {int} NOT NULL, segment {int} NOT NULL,"
+    " records {bytes} NOT NULL)",
     "CREATE INDEX ledgers_by_time ON ledgers (close_time, sequence)",
     # Compressed records. The id is the ledger and the position of the first record in it (archive.py).
     "CREATE TABLE pieces (id {rowid}, data {bytes} NOT NULL)",
     # An entry is the start of a hash and the transaction's position. Only the newest segment is written to.
-    "CREATE TABLE tx_index (segment {int}, entry {int}, ledger {int}, PRIMARY KEY (segment, entry, ledger)) {clustered}",
+    "CREATE TABLE tx_index (segment {int}, entry {int}, ledger {int},"
+    " PRIMARY KEY (segment, entry, ledger)) {clustered}",
     "CREATE TABLE series (id {rowid}, meter {int} NOT NULL, contract {key_text} NOT NULL, device {key_text} NOT NULL,"
     " UNIQUE (device, contract, meter))",
     # The next sequence number of each series, apart from its name so that the rows that change are small.

@@ -44,9 +44,7 @@ def _bulk(verb: str, table: str, width: int, count: int) -> str:
 class Sqlite(Database):
     def __init__(self, path: str, *, write: bool) -> None:
         if match := re.search(r"[\w+]+://|\b(host|dbname|password) *=", path):
-            raise UsageError(
-                f"{match[0]}… is not a kind of store", hint="Give a SQLite path or a postgresql:// URL."
-            )
+            raise UsageError(f"{match[0]}… is not a kind of store", hint="Give a SQLite path or a postgresql:// URL.")
         self.name = path
         # Units have no affinity: they are integers where 64 bits will do, and decimal text beyond.
         self.dialect = {
@@ -135,9 +133,7 @@ class Sqlite(Database):
                     try:
                         self._db.execute(sql, values)
                     except OverflowError:
-                        wide = [
-                            str(v) if isinstance(v, int) and not -(2**63) <= v < 2**63 else v for v in values
-                        ]
+                        wide = [str(v) if isinstance(v, int) and not -(2**63) <= v < 2**63 else v for v in values]
                         self._db.execute(sql, wide)
                     at += count
         except apsw.Error as error:

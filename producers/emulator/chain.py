@@ -31,9 +31,7 @@ class Chain:
     ) -> list[Record]:
         """The records of the next ledger. Classic transactions apply before Soroban ones."""
         drafts = sorted(drafts, key=lambda draft: draft.soroban)
-        opened = Open(
-            self.sequence, self._previous_hash, close_time, self._settings[VERSION_UPGRADE], len(drafts)
-        )
+        opened = Open(self.sequence, self._previous_hash, close_time, self._settings[VERSION_UPGRADE], len(drafts))
         tx_set = _tx_set(drafts)
         tx_set_hash = sha256(
             b"".join(tx_set.preimage(self._previous_hash, [d.record.envelope for d in drafts]))
@@ -41,19 +39,14 @@ class Chain:
         result_hash = sha256(array([draft.hash + draft.record.result for draft in drafts])).digest()
         self._fee_pool += sum(int.from_bytes(draft.record.result[:8]) for draft in drafts)
         self._settings |= {read_u32(upgrade.upgrade): read_u32(upgrade.upgrade, 4) for upgrade in upgrades}
-        scp_value = (
-            tx_set_hash + u64(close_time) + array([opaque(upgrade.upgrade) for upgrade in upgrades]) + ZERO
-        )
+        scp_value = tx_set_hash + u64(close_time) + array([opaque(upgrade.upgrade) for upgrade in upgrades]) + ZERO
         bucket_list_hash = sha256(self._previous_hash + result_hash).digest()  # filler: no buckets are kept
         header = Header.parse(
             b"".join(
                 (
                     u32(self._settings[VERSION_UPGRADE]) + self._previous_hash + scp_value + result_hash,
                     bucket_list_hash + u32(self.sequence) + i64(_TOTAL_COINS) + i64(self._fee_pool),
-                    ZERO
-                    + u64(0)
-                    + u32(BASE_FEE)
-                    + u32(5_000_000),  # inflation, id pool, base fee and reserve
+                    ZERO + u64(0) + u32(BASE_FEE) + u32(5_000_000),  # inflation, id pool, base fee and reserve
                     u32(self._settings[MAX_TX_SET_SIZE_UPGRADE]) + bytes(4 * 32) + ZERO,  # skip list, ext
                 )
             )

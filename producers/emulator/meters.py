@@ -50,15 +50,12 @@ _PROTOCOL_UPGRADE_LEDGER, _NEW_PROTOCOL = 20, 26
 
 def reading_key(device: bytes, number: int) -> bytes:
     return values.blob(
-        _NAMESPACE
-        + values.vector(values.symbol("RawReading"), values.account(device), values.unsigned(number))
+        _NAMESPACE + values.vector(values.symbol("RawReading"), values.account(device), values.unsigned(number))
     )
 
 
 def reading_value(source: bytes, timestamp: int, units: int) -> bytes:
-    return values.mapping(
-        source=values.account(source), timestamp=values.unsigned(timestamp), value=values.i128(units)
-    )
+    return values.mapping(source=values.account(source), timestamp=values.unsigned(timestamp), value=values.i128(units))
 
 
 class _Stored(Struct, frozen=True):
@@ -100,17 +97,13 @@ class Meters(Workload):
             if roll < 0.03:
                 amount = random.randrange(1, 10**8)
                 operation = self._builder.payment(ledger, device.account, self._utility, amount)
-                content.usage.append(
-                    Usage("transfers", self._builder.token, device.account.key, close_time, amount)
-                )
+                content.usage.append(Usage("transfers", self._builder.token, device.account.key, close_time, amount))
             elif roll < 0.06 and self._archived:
                 operation = self._restore()
             else:
                 operation = self._submit(ledger, close_time, device, random, content)
             sponsor = self._utility if random.random() < 0.1 else None
-            content.drafts.append(
-                self._builder.transaction(ledger, device.account, operation, sponsor=sponsor)
-            )
+            content.drafts.append(self._builder.transaction(ledger, device.account, operation, sponsor=sponsor))
         if ledger % 7 == 0 and (device := random.choice(self._devices)).stored:
             stored = device.stored.popleft()
             self._archived.append((device, stored))
@@ -121,9 +114,7 @@ class Meters(Workload):
             content.upgrades.append(Upgrade(u32(MAX_TX_SET_SIZE_UPGRADE) + u32(1000 + ledger)))
         return content
 
-    def _submit(
-        self, ledger: int, close_time: int, device: _Device, random: Random, content: Content
-    ) -> Operation:
+    def _submit(self, ledger: int, close_time: int, device: _Device, random: Random, content: Content) -> Operation:
         address = device.account.key
         timestamp = max(close_time - (random.randrange(60, 6 * 3600) if random.random() < 0.03 else 0), 0)
         share = _DAILY_CURVE[timestamp // 3600 % 24] * random.randrange(80, 121)

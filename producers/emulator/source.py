@@ -115,9 +115,7 @@ class Emulator(Source):
                 for chunk in in_chunks(records):
                     await send(chunk)
 
-    def totals(
-        self, meter: str, start: int = 0, end: int | None = None
-    ) -> dict[tuple[str, str], tuple[int, int]]:
+    def totals(self, meter: str, start: int = 0, end: int | None = None) -> dict[tuple[str, str], tuple[int, int]]:
         """The true units and count for each (contract, device) of a built-in meter, over Unix seconds [start, end).
 
         They come from what the workload meant to write, and not from reading the ledgers.
@@ -127,14 +125,7 @@ class Emulator(Source):
         totals: dict[tuple[bytes, bytes], tuple[int, int]] = {}
         for sequence, _, usage in self._ledgers():
             for reading in usage if sequence >= self._first else ():
-                if (
-                    reading.meter == meter
-                    and start <= reading.timestamp
-                    and (end is None or reading.timestamp < end)
-                ):
+                if reading.meter == meter and start <= reading.timestamp and (end is None or reading.timestamp < end):
                     units, count = totals.get((reading.contract, reading.device), (0, 0))
                     totals[reading.contract, reading.device] = units + reading.units, count + 1
-        return {
-            (contract_text(c), address_text(bytes(8) + device)): total
-            for (c, device), total in totals.items()
-        }
+        return {(contract_text(c), address_text(bytes(8) + device)): total for (c, device), total in totals.items()}

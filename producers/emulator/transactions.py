@@ -108,9 +108,7 @@ class Builder:
         fee = BASE_FEE + resource_fee
         resources = ZERO
         if operation.footprint is not None:  # instructions, bytes read, bytes written
-            resources = (
-                ONE + ZERO + operation.footprint + u32(400_000) + u32(288) + u32(512) + i64(resource_fee)
-            )
+            resources = ONE + ZERO + operation.footprint + u32(400_000) + u32(288) + u32(512) + i64(resource_fee)
         # No preconditions, no memo, one operation with no source of its own.
         tx = b"".join(
             (
@@ -132,9 +130,7 @@ class Builder:
         if sponsor:
             fee += BASE_FEE
             result = i64(fee - refund) + i32(1 if operation.successful else -13) + tx_hash + result + ZERO
-            tx_hash, envelope = self._sign(
-                _FEE_BUMP, ZERO + sponsor.key + i64(fee) + envelope + ZERO, sponsor
-            )
+            tx_hash, envelope = self._sign(_FEE_BUMP, ZERO + sponsor.key + i64(fee) + envelope + ZERO, sponsor)
 
         payer = sponsor or source
         fee_changes = array(payer.change(ledger, -fee))
@@ -145,13 +141,9 @@ class Builder:
             fee_events.append(_AFTER_ALL_TXS + values.event(self.token, fee_topics, values.i128(-refund)))
             returned = ZERO if operation.return_value is None else ONE + operation.return_value
             soroban_meta = ONE + ONE + ZERO + i64(resource_fee - refund - 500) + i64(500) + i64(0) + returned
-        operations = (
-            ONE + ZERO + array(operation.changes) + array(operation.events) if operation.successful else ZERO
-        )
+        operations = ONE + ZERO + array(operation.changes) + array(operation.events) if operation.successful else ZERO
         before = array(source.change(ledger, sequence=1))
-        meta = b"".join(
-            (u32(4), ZERO, before, operations, ZERO, soroban_meta, array(fee_events), diagnostics)
-        )
+        meta = b"".join((u32(4), ZERO, before, operations, ZERO, soroban_meta, array(fee_events), diagnostics))
         refund_changes = array(payer.change(ledger, refund)) if refund else ZERO
         return Draft(tx_hash, Tx(envelope, result, BASE_FEE, fee_changes, meta, refund_changes), soroban)
 

@@ -40,14 +40,11 @@ class Transfers(Workload):
         self._builder = builder
         self._txs = txs
         self._senders, self._recipients = (
-            [Account(random.randbytes(32), _filler_signature) for _ in range(max(devices, 1))]
-            for _ in range(2)
+            [Account(random.randbytes(32), _filler_signature) for _ in range(max(devices, 1))] for _ in range(2)
         )
         self._fixed_metrics = b"".join(_metric(*metric) for metric in _FIXED_METRICS.items())
         self._measured_metrics = [_metric(name, 0)[:-4] for name in _MEASURED_METRICS]
-        self._returned = ONE + values.event(
-            builder.token, (_RETURN, _TRANSFER), values.VOID, values.DIAGNOSTIC_EVENT
-        )
+        self._returned = ONE + values.event(builder.token, (_RETURN, _TRANSFER), values.VOID, values.DIAGNOSTIC_EVENT)
         self._called = _CALL, values.blob(builder.token), _TRANSFER
 
     def fill(self, ledger: int, close_time: int, random: Random) -> Content:
@@ -62,9 +59,7 @@ class Transfers(Workload):
             writes = values.account_key(sender.key), values.account_key(recipient.key)
             call = values.event(None, self._called, values.vector(*arguments), values.DIAGNOSTIC_EVENT)
             measured = (metric + u32(random.getrandbits(18)) for metric in self._measured_metrics)
-            diagnostics = b"".join(
-                (count, ONE, call, ONE, event, self._returned, self._fixed_metrics, *measured)
-            )
+            diagnostics = b"".join((count, ONE, call, ONE, event, self._returned, self._fixed_metrics, *measured))
             operation = invoke(token, _TRANSFER, arguments, writes=writes, changes=changes, events=[event])
             content.drafts.append(builder.transaction(ledger, sender, operation, diagnostics=diagnostics))
             content.usage.append(Usage("transfers", token, sender.key, close_time, amount))

@@ -46,9 +46,7 @@ def mapping(**fields: bytes) -> bytes:
     return u32(scval.MAP) + ONE + array([symbol(name) + fields[name] for name in sorted(fields)])
 
 
-def event(
-    contract: bytes | None, topics: Sequence[bytes], data: bytes, kind: bytes = CONTRACT_EVENT
-) -> bytes:
+def event(contract: bytes | None, topics: Sequence[bytes], data: bytes, kind: bytes = CONTRACT_EVENT) -> bytes:
     return b"".join((ZERO, ONE + contract if contract else ZERO, kind, ZERO, u32(len(topics)), *topics, data))
 
 

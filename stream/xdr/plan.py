@@ -70,14 +70,10 @@ class _Compiler:
         for index, (path, column) in enumerate(paths):
             if not path:
                 self.marked.add(column)
-                inner = self.emit(
-                    kind, paths[:index] + paths[index + 1 :], self.step(Op.MARK, column, 0, then)
-                )
+                inner = self.emit(kind, paths[:index] + paths[index + 1 :], self.step(Op.MARK, column, 0, then))
                 return self.step(Op.BEGIN, then=inner)
         match kind:
-            case str() if (
-                paths or _weight(kind) <= _INLINE_STEPS or isinstance(definitions()[kind], Array | str)
-            ):
+            case str() if paths or _weight(kind) <= _INLINE_STEPS or isinstance(definitions()[kind], Array | str):
                 return self.emit(definitions()[kind], paths, then)
             case str():
                 if kind not in self._called:
@@ -145,9 +141,7 @@ class Plan:
     def machine(self) -> Machine:
         compiler = _Compiler()
         paths = tuple(
-            (tuple(path.split(".")), index)
-            for index, text in enumerate(self._columns)
-            for path in text.split()
+            (tuple(path.split(".")), index) for index, text in enumerate(self._columns) for path in text.split()
         )
         entry = compiler.emit(self._root, paths, compiler.step(Op.DONE))
         assert len(compiler.marked) == len(self._columns), f"a path leads nowhere in {self._root}"

@@ -87,8 +87,7 @@ def test_inspect_lists_ledgers_or_records():
     ]
     assert rows[0]["hash"] in cli("inspect", "-", stdin=data).stdout
     types = [
-        row["type"]
-        for row in json_lines(cli("inspect", "-", "--records", "--json", "--end", 2, stdin=data).stdout)
+        row["type"] for row in json_lines(cli("inspect", "-", "--records", "--json", "--end", 2, stdin=data).stdout)
     ]
     assert types == ["NETWORK", "0x63", "OPEN", *["TX"] * 8, "TX_SET", "CLOSE"]
 
@@ -140,9 +139,7 @@ def test_a_failure_upstream_in_a_pipe_fails_the_reader_too():
 def test_a_missing_extra_gives_the_install_command():
     Path("hide").mkdir()
     Path("hide/psycopg.py").write_text("raise ImportError('No module named psycopg')")
-    done = cli(
-        "status", "--db", "postgresql://127.0.0.1/x", env=os.environ | {"PYTHONPATH": "hide"}, expect=1
-    )
+    done = cli("status", "--db", "postgresql://127.0.0.1/x", env=os.environ | {"PYTHONPATH": "hide"}, expect=1)
     assert 'pip install ".[postgres]"' in done.stderr
 
 
@@ -197,9 +194,7 @@ def test_volume_tells_no_readings_from_not_seen_and_draws():
             "eventless": False,
         }
     ]
-    (raw,) = json_lines(
-        cli("readings", address("a"), "--from", "2026-01-02", "--tz", "Asia/Kolkata", "--json").stdout
-    )
+    (raw,) = json_lines(cli("readings", address("a"), "--from", "2026-01-02", "--tz", "Asia/Kolkata", "--json").stdout)
     assert (raw["sequence"], raw["value"], raw["timestamp"]) == (1, "1.0000000", "2026-01-03T05:30:00+05:30")
     assert json_lines(cli("series", "--json").stdout)[0]["next_sequence"] == 2
 

@@ -42,15 +42,10 @@ def test_the_sdks_client_reads_ledgers_equal_to_the_files(url, pubnet_lcms):
         ) == ("healthy", FIRST, LAST, 120_960)
         assert (network.passphrase, network.protocol_version) == (PASSPHRASES["pubnet"], 26)
         assert (latest.sequence, base64.b64decode(latest.metadata_xdr)) == (LAST, pubnet_lcms[LAST])
-        assert (
-            xdr.LedgerHeader.from_xdr(latest.header_xdr).scp_value.close_time.time_point.uint64
-            == latest.close_time
-        )
+        assert xdr.LedgerHeader.from_xdr(latest.header_xdr).scp_value.close_time.time_point.uint64 == latest.close_time
         first = server.get_ledgers(start_ledger=FIRST, limit=5)
         rest = server.get_ledgers(cursor=first.cursor)
-        assert {
-            one.sequence: base64.b64decode(one.metadata_xdr) for one in first.ledgers + rest.ledgers
-        } == pubnet_lcms
+        assert {one.sequence: base64.b64decode(one.metadata_xdr) for one in first.ledgers + rest.ledgers} == pubnet_lcms
         assert (
             xdr.LedgerHeaderHistoryEntry.from_xdr(rest.ledgers[-1].header_xdr).hash.hash.hex()
             == rest.ledgers[-1].hash
@@ -83,10 +78,7 @@ def test_the_sdks_client_reads_transactions_equal_to_the_files(url, ledgers, pub
             assert (found.diagnostic_events_xdr or []) == [event.to_xdr() for event in v4.diagnostic_events]
         assert server.get_transaction("00" * 32).status.value == "NOT_FOUND"
     reply = call(url, "getTransaction", {"hash": row["hash"]})["result"]
-    assert all(
-        isinstance(reply[name], str)
-        for name in ("createdAt", "latestLedgerCloseTime", "oldestLedgerCloseTime")
-    )
+    assert all(isinstance(reply[name], str) for name in ("createdAt", "latestLedgerCloseTime", "oldestLedgerCloseTime"))
 
 
 @pytest.mark.parametrize(
@@ -114,9 +106,10 @@ def test_requests_are_json_rpc_and_bounded(url):
     health = {"jsonrpc": "2.0", "method": "getHealth"}
     assert httpx.post(url, content=b"{").json()["error"]["code"] == -32700
     assert httpx.post(url, json={"method": "getHealth", "id": 1}).json()["error"]["code"] == -32600
-    assert [
-        reply["id"] for reply in httpx.post(url, json=[health | {"id": 1}, health, health | {"id": 2}]).json()
-    ] == [1, 2]
+    assert [reply["id"] for reply in httpx.post(url, json=[health | {"id": 1}, health, health | {"id": 2}]).json()] == [
+        1,
+        2,
+    ]
     assert httpx.post(url, json=health).status_code == 204
     assert httpx.post(url, json=[health | {"id": 1}] * 101).json()["error"]["code"] == -32600
     assert httpx.post(url, content=b" " * (app.MAX_BODY_BYTES + 1)).status_code == 413
@@ -146,9 +139,7 @@ def test_volume_and_status_are_the_command_lines(url, pubnet_store):
             json_lines(cli("volume", "--db", pubnet_store, "--json", *flags).stdout), key=str
         )
 
-    assert [httpx.get(f"{url}/status").json()] == json_lines(
-        cli("status", "--db", pubnet_store, "--json").stdout
-    )
+    assert [httpx.get(f"{url}/status").json()] == json_lines(cli("status", "--db", pubnet_store, "--json").stdout)
     rows = pages(url, limit=331)
     assert len(rows) == 993 and same(rows)
     device, span = (
@@ -228,9 +219,7 @@ def test_metrics_count_what_ingest_does():
         ingest.stdin.write(encode([chain[0][:3], *chain]))
         reported = json_lines(b"".join(ingest.stdout.readline() for _ in chain).decode())
         samples = [
-            sample
-            for family in text_string_to_metric_families(httpx.get(url).text)
-            for sample in family.samples
+            sample for family in text_string_to_metric_families(httpx.get(url).text) for sample in family.samples
         ]
     assert {label for sample in samples for label in sample.labels} == {"le"}
     found = {sample.name.removeprefix("headerlast_"): sample.value for sample in samples}

@@ -51,9 +51,7 @@ def test_a_backfill_with_a_worker_killed_equals_a_plain_run(cluster, lake, db):
             killed.append(next(iter(cluster.workers.values())).pid)
             os.kill(killed[0], signal.SIGKILL)
 
-    summary = run_ingest(
-        open_source(lake), db, scheduler=cluster.scheduler_address, on_commit=kill_a_worker, **BOTH
-    )
+    summary = run_ingest(open_source(lake), db, scheduler=cluster.scheduler_address, on_commit=kill_a_worker, **BOTH)
     assert (summary.ledgers, len(killed)) == (198, 1)
     assert contents(db) == contents("plain.db")
     assert status(db).archive_first_ledger == 199 - 84
@@ -73,10 +71,7 @@ def test_a_corrupt_batch_stops_it_at_the_ledger_before_and_it_resumes(cluster, l
     assert status("last.db").last_ledger == 39
     batch.write_bytes(sound)
     for new in (21, 0):
-        assert (
-            run_ingest(open_source(lake), "spread.db", scheduler=cluster.scheduler_address, **options).ledgers
-            == new
-        )
+        assert run_ingest(open_source(lake), "spread.db", scheduler=cluster.scheduler_address, **options).ledgers == new
     assert contents("spread.db") == contents("plain.db")
 
 

@@ -86,9 +86,7 @@ class Diary(Consumer):
 
 def test_the_calls_for_a_ledger_come_in_order_on_one_thread():
     diary = Diary()
-    run_consume(
-        Bytes(encode([CHAIN[18][:3], *CHAIN[18:20]]) + CHAIN[20][0].encode() + Goodbye(0).encode()), diary
-    )
+    run_consume(Bytes(encode([CHAIN[18][:3], *CHAIN[18:20]]) + CHAIN[20][0].encode() + Goodbye(0).encode()), diary)
     assert diary.calls == [
         *("open", "transactions", "abort"),
         *(
@@ -217,9 +215,7 @@ def test_a_second_writer_is_refused(db):
     with started("ingest", "-", "--json", "--db", db) as first:
         first.stdin.write(encode(CHAIN[:1]))
         first.stdout.readline()
-        assert (
-            "locked by another writer" in cli("ingest", "-", "--db", db, stdin=encode(CHAIN), expect=1).stderr
-        )
+        assert "locked by another writer" in cli("ingest", "-", "--db", db, stdin=encode(CHAIN), expect=1).stderr
         with pytest.raises(UnavailableError, match="locked"):
             run_ingest(source(), db)
     assert status(db).last_ledger == 2
@@ -234,11 +230,7 @@ def test_a_consumer_that_raises_is_told_again_after_a_restart(db, whole, call):
     assert status(db).last_ledger == (9 if call == "commit" else 8)
     again = Diary(cursor=Cursor("diary"))
     run_ingest(source(), db, consumers=[again])
-    assert (
-        again.committed == list(range(9, 26))
-        and Cursor("diary").ledger == 25
-        and Cursor("other").ledger is None
-    )
+    assert again.committed == list(range(9, 26)) and Cursor("diary").ledger == 25 and Cursor("other").ledger is None
     assert contents(db) == whole
 
 
@@ -261,9 +253,7 @@ async def test_transactions_reach_a_consumer_before_close_is_written(autojump_cl
         async def commit(self, ledger):
             times["closed"] = trio.current_time() - began
 
-    await consume(
-        Paced(Bytes(encode(emulated(1, workload="transfers", txs=90))), 1, CoreTiming()), Timer(), workers=0
-    )
+    await consume(Paced(Bytes(encode(emulated(1, workload="transfers", txs=90))), 1, CoreTiming()), Timer(), workers=0)
     assert times == pytest.approx({"first": 0.00622 / 90, "prepared": 0.00622, "closed": 0.01032})
 
 
@@ -288,9 +278,7 @@ async def test_following_tells_commits_from_aborts_and_resumes():
 
 def test_events_are_filtered_decoded_and_have_stable_ids():
     def paid(name, where):
-        return emit(
-            [values.symbol("paid"), values.account(key(name))], values.mapping(amount=values.i128(-7)), where
-        )
+        return emit([values.symbol("paid"), values.account(key(name))], values.mapping(amount=values.i128(-7)), where)
 
     failed = replace(paid("a", "shop"), successful=False)
     chain, found = Ledgers().close(T0, paid("a", "shop"), paid("b", "shop"), paid("a", "other"), failed), []
@@ -327,9 +315,7 @@ def test_the_archive_expires_in_bounded_steps(db, monkeypatch):
     chain = emulated(130, txs=3)
 
     def sizes():
-        return [
-            rows(db, f"SELECT count(*) FROM {table}")[0][0] for table in ("ledgers", "pieces", "tx_index")
-        ]
+        return [rows(db, f"SELECT count(*) FROM {table}")[0][0] for table in ("ledgers", "pieces", "tx_index")]
 
     def hash_in(ledger):
         found = []
@@ -447,9 +433,7 @@ def test_a_signal_stops_a_command_whose_output_is_blocked():
     with started("inspect", "chain", "--records", "--json", pipesize=4096) as process:
         process.stdout.read(1)
         wait_until(
-            lambda: (
-                int.from_bytes(fcntl.ioctl(process.stdout, termios.FIONREAD, bytes(4)), sys.byteorder) > 4000
-            )
+            lambda: int.from_bytes(fcntl.ioctl(process.stdout, termios.FIONREAD, bytes(4)), sys.byteorder) > 4000
         )
         process.terminate()
         assert process.wait(30) == 1

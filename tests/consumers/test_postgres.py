@@ -49,9 +49,7 @@ def test_views_give_exact_totals(postgres):
         assert connection.execute("SELECT * FROM headerlast.daily_totals").fetchall() == [
             (*series, midnight, MAX, Decimal(f"{MAX}e-3"), 2)
         ]
-        hourly = connection.execute(
-            "SELECT total, count FROM headerlast.hourly_totals ORDER BY start"
-        ).fetchall()
+        hourly = connection.execute("SELECT total, count FROM headerlast.hourly_totals ORDER BY start").fetchall()
         assert hourly == [(Decimal(f"{MAX - 5}e-3"), 1), (Decimal("0.005"), 1)]
         assert connection.execute(
             "SELECT meter, first_ledger, last_ledger FROM headerlast.meter_coverage"
@@ -87,9 +85,7 @@ def test_a_writer_that_lost_its_lock_does_not_commit_over_its_successor(postgres
         def prepare(self):
             if self.sequence == 4:  # the first writer has staged it, and has only to commit
                 with psycopg.connect(url, autocommit=True) as admin:
-                    admin.execute(
-                        "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'"
-                    )
+                    admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'")
                 assert "to 8)" in cli("ingest", "-", "--db", url, stdin=encode(CHAIN[:7])).stdout
 
     run_ingest(Bytes(encode(CHAIN)), url, consumers=[Usurper()])

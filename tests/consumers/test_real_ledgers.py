@@ -43,9 +43,7 @@ def test_pubnet_gives_its_transfers_and_every_transaction(db, ledgers, pubnet_lc
 
 
 def test_the_metering_traps(db, ledgers):
-    summary = run_ingest(
-        open_source(ledgers / "synthetic/meter-cases.xdr"), db, meters=["readings", "transfers"]
-    )
+    summary = run_ingest(open_source(ledgers / "synthetic/meter-cases.xdr"), db, meters=["readings", "transfers"])
     rows = table(ledgers / "synthetic/meter-cases.csv")
     for meter in ("readings", "transfers"):
         assert totals(db, meter) == expected_totals(row for row in rows if row["meter"] == meter)

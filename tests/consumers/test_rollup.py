@@ -117,12 +117,7 @@ def test_hours_drain_at_a_bounded_rate(db, monkeypatch):
 
 
 def test_no_raw_retention_keeps_no_raw_reading(db):
-    chain = (
-        Ledgers()
-        .close(T0)
-        .close(T0 + 1000, reading("a", T0 + 10, 1), reading("a", T0 + 1300, 2))
-        .close(T0 + 1800)
-    )
+    chain = Ledgers().close(T0).close(T0 + 1000, reading("a", T0 + 10, 1), reading("a", T0 + 1300, 2)).close(T0 + 1800)
     run_ingest(chain.source(), db, raw_retention=0)
     assert contents(db)["raw"] == []
     assert totals(db, start=T0 + 900, end=T0 + 1800) == {A: (2, 1)}
@@ -166,8 +161,7 @@ def test_a_meters_rules_reject_strangers_and_stale_or_future_readings(db):
         first = store.rejected(address("a"))[0]
         assert address("stranger") in first.reason and store.transaction(first.tx_hash).position == 3
         audit = [
-            (r.sequence, r.source, r.value, store.transaction(r.tx_hash).position)
-            for r in store.readings(address("a"))
+            (r.sequence, r.source, r.value, store.transaction(r.tx_hash).position) for r in store.readings(address("a"))
         ]
         assert audit == [
             (0, address("a"), Decimal("0.01"), 0),

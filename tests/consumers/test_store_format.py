@@ -78,9 +78,7 @@ def test_a_foreign_schema_is_refused_untouched(postgres):
         connection.execute("CREATE SCHEMA headerlast; CREATE TABLE headerlast.notes (n int)")
         with pytest.raises(UnavailableError, match="not a headerlast store"):
             run_ingest(Bytes(b""), url)
-        assert connection.execute(
-            "SELECT count(*) FROM pg_tables WHERE schemaname = 'headerlast'"
-        ).fetchall() == [(1,)]
+        assert connection.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'headerlast'").fetchall() == [(1,)]
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,7 @@ def stamp(text, zone):
 def test_readings_fall_on_the_right_side_of_hours_and_days(db):
     times = [T0 + HOUR - 1, T0 + HOUR, T0 + DAY - 1, T0 + DAY]
     run_ingest(
-        Ledgers()
-        .close(T0)
-        .close(T0 + 2 * DAY, *(reading("a", t, 10**n) for n, t in enumerate(times)))
-        .source(),
+        Ledgers().close(T0).close(T0 + 2 * DAY, *(reading("a", t, 10**n) for n, t in enumerate(times))).source(),
         db,
     )
     with Store(db) as store:
@@ -124,10 +121,7 @@ def random_store(db, rng):
     now = first
     for _ in range(4):
         for _ in range(rng.randrange(5, 25)):
-            ages = [
-                rng.choice([0, -300, rng.randrange(HOUR), rng.randrange(9 * DAY)])
-                for _ in range(rng.randrange(6))
-            ]
+            ages = [rng.choice([0, -300, rng.randrange(HOUR), rng.randrange(9 * DAY)]) for _ in range(rng.randrange(6))]
             new = [
                 (
                     rng.choice("abc"),
@@ -188,15 +182,11 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed):
                 continue
             answered += 1
             inside = [
-                (address(d), t, u)
-                for d, t, u in truth
-                if (start is None or t >= start) and (end is None or t < end)
+                (address(d), t, u) for d, t, u in truth if (start is None or t >= start) and (end is None or t < end)
             ]
             assert sum(volume.count for volume in volumes) == len(inside)
             for volume in volumes:
                 low, high = volume.start.timestamp(), volume.end.timestamp()
-                own = [
-                    units for device, time, units in inside if device == volume.device and low <= time < high
-                ]
+                own = [units for device, time, units in inside if device == volume.device and low <= time < high]
                 assert (volume.units, volume.count) == (sum(own), len(own)), (start, end, query)
     assert answered >= 10 and refused >= 5

@@ -48,10 +48,7 @@ def targets():
 
     ledgers = emulated(20, txs=2)
     chosen = [ledgers[0], ledgers[5], ledgers[15], ledgers[18], *emulated(1, workload="transfers", txs=1)]
-    lcms = [
-        to_lcm([TxRun.join([r.encode()]) if r in txs(ledger) else r for r in ledger], NETWORK)
-        for ledger in chosen
-    ]
+    lcms = [to_lcm([TxRun.join([r.encode()]) if r in txs(ledger) else r for r in ledger], NETWORK) for ledger in chosen]
     own = Meter(
         "own",
         topics=("transfer",),
@@ -116,9 +113,7 @@ def targets():
     streams = [encode([ledger, [Unknown(77, b"abc")]]) for ledger in chosen] + [
         encode(ledgers[:2]) + Goodbye(0).encode()
     ]
-    reply = json.dumps(
-        {"result": {"ledgers": [{"metadataXdr": base64.b64encode(lcms[2]).decode()}]}}
-    ).encode()
+    reply = json.dumps({"result": {"ledgers": [{"metadataXdr": base64.b64encode(lcms[2]).decode()}]}}).encode()
     forms = [
         mark(lcms[0]),
         gzip.compress(lcms[0]),

@@ -87,9 +87,7 @@ class World:
         self.calls_until_failure = -1
         self.closed = 1  # the last ledger whose CLOSE has left the source
         self.reported, self.heard = [], []
-        self.faults = dict.fromkeys(
-            ["cuts", "stalls", "replays", "repeated OPENs", "cancellations", "store errors"], 0
-        )
+        self.faults = dict.fromkeys(["cuts", "stalls", "replays", "repeated OPENs", "cancellations", "store errors"], 0)
 
     async def produce(self, request, send):
         """The emulator's ledgers, some begun twice, paced so that consumers are at times live and at times behind."""
@@ -123,9 +121,7 @@ class World:
                     first = rng.randrange(2, first)
                 await far.send_all(Subscribe(first).encode())
                 allowed = rng.randrange(1, 150_000)
-                while allowed and (
-                    data := await far.receive_some(min(rng.choice([7, 500, 9000, 10**6]), allowed))
-                ):
+                while allowed and (data := await far.receive_some(min(rng.choice([7, 500, 9000, 10**6]), allowed))):
                     allowed -= len(data)
                     if rng.random() < 0.01:
                         self.faults["stalls"] += 1
@@ -178,9 +174,7 @@ class World:
             assert not self.reported
             return
         tip = found["status"].last_ledger or 1
-        assert max(self.reported, default=1) <= tip <= self.closed, (
-            "the tip is not between reported and closed"
-        )
+        assert max(self.reported, default=1) <= tip <= self.closed, "the tip is not between reported and closed"
         assert not found["beyond the tip"], "an unclosed ledger left a trace"
         if tip > 1:
             held = self.chain[tip - 1 - len(found["archive"]) : tip - 1]
@@ -209,9 +203,7 @@ def simulate(seed):
         patches.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
         patches.enter_context(mock.patch("trio._core._run._r", random.Random(seed)))
         try:
-            trio.run(
-                world.run, clock=trio.testing.MockClock(autojump_threshold=0), instruments=[world.canceller]
-            )
+            trio.run(world.run, clock=trio.testing.MockClock(autojump_threshold=0), instruments=[world.canceller])
             assert contents(world.db) == expected, "the store differs from an undisturbed run's"
             assert set(world.heard) == set(range(2, 2 + LEDGERS)), "the user's consumer missed a ledger"
         except Exception as error:

@@ -21,9 +21,7 @@ def mutate(data, rng):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 5])):
         at, other = (rng.randrange(len(data) + 1) // 4 * 4 for _ in range(2))
-        new = rng.choice(
-            [rng.choice(WORDS), rng.randbytes(4), rng.randbytes(1), b"", data[other : other + 64]]
-        )
+        new = rng.choice([rng.choice(WORDS), rng.randbytes(4), rng.randbytes(1), b"", data[other : other + 64]])
         data[at : at + rng.choice([4, 4, 0, len(new), 100_000])] = new
     return bytes(data)
 

@@ -31,9 +31,7 @@ def disk(monkeypatch):
     disk = Disk()
     monkeypatch.setattr(sqlite, "VFS", "faulty")
     monkeypatch.setattr(os, "fsync", disk.fsync)
-    monkeypatch.setattr(
-        sys, "unraisablehook", lambda _: None
-    )  # apsw also reports a file system's errors there
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)  # apsw also reports a file system's errors there
     yield disk
     disk.unregister()
 

@@ -23,21 +23,17 @@ def test_the_sdk_decodes_the_meters_workload_and_finds_all_its_traps():
         for tx in meta.tx_processing:
             seen[tx.result.result.result.code.name] += 1
             seen.update(
-                c.type.name
-                for op in tx.tx_apply_processing.v4.operations
-                for c in op.changes.ledger_entry_changes
+                c.type.name for op in tx.tx_apply_processing.v4.operations for c in op.changes.ledger_entry_changes
             )
-    wanted = "empty evicted txFAILED txFEE_BUMP_INNER_SUCCESS LEDGER_ENTRY_RESTORED LEDGER_ENTRY_REMOVED LEDGER_UPGRADE_VERSION"
+    wanted = "empty evicted txFAILED txFEE_BUMP_INNER_SUCCESS LEDGER_ENTRY_RESTORED"
+    wanted += " LEDGER_ENTRY_REMOVED LEDGER_UPGRADE_VERSION"
     assert all(seen[name] for name in wanted.split()), seen
     phases = [record.phases for ledger in chain for record in ledger if isinstance(record, TxSet)]
     assert any(
-        components and isinstance(parallel, Parallel) and len(parallel.stages[1]) > 1
-        for components, parallel in phases
+        components and isinstance(parallel, Parallel) and len(parallel.stages[1]) > 1 for components, parallel in phases
     )
     for tx in txs(chain[0]):
-        envelope = TransactionBuilder.from_xdr(
-            xdr.TransactionEnvelope.from_xdr_bytes(tx.envelope).to_xdr(), NETWORK
-        )
+        envelope = TransactionBuilder.from_xdr(xdr.TransactionEnvelope.from_xdr_bytes(tx.envelope).to_xdr(), NETWORK)
         signer = getattr(envelope.transaction, "fee_source", None) or envelope.transaction.source
         Keypair.from_public_key(signer.account_id).verify(envelope.hash(), envelope.signatures[0].signature)
 
@@ -87,9 +83,7 @@ async def timeline(source):
 
     async def send(records):
         for record in records:
-            times.get(type(record), []).extend(
-                [(trio.current_time() - began) * 1000] * getattr(record, "count", 1)
-            )
+            times.get(type(record), []).extend([(trio.current_time() - began) * 1000] * getattr(record, "count", 1))
 
     await source.produce(Request(), send)
     return times

@@ -153,10 +153,7 @@ def test_ledgers_and_dates_bound_a_source():
     for start, end in [(3, 5), ("2026-01-01T00:00:01", "2026-01-01T00:00:20")]:
         (row,) = json_lines(cli("verify", "chain", "--start", start, "--end", end, "--json").stdout)
         assert (row["first_ledger"], row["last_ledger"]) == (3, 5)
-    assert (
-        "ledgers 2 to 3 are missing"
-        in cli("verify", "-", "--start", 2, stdin=encode(CHAIN[2:]), expect=3).stderr
-    )
+    assert "ledgers 2 to 3 are missing" in cli("verify", "-", "--start", 2, stdin=encode(CHAIN[2:]), expect=3).stderr
 
 
 def test_cores_pipe_through_restarts_gives_the_same_store(pubnet_lcms, pubnet_contents):

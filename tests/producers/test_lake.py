@@ -123,15 +123,11 @@ def test_a_bucket_behind_a_flaky_network_gives_the_same_store(s3, scheme, pubnet
         if upstream:
             requests.append(data)
         return (
-            (data[:20], True)
-            if not upstream and data.startswith(b"HTTP") and next(replies) % 7 == 0
-            else (data, False)
+            (data[:20], True) if not upstream and data.startswith(b"HTTP") and next(replies) % 7 == 0 else (data, False)
         )
 
     with Proxy(int(s3.rpartition(":")[2]), flaky) as proxy:
-        source = open_source(
-            f"{scheme}://lakes/public/{scheme}?endpoint=http://127.0.0.1:{proxy.port}&anonymous=true"
-        )
+        source = open_source(f"{scheme}://lakes/public/{scheme}?endpoint=http://127.0.0.1:{proxy.port}&anonymous=true")
         run_ingest(source, "store.db", meters=["transfers"], start=min(pubnet_lcms))
     assert contents("store.db") == pubnet_contents
     assert len(requests) > 15 and sum(b"list-type" in request for request in requests) <= 3

@@ -49,9 +49,7 @@ def test_every_file_converts_both_ways_and_verifies(ledgers, folder):
     for name, expected in everything.items():
         if not name.startswith(folder):
             continue
-        assert (
-            convert(ledgers / name, "records", network=expected["network"]) == expected["records_sha256"]
-        ), name
+        assert convert(ledgers / name, "records", network=expected["network"]) == expected["records_sha256"], name
         assert convert("records", "lcms", form="lcm") == expected["lcm_sha256"], name
         if expected["verifies"]:
             counter = Counter()

@@ -165,20 +165,14 @@ def test_types_0_to_4_alone_ingest():
         run_ingest(Bytes(bare), "store.db")
     with pytest.raises(DataError, match="results check(.|\n)*read as testnet"):
         run_ingest(Bytes(bare), "store.db", network="testnet")
-    assert (
-        run_ingest(
-            Bytes(bare), "store.db", network="standalone", end=3, meters=["transfers"]
-        ).unchecked_tx_sets
-        == 2
-    )
+    assert run_ingest(Bytes(bare), "store.db", network="standalone", end=3, meters=["transfers"]).unchecked_tx_sets == 2
     assert run_ingest(Bytes(bare), "store.db").ledgers == 2  # the store knows the network now
     assert contents("store.db")["status"].readings == 16
 
 
 def test_unknown_types_are_skipped_anywhere(two_ledgers):
     strange = [
-        [x for record in ledger for x in (Unknown(6, b"x"), record, Unknown(0x484C0099, b""))]
-        for ledger in CHAIN[:2]
+        [x for record in ledger for x in (Unknown(6, b"x"), record, Unknown(0x484C0099, b""))] for ledger in CHAIN[:2]
     ]
     run_ingest(Bytes(encode(strange)), "store.db", meters=["transfers"])
     assert contents("store.db") == two_ledgers
@@ -196,9 +190,7 @@ def rewritten(version, **more):
     """A ledger whose one event differs from the one that was hashed, after an empty one."""
     chain = Ledgers(version).close(T0).close(T0 + 5, emit([values.symbol("aaaa")], values.VOID), **more)
     first, second = split(record for ledger in chain.ledgers for record in ledger)
-    return first, [
-        replace(r, meta=r.meta.replace(b"aaaa", b"bbbb")) if isinstance(r, Tx) else r for r in second
-    ]
+    return first, [replace(r, meta=r.meta.replace(b"aaaa", b"bbbb")) if isinstance(r, Tx) else r for r in second]
 
 
 def test_rewritten_events_are_unproven_only_up_to_protocol_23():
@@ -224,9 +216,7 @@ def test_an_empty_tx_set_header_needs_a_zero_hash(tx_set_hash, passes):
     proposed = u32(2) + bytes(68) + bytes(36) + opaque(b"")
     header = Header.parse(xdr[:36] + tx_set_hash + xdr[68:80] + proposed + xdr[84:])
     assert header.result_hash == sha256(ZERO).digest()
-    source = Bytes(
-        encode([[Open(2, header.previous_hash, T0, 28, 0), tx_set, replace(close, header=header)]])
-    )
+    source = Bytes(encode([[Open(2, header.previous_hash, T0, 28, 0), tx_set, replace(close, header=header)]]))
     if passes:
         assert run_consume(source).ledgers == 1
     else:

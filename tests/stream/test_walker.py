@@ -93,9 +93,7 @@ def test_real_ledgers_are_cut_where_the_sdk_cuts_them(pubnet_lcms, sequence):
     metas, events = Plan("LedgerCloseMeta", *paths).parts(data)
     decoded = [tx.tx_apply_processing for tx in xdr.LedgerCloseMeta.from_xdr_bytes(data).v2.tx_processing]
     assert metas == [meta.to_xdr_bytes() for meta in decoded]
-    assert events == [
-        event.to_xdr_bytes() for meta in decoded for op in meta.v4.operations for event in op.events
-    ]
+    assert events == [event.to_xdr_bytes() for meta in decoded for op in meta.v4.operations for event in op.events]
     for meta in metas[:12]:
         assert not any(plan("TransactionMeta").fits(meta[:size]) for size in range(len(meta)))
 

@@ -40,14 +40,14 @@ class FakeRpc(ThreadingHTTPServer):
         first = int(cursor) + 1 if cursor else params["startLedger"]
         if not oldest <= first <= latest:
             what = f"cursor ('{cursor}')" if cursor else f"start ledger ({first})"
-            message = f"{what} must be between the oldest ledger: {oldest} and the latest ledger: {latest} for this rpc instance"
+            message = f"{what} must be between the oldest ledger: {oldest}"
+            message += f" and the latest ledger: {latest} for this rpc instance"
             return {"error": {"code": -32602 if cursor else -32600, "message": message}}
         if limit > self.max_limit:
             return {"error": {"code": -32600, "message": f"limit must not exceed {self.max_limit}"}}
         sent = range(first, min(first + limit, latest + 1))
         ledgers = [
-            {"sequence": sequence, "metadataXdr": base64.b64encode(lcms[sequence]).decode()}
-            for sequence in sent
+            {"sequence": sequence, "metadataXdr": base64.b64encode(lcms[sequence]).decode()} for sequence in sent
         ]
         return {
             "result": {

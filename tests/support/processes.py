@@ -12,9 +12,7 @@ COMMAND = [sys.executable, "-P", "-m", "headerlast.cli"]
 
 def cli(*arguments, stdin=b"", expect=0, **options):
     """Run to the end. Output is text, with the bytes in `raw`."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=120, **options
-    )
+    done = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=120, **options)
     done.raw, done.stdout, done.stderr = (
         done.stdout,
         done.stdout.decode(errors="replace"),

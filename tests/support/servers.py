@@ -134,9 +134,7 @@ def _make_bucket(endpoint):
         allow | {"Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::lakes/public*"]},
         allow | {"Action": ["s3:ListBucket"], "Resource": ["arn:aws:s3:::lakes"]},
     ]
-    client.put_bucket_policy(
-        Bucket="lakes", Policy=json.dumps({"Version": "2012-10-17", "Statement": statements})
-    )
+    client.put_bucket_policy(Bucket="lakes", Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}))
 
 
 class Proxy:

@@ -7,9 +7,7 @@ from headerlast.consumers import Store, lookup
 
 def totals(db, meter="readings", **query):
     with Store(db) as store:
-        return {
-            (v.contract, v.device): (v.units, v.count) for v in store.volume(meter=meter, **query) if v.count
-        }
+        return {(v.contract, v.device): (v.units, v.count) for v in store.volume(meter=meter, **query) if v.count}
 
 
 def status(db):
@@ -33,12 +31,8 @@ def contents(db):
                     str([str(value) for value in row]) for row in store._db.query(f"SELECT * FROM {table}")
                 )
             found["archive"] = [
-                sha256(
-                    b"".join(r.encode() for r in lookup.ledger_records(store._db, state, sequence))
-                ).hexdigest()
+                sha256(b"".join(r.encode() for r in lookup.ledger_records(store._db, state, sequence))).hexdigest()
                 for sequence in state.archived
             ]
-            found["beyond the tip"] = store._db.query(
-                "SELECT id FROM pieces WHERE id >= ?", state.archived.stop << 20
-            )
+            found["beyond the tip"] = store._db.query("SELECT id FROM pieces WHERE id >= ?", state.archived.stop << 20)
     return found
