@@ -43,7 +43,7 @@ def client(port: int, due: list[float], hashes: list[str]) -> list[float]:
             )
             time.sleep(max(at - time.monotonic(), 0))
             connection.sendall(f"POST / HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-            head = b"".join(iter(replies.readline, b"\r\n")).lower()
+            head = b"".join(itertools.takewhile(bytes.strip, replies)).lower()
             reply = replies.read(int(head.partition(b"content-length:")[2].split()[0]))
             latencies.append((time.monotonic() - at) * 1000)
             assert b"envelopeXdr" in reply, reply

@@ -9,7 +9,7 @@ from examples.latency import WINDOWS_MS, Run, compare, measure, record
 from examples.latency_charts import draw
 from tests.support.servers import Postgres, postgres_folder
 
-LEDGERS, FEW = 100, 20
+LEDGERS, FEW = 100, 15
 MODES = ("header-first", "one-by-one", "burst")
 
 

@@ -1,5 +1,7 @@
 """`serve`."""
 
+import gc
+
 import click
 
 from headerlast.cli import options
@@ -25,4 +27,5 @@ def serve(db: str, listen: str) -> None:
     require_extra("serve", "hypercorn", "starlette")
     from headerlast.consumers.api import app
 
+    gc.freeze()  # a collection that looks at every imported module would hold up requests
     run(lambda: app.serve(db, Endpoint.parse(listen)))

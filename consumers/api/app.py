@@ -96,6 +96,7 @@ async def serve(db: Location, endpoint: Endpoint, task_status: trio.TaskStatus[s
     config = Config()
     config.errorlog = logging.getLogger("hypercorn.error")
     config.backlog = 1024
+    config.keep_alive_max_requests = 1_000_000
     config.graceful_timeout = 0
     with contextlib.closing(Readers(db)) as readers:
         async with endpoint.listen() as (listeners, bound):

@@ -6,7 +6,7 @@ from typing import TypeVar
 import trio
 
 from headerlast.consumers.queries import Store
-from headerlast.consumers.store.database import Location
+from headerlast.consumers.store.database import Location, is_postgres
 from headerlast.stream.errors import UnavailableError
 
 _T = TypeVar("_T")
@@ -26,6 +26,9 @@ class Readers:
             self._idle.pop().close()
 
     async def run(self, read: Callable[[Store], _T], *, heavy: bool = False) -> _T:
+        # A lookup in SQLite waits on no lock and no network, and is over sooner than a thread could be woken.
+        if not (heavy or is_postgres(self._location)):
+            return self._lend(read)
         return await trio.to_thread.run_sync(self._lend, read, limiter=self._heavy if heavy else self._light)
 
     def _lend(self, read: Callable[[Store], _T]) -> _T:

@@ -102,7 +102,7 @@ class Database(ABC):
             raise UnavailableError(f"{self.name} is not a headerlast store", hint="Name another with --db.")
         if version > len(schema.MIGRATIONS):
             raise UnavailableError(
-                f"{self.name} has store format {version}, and this headerlast knows only up to {len(schema.MIGRATIONS)}",
+                f"{self.name} has store format {version}, and this headerlast stops at {len(schema.MIGRATIONS)}",
                 hint="Upgrade headerlast.",
             )
         if version == 0 and not create:

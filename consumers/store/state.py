@@ -1,5 +1,7 @@
 """A store's one row of settings, counters and cursors. New fields need defaults, so that older stores load."""
 
+import functools
+
 import msgspec
 from msgspec import Struct
 
@@ -19,6 +21,7 @@ class StoredLedger(Struct, frozen=True):
     segment: int
     records: bytes
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019
     def open_and_close(self) -> tuple[Open, Close]:
         opened, close = Framer().feed(self.records)
         assert isinstance(opened, Open) and isinstance(close, Close)

@@ -23,7 +23,7 @@ FLAGS = {"raw_retention": "6h", "hourly_retention": "1d", "ledger_retention": "1
 
 def feed(pipe, ledgers, rng):
     """In pieces and with pauses, so that ingest is at times inside a ledger and at times catching up."""
-    data, at = encode(ledgers), 0
+    data, at = encode(ledgers, None), 0
     with suppress(BrokenPipeError), pipe:
         while at < len(data):
             at += pipe.write(data[at : at + rng.choice([3000, 40_000, 400_000])])
@@ -45,13 +45,14 @@ def kill_repeatedly(kills, seed, ledgers=400):
             db, tip = f"{folder}/{stores}.db", 1
             while tip <= ledgers:
                 with started("ingest", "-", "--db", db, "--json", *flags) as process:
-                    feeder = threading.Thread(
-                        target=feed,
-                        args=(process.stdin, chain[max(tip - 4, 0) :], random.Random(rng.random())),
-                    )
-                    feeder.start()
+                    # The clock starts once it is up: it has skipped some ledgers, and committed one.
+                    process.stdin.write(encode(chain[max(tip - 3, 0) : tip]))
                     lines = [process.stdout.readline()]
                     assert lines[0], process.stderr.read()
+                    feeder = threading.Thread(
+                        target=feed, args=(process.stdin, chain[tip:], random.Random(rng.random()))
+                    )
+                    feeder.start()
                     if done < kills:
                         time.sleep(rng.random() * 0.08)
                         process.kill()
