@@ -7,6 +7,7 @@ Parts that are Stellar's own types stay XDR. Bodies are checked for shape as the
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from msgspec import Struct
@@ -238,7 +239,7 @@ class TxSet(_Record, frozen=True):
 
         if self.legacy is not None:
             return previous_hash, write_list(self.legacy)
-        return ONE + previous_hash, *write_phases(self.phases, write_list)
+        return chain([ONE + previous_hash], write_phases(self.phases, write_list))
 
 
 class Network(_Record, frozen=True):

@@ -10,14 +10,19 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void*) nogil  # a hint: any address is safe
+
 cpdef enum Op:
-    DONE, EXPECT, SWITCH, OPAQUE, PADDED, COUNT, LOOP, CALL, RETURN, BEGIN, MARK
+    DONE, EXPECT, SWITCH, OPAQUE, PADDED, COUNT, LOOP, CALL, RETURN, BEGIN, MARK, NO_ARM
 
 cpdef enum Fault:
     OK, TRUNCATED, BAD_VALUE, BAD_PADDING, TOO_LONG, TOO_DEEP, TRAILING, TOO_MANY, NO_MEMORY
 
 cdef enum:
     STACK_ENTRIES = 8192
+    # Each read depends on the one before, so the walk would wait out every cache miss.
+    PREFETCH_BYTES = 1024
 
 
 class WalkError(Exception):
@@ -211,16 +216,17 @@ cdef class Machine:
         cdef Fault fault = TRUNCATED
         while True:
             at += step.skip
+            prefetch(data + at + PREFETCH_BYTES)
             op = step.op
-            if op == SWITCH:  # a: the lowest value; b: how many; next: where their jumps start
+            if op == SWITCH:  # a: the lowest value; b: how many; next: their first steps, side by side
                 if at + 4 > end:
                     break
                 value = word(data + at) - step.a
-                if value >= step.b or jumps[step.next + value] == 0:
+                if value >= step.b:
                     fault = BAD_VALUE
                     break
                 at += 4
-                step = steps + jumps[step.next + value]
+                step = steps + step.next + value
             elif op == EXPECT:  # a: the lowest value; b: how many
                 if at + 4 > end:
                     break
@@ -302,6 +308,10 @@ cdef class Machine:
                         fault = NO_MEMORY
                         break
                 step = steps + step.next
+            elif op == NO_ARM:  # a hole among a SWITCH's values
+                at -= 4
+                fault = BAD_VALUE
+                break
             else:
                 if at <= end:
                     fault = OK

@@ -31,34 +31,41 @@ class ShapeError(DataError):
     row = 0
 
 
-_weights: dict[str, int] = {}
-
-
-def _weight(kind: Type, within: tuple[str, ...] = ()) -> int:
-    """About how many steps a type takes. One that holds itself is too heavy to copy."""
-    match kind:
-        case str() if kind in within:
-            return _INLINE_STEPS + 1
-        case str():
-            if kind not in _weights:
-                _weights[kind] = _weight(definitions()[kind], (*within, kind))
-            return _weights[kind]
-        case Fields():
-            return sum(_weight(field, within) for _, field in kind.fields)
-        case Choice():
-            return 1 + sum(_weight(arm, within) for arm in {arm for _, _, arm in kind.arms})
-        case Array():
-            return 2 + _weight(kind.item, within)
-    return int(isinstance(kind, Opaque))
-
-
 class _Compiler:
     def __init__(self) -> None:
-        self.steps = [(int(Op.DONE), 0, 0, 0, 0)]  # step 0 is never run: a jump to it is a missing arm
-        self.labels = [""]
-        self.jumps = [0]
+        self.steps: list[tuple[int, int, int, int, int]] = []
+        self.labels: list[str] = []
+        self.jumps: list[int] = []
         self.marked: set[int] = set()
         self._called: dict[str, int] = {}
+        self._weights: dict[str, int | None] = {}  # None while it is being worked out
+        self._heavy: set[str] = set()
+        # Cut SCVal's cycle at SCVal whatever the root, so that a level of nesting always costs the same stack.
+        self._weight("SCVal")
+
+    def _weight(self, kind: Type) -> int:
+        """About how many steps a value takes. A named type that is too large to copy, or holds itself, is one call."""
+        match kind:
+            case str():
+                if kind not in self._weights:
+                    self._weights[kind] = None
+                    self._weights[kind] = self._weight(definitions()[kind])
+                weight = self._weights[kind]
+                if weight is None or weight > _INLINE_STEPS or kind in self._heavy:
+                    self._heavy.add(kind)
+                    return 1
+                return weight
+            case Fields():
+                return sum(self._weight(field) for _, field in kind.fields)
+            case Choice():
+                return 1 + sum(map(self._weight, dict.fromkeys(arm for _, _, arm in kind.arms)))
+            case Array():
+                return 2 + self._weight(kind.item)
+        return int(isinstance(kind, Opaque))
+
+    def _is_called(self, name: str) -> bool:
+        self._weight(name)
+        return name in self._heavy
 
     def step(self, op: int, a: int = 0, b: int = 0, then: int = 0, *, skip: int = 0, label: str = "") -> int:
         self.steps.append((op, skip, a & 0xFFFFFFFF, b, then))
@@ -73,7 +80,7 @@ class _Compiler:
                 inner = self.emit(kind, paths[:index] + paths[index + 1 :], self.step(Op.MARK, column, 0, then))
                 return self.step(Op.BEGIN, then=inner)
         match kind:
-            case str() if paths or _weight(kind) <= _INLINE_STEPS or isinstance(definitions()[kind], Array | str):
+            case str() if paths or not self._is_called(kind):
                 return self.emit(definitions()[kind], paths, then)
             case str():
                 if kind not in self._called:
@@ -107,11 +114,14 @@ class _Compiler:
                 entries[key] = self.emit(*key, then)
             targets[value] = entries[key]
         low = min(targets)
-        table = [targets.get(value, 0) for value in range(low, max(targets) + 1)]
+        hole = self.step(Op.NO_ARM, label=kind.label)
+        table = [targets.get(value, hole) for value in range(low, max(targets) + 1)]
         if len(set(table)) == 1:
             return self.step(Op.EXPECT, low, len(table), table[0], label=kind.label)
-        self.jumps += table
-        return self.step(Op.SWITCH, low, len(table), len(self.jumps) - len(table), label=kind.label)
+        first = len(self.steps)  # each arm's first step is copied here, so that the value picks it with no look-up
+        self.steps += [self.steps[arm] for arm in table]
+        self.labels += [self.labels[arm] for arm in table]
+        return self.step(Op.SWITCH, low, len(table), first, label=kind.label)
 
     def _new_jump(self) -> int:
         self.jumps.append(0)

@@ -121,6 +121,13 @@ def test_nesting_goes_as_deep_as_cores_and_then_is_refused():
         VALUE.walk(nested(100_000))
 
 
+@pytest.mark.parametrize("name", ["SCVal", "SCMapEntry", "ContractEvent"])
+def test_maps_nest_as_deep_as_cores_from_any_root(name):
+    maps = (u32(17) + u32(1) + u32(1) + u32(1)) * 1500 + u32(1)
+    before = {"SCVal": b"", "SCMapEntry": u32(1), "ContractEvent": u32(0) * 5}[name]
+    assert plan(name).fits(before + maps)
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
