@@ -22,6 +22,8 @@ EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_ENTRIES = 16, 64, 4096
 # A large ledger's burst keeps every core busy, while saving its rollup afterwards uses one. So the last 16 MiB
 # of it are compressed then.
 _LARGE_LEDGER_TRANSACTIONS, _HELD_PIECES, _PIECES_PER_JOB = 2000, 128, 16
+# A job keeps the buffers that it reads alive, so ingestion waits for a compressor that falls this far behind.
+_MAX_JOBS = 4
 
 
 class Unarchived(Open, frozen=True):
@@ -62,7 +64,7 @@ class Archive(Consumer):
         if parcel.run:
             self._held += self._cutter.feed(parcel.run)
             self._release(keep=_HELD_PIECES if self._ledger.tx_count >= _LARGE_LEDGER_TRANSACTIONS else 0)
-        while self._compressing and self._compressing[0].done():
+        while self._compressing and (self._compressing[0].done() or len(self._compressing) > _MAX_JOBS):
             self._insert(self._compressing.popleft().result())
 
     def _release(self, keep: int) -> None:
