@@ -9,12 +9,12 @@ import trio
 from stellar_sdk.xdr import LedgerCloseMeta
 
 from benchmarks.inputs import InMemory, pubnet_lcms, pubnet_records, sac_records
-from benchmarks.report import median_seconds, seconds, show
+from benchmarks.report import seconds, show
 from headerlast.consumers import consume, ingest
 
 
-def verify_seconds(data: bytes, workers: int, runs: int) -> float:
-    return median_seconds(lambda: trio.run(functools.partial(consume, InMemory(data), workers=workers)), runs)
+def verify_seconds(data: bytes, workers: int) -> float:
+    return seconds(lambda: trio.run(functools.partial(consume, InMemory(data), workers=workers)))
 
 
 def ingest_seconds(data: bytes) -> float:
@@ -26,19 +26,25 @@ def ingest_seconds(data: bytes) -> float:
     return commits[-1] - source.began
 
 
-def decode_all() -> None:
-    for lcm in pubnet_lcms():
-        LedgerCloseMeta.from_xdr_bytes(lcm)
+def one_round(records: bytes) -> tuple[float, ...]:
+    """The machine's speed drifts, so we read all the ledgers after each one that the baseline decodes."""
+    turns = [
+        (
+            seconds(functools.partial(LedgerCloseMeta.from_xdr_bytes, lcm)),
+            statistics.fmean(verify_seconds(records, 1) for _ in range(5)),
+            ingest_seconds(records),
+        )
+        for lcm in pubnet_lcms()
+    ]
+    decoding, verifying, ingesting = zip(*turns)
+    baseline = sum(map(len, pubnet_lcms())) / sum(decoding)
+    verified, ingested = (len(records) / statistics.fmean(times) for times in (verifying, ingesting))
+    return baseline, verified, ingested, verified / baseline, ingested / baseline
 
 
 def run() -> None:
     records = pubnet_records()
-    rounds = []
-    for _ in range(5):  # in turn, since the machine's speed drifts
-        baseline = sum(map(len, pubnet_lcms())) / seconds(decode_all)
-        verified = len(records) / verify_seconds(records, 1, 41)
-        ingested = len(records) / statistics.median(ingest_seconds(records) for _ in range(11))
-        rounds.append((baseline, verified, ingested, verified / baseline, ingested / baseline))
+    rounds = [one_round(records) for _ in range(5)]
     baseline, verified, ingested, verify_ratio, ingest_ratio = map(statistics.median, zip(*rounds))
     show("pubnet: stellar-sdk's LedgerCloseMeta.from_xdr_bytes", baseline / 1e6, "MB/s")
     show("pubnet: verify, 1 worker", verified / 1e6, "MB/s")
@@ -46,7 +52,7 @@ def run() -> None:
     show("verify against stellar-sdk", verify_ratio, "times", at_least=250)
     show("ingest against stellar-sdk", ingest_ratio, "times", at_least=80)
     sac = sac_records(5)
-    pairs = [[verify_seconds(sac, workers, 1) for workers in (1, 2)] for _ in range(11)]
+    pairs = [[verify_seconds(sac, workers) for workers in (1, 2)] for _ in range(11)]
     show("sac-9000: verify, 1 worker", len(sac) / statistics.median(one for one, _ in pairs) / 1e6, "MB/s")
     show(
         "sac-9000: verify, 2 workers against 1",
