@@ -1,6 +1,7 @@
 """`emulate`, `replay` and `convert`."""
 
 import functools
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def emulate(
     burst: bool,
     apply_ms: float,
     finish_ms: float,
-    form: str,
+    form: Any,
     target: str,
     window: int,
     max_subscribers: int,
@@ -70,7 +71,11 @@ def emulate(
     Example: headerlast emulate --ledgers 100 --speed max | headerlast ingest -
     """
     source = Paced(Emulator(**chain), speed, CoreTiming(apply_ms=apply_ms, finish_ms=finish_ms, burst=burst))
-    _send(source, target, form=form, window=window, max_subscribers=max_subscribers)
+    run(
+        functools.partial(
+            publish, source, target, form=form, window_bytes=window * MIB, max_subscribers=max_subscribers
+        )
+    )
 
 
 @click.command()
@@ -78,13 +83,13 @@ def emulate(
 @options.speed
 @options.form
 @options.target
-def replay(sources: tuple[str, ...], follow: bool, speed: float, target: str, **flags: Any) -> None:
+def replay(sources: tuple[str, ...], follow: bool, speed: float, target: str, window: int, **flags: Any) -> None:
     """Send a source's ledgers on, paced by their close times.
 
     Example: headerlast replay ledgers/ --speed 10 --to tcp://7000
     """
     _refuse_overwriting(sources, target)
-    _send(Paced(open_source(*sources, follow=follow), speed), target, **flags)
+    _send(open_source(*sources, follow=follow), speed, target, window_bytes=window * MIB, **flags)
 
 
 @click.command()
@@ -97,15 +102,17 @@ def convert(sources: tuple[str, ...], follow: bool, output: str, **flags: Any) -
     Example: headerlast convert ledgers/ -o ledgers.records
     """
     _refuse_overwriting(sources, output)
-    source = _Counted(open_source(*sources, follow=follow))
-    # In a pipeline, the command that reads from us has the terminal.
-    beside = [] if output == "-" else [progress(lambda: (source.count, source.latest), source.source, flags["end"])]
-    if not run(functools.partial(publish, source, output, **flags), *beside) and source.finite:
+    source = open_source(*sources, follow=follow)
+    if not _send(source, math.inf, output, **flags) and source.finite:
         raise UnavailableError("interrupted: the output is not complete")
 
 
-def _send(source: Source, target: str, window: int, **flags: Any) -> None:
-    run(functools.partial(publish, source, target, window_bytes=window * MIB, **flags))
+def _send(source: Source, speed: float, target: str, **flags: Any) -> bool:
+    counted = _Counted(Paced(source, speed))
+    # In a pipeline the command that reads from us has the terminal, and a server has no end to count towards.
+    quiet = target == "-" or "://" in target
+    beside = [] if quiet else [progress(lambda: (counted.count, counted.latest), source, flags["end"])]
+    return run(functools.partial(publish, counted, target, **flags), *beside)
 
 
 def _refuse_overwriting(sources: tuple[str, ...], target: str) -> None:
@@ -122,7 +129,7 @@ def _refuse_overwriting(sources: tuple[str, ...], target: str) -> None:
 
 class _Counted(Source):
     def __init__(self, source: Source) -> None:
-        self.source, self.finite = source, source.finite
+        self._source, self.finite = source, source.finite
         self.count = 0
         self.latest: int | None = None
 
@@ -133,4 +140,4 @@ class _Counted(Source):
                     self.count, self.latest = self.count + 1, record.header.sequence
             await send(records)
 
-        await self.source.produce(request, count)
+        await self._source.produce(request, count)
