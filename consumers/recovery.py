@@ -52,7 +52,13 @@ class Recovering(Consumer):
         self.writer.close()
 
     def save_settings(self) -> None:
-        self.writer.save_settings()
+        """Call this from one of trio's worker threads."""
+        while True:
+            try:
+                return self.writer.save_settings()
+            except ConnectionLostError as error:
+                _log.warning("%s; reconnecting", error.message)
+            trio.from_thread.run(self._recover)
 
     @property
     def _resumes(self) -> bool:

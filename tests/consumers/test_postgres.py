@@ -25,7 +25,7 @@ from tests.support.building import (
 )
 from tests.support.processes import await_line, cli, free_port, listening, started
 from tests.support.servers import PASSWORD, Proxy
-from tests.support.stores import contents, totals
+from tests.support.stores import contents, rows, totals
 
 CHAIN = emulated(12)
 
@@ -73,6 +73,20 @@ def test_a_lost_connection_is_recovered_from_the_stored_cursor(postgres, whole, 
     assert proxy.connections >= 2
     assert reported == list(range(3, 14))
     assert contents(url) == whole
+
+
+def test_a_run_with_no_new_ledger_saves_its_settings_over_a_lost_connection(postgres):
+    url, commits = postgres.new_database(), itertools.count()
+    run_ingest(Bytes(encode(CHAIN)), url)
+
+    def cut(connection, upstream, data):
+        return (b"", True) if upstream and b"COMMIT\0" in data and not next(commits) else (data, False)
+
+    with Proxy(postgres.port, cut) as proxy:
+        through = url.replace(f":{postgres.port}", f":{proxy.port}") + "?sslmode=disable"
+        run_ingest(Bytes(encode(CHAIN)), through, meters=["readings", "transfers"])
+    assert proxy.connections == 2
+    assert rows(url, "SELECT name FROM meters ORDER BY name") == [("readings",), ("transfers",)]
 
 
 def test_a_writer_that_lost_its_lock_does_not_commit_over_its_successor(postgres, whole):
