@@ -63,7 +63,8 @@ def _open_one(name: str, follow: bool) -> Source:
             raise UnavailableError(
                 f"can't read {host[1]}/…: {error.strerror}", hint="A server's URL starts with https://"
             ) from None
-        raise UnavailableError(f"can't read {name}: {error.strerror}") from None
+        hint = f"For a socket, write tcp://{name}" if re.fullmatch(r"[\w.-]+:\d+", name) else None
+        raise UnavailableError(f"can't read {name}: {error.strerror}", hint=hint) from None
     return Files([path]) if path.is_file() or path.is_dir() else Pipe(path, follow=follow)
 
 

@@ -77,6 +77,11 @@ class Selection:
         if isinstance(end, int) and wanted and wanted <= end:
             _log.warning("the source ends before ledger %d, and does not reach %d", wanted, end)
 
+    @property
+    def empty(self) -> bool:
+        """Whether the reader has no ledger, from this run or from before it."""
+        return self._last is None
+
     def _wanted(self) -> int | None:
         """The ledger that should come next, if that is known."""
         start = self._request.start
@@ -147,3 +152,5 @@ async def select(
     with trio.CancelScope() as enough:
         await source.produce(request, send)
         selection.finish()
+    if selection.empty and (request.start, request.end) != (None, None):
+        _log.warning("the source has no ledger in the range that was asked for")

@@ -155,5 +155,6 @@ def _meters_in(document: dict[str, object]) -> list[Meter]:
             meters.append(msgspec.convert({"name": name} | table, Meter))
         except msgspec.ValidationError as error:
             cause, _, key = str(error).partition(" - at `$")
-            raise UsageError(f"meters.{name}{key.rstrip('`')}: {cause}") from None
+            hint = "The kinds are readings, transfers and event." if key == ".kind`" else None
+            raise UsageError(f"meters.{name}{key.rstrip('`')}: {cause}", hint=hint) from None
     return meters

@@ -106,6 +106,7 @@ def test_inspect_lists_ledgers_or_records():
         ("ingest chain --raw-retention soon", 2, "not a duration"),
         ("ingest ftp://host/path", 2, "not a kind of source"),
         ("ingest tcp://host", 2, "not an address"),
+        ("ingest localhost:7000", 1, "write tcp://localhost:7000"),
         ("verify chain --start 9 --end 3", 2, "lies after the end"),
         ("verify chain --trust 5", 2, "not LEDGER:HASH"),
         ("verify chain --trust=", 2, "not LEDGER:HASH"),
@@ -118,6 +119,7 @@ def test_inspect_lists_ledgers_or_records():
         ("volume --from yesterday", 2, "not a time"),
         ("convert chain -o chain", 2, "would destroy it"),
         ("ingest chain --network testnet", 3, "wrong network"),
+        ("ingest localhost:7000", 1, "write tcp://localhost:7000"),
         ("verify chain --start 99", 3, "no ledger to verify"),
         ("verify -", 3, "standard input: it is empty"),
     ],
@@ -128,6 +130,13 @@ def test_a_failure_has_its_status_and_says_why(arguments, exit_status, said):
     message = cli(*arguments.split(), expect=exit_status).stderr
     assert said in message and "SECRET" not in message
     assert Path("chain").read_bytes() == encode(CHAIN) and not Path("missing.db").exists()
+
+
+@pytest.mark.parametrize(
+    "flag, warned", [("--start=2030-01", True), ("--end=2020-01", True), ("--start=2020-01", False)]
+)
+def test_a_range_that_holds_no_ledger_is_pointed_out(flag, warned):
+    assert ("no ledger in the range" in cli("ingest", "-", flag, stdin=encode(CHAIN)).stderr) == warned
 
 
 def test_a_failure_upstream_in_a_pipe_fails_the_reader_too():
