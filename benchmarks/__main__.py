@@ -1,10 +1,12 @@
-"""Runs the benchmarks, or those named. All of them take about 40 minutes and 15 GB of temporary disk."""
+"""Runs the benchmarks, or those named. All of them take about 35 minutes and 15 GB of temporary disk."""
 
 import argparse
 import importlib
 import os
 import platform
 from importlib.metadata import version
+
+from headerlast.cli.running import tune_memory
 
 NAMES = ("throughput", "layouts", "memory", "metering", "api", "backfill", "limits", "growth", "latency")
 
@@ -17,8 +19,9 @@ def main() -> None:
         parser.error(f"there is no benchmark {unknown.pop()}")
     packages = ", ".join(f"{name} {version(name)}" for name in ("stellar-sdk", "apsw", "trio"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {packages}")
-    for name in names:
-        module = importlib.import_module(f"benchmarks.{name}")
+    modules = [importlib.import_module(f"benchmarks.{name}") for name in names]
+    tune_memory()  # as the commands do
+    for name, module in zip(names, modules):
         print(f"\n{name}: {str(module.__doc__).splitlines()[0]}", flush=True)
         module.run()
 

@@ -1,6 +1,7 @@
 """`verify` and `ingest` flat out, against stellar-sdk's bare decode and against more workers."""
 
 import functools
+import gc
 import statistics
 import tempfile
 import time
@@ -11,6 +12,17 @@ from stellar_sdk.xdr import LedgerCloseMeta
 from benchmarks.inputs import InMemory, pubnet_lcms, pubnet_records, sac_records
 from benchmarks.report import seconds, show
 from headerlast.consumers import consume, ingest
+
+PYTHONS_THRESHOLDS = gc.get_threshold()
+
+
+def decode_seconds(lcm: bytes) -> float:
+    """With the garbage collector as Python sets it up."""
+    ours = gc.get_threshold()
+    gc.set_threshold(*PYTHONS_THRESHOLDS)
+    took = seconds(functools.partial(LedgerCloseMeta.from_xdr_bytes, lcm))
+    gc.set_threshold(*ours)
+    return took
 
 
 def verify_seconds(data: bytes, workers: int) -> float:
@@ -30,7 +42,7 @@ def one_round(records: bytes) -> tuple[float, ...]:
     """The machine's speed drifts, so we read all the ledgers after each one that the baseline decodes."""
     turns = [
         (
-            seconds(functools.partial(LedgerCloseMeta.from_xdr_bytes, lcm)),
+            decode_seconds(lcm),
             statistics.fmean(verify_seconds(records, 1) for _ in range(5)),
             ingest_seconds(records),
         )
