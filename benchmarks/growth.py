@@ -56,12 +56,20 @@ def lookups(*paths: str) -> list[list[float]]:
     return list(map(list, zip(*rounds)))
 
 
+def row_sizes(path: str) -> None:
+    with Store(path) as store:
+        for table in ("raw", "hours", "days"):
+            size = store._db.value("SELECT pgsize FROM dbstat WHERE name = ? AND aggregate = 1", table)
+            show(f"a row of {table}", size / store._db.value(f"SELECT count(*) FROM {table}"), "bytes")
+
+
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         young, old = trio.run(compare, folder)
         show("ingest of the 20th ledger (median of 15 to 25), with its checkpoint", young * 1000, "ms")
         show("the 1,000th (995 to 1,005) against it", old / young, "times", at_most=1.5)
         show("store size for each sac-9000 ledger", os.path.getsize(f"{folder}/old.db") / LEDGERS / 1e6, "MB")
+        row_sizes(f"{folder}/old.db")
         for name, data in {"pubnet": pubnet_records(), "sac": sac_records(5)}.items():
             run_ingest(InMemory(data), f"{folder}/{name}.db", meters=["transfers"])
         show("store size for each pubnet ledger", os.path.getsize(f"{folder}/pubnet.db") / 12 / 1e6, "MB")
