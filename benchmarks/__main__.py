@@ -1,4 +1,4 @@
-"""Runs the benchmarks, or those named. All of them take about 35 minutes and 15 GB of temporary disk."""
+"""Runs the benchmarks, or those named. All of them take about half an hour and 15 GB of temporary disk."""
 
 import argparse
 import importlib

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -12,6 +14,7 @@ from headerlast.consumers import Consumer, Meter, Store
 from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
 from tests.support.building import (
+    DAY,
     MAX,
     T0,
     Bytes,
@@ -54,6 +57,17 @@ def test_views_give_exact_totals(postgres):
         assert connection.execute(
             "SELECT meter, first_ledger, last_ledger FROM headerlast.meter_coverage"
         ).fetchall() == [("readings", 2, 2)]
+
+
+def test_the_manuals_query_sums_only_whole_days(postgres):
+    url, manual = postgres.new_database(), Path(__file__).parents[2] / "docs/deployment.md"
+    chain = Ledgers()
+    for day, units in enumerate((1, 20, 300)):
+        chain.close(T0 + day * DAY + 60, reading("a", T0 + day * DAY + 60, units))
+    run_ingest(chain.source(), url)
+    with psycopg.connect(url) as connection:
+        found = connection.execute(re.search(r"```sql\n([^`]*)", manual.read_text())[1]).fetchall()
+    assert found == [(contract(), address("a"), Decimal("20e-7"))]
 
 
 @pytest.mark.parametrize("moment", ["before COMMIT arrives", "after COMMIT is done", "while staging"])

@@ -1,0 +1,65 @@
+"""The manual's examples run and print what it shows. In output, `…` stands for any text."""
+
+import importlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from headerlast.cli.program import program
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+
+
+def shell(command):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 100}
+    printed = subprocess.run(command, shell=True, env=environment, **options).stdout
+    return re.sub(r"(?m)^(ledger \d+, .* ledgers/s.*|no new ledger yet)\n", "", printed)  # a slow machine's progress
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
+    for file_name, language, body in BLOCK.findall(page.read_text()):
+        if file_name:
+            Path(file_name).write_text(body)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", body], check=True, timeout=100)
+        elif language == "console":
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE):
+                printed = shell(command)
+                assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL), printed
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+def test_commands_that_need_a_network_at_least_parse():
+    blocks = [body for _, language, body in BLOCK.findall(MANUAL) if language in ("sh", "ini")]
+    lines = re.findall(r"headerlast (\w+) ([^|&#\n]*)", "".join(blocks).replace("\\\n", ""))
+    assert len(lines) > 4
+    for name, arguments in lines:
+        program.commands[name].make_context(name, shlex.split(arguments))
+
+
+@pytest.mark.parametrize("name", program.commands)
+def test_each_command_is_in_the_manual_and_its_help_has_an_example(name):
+    assert f"| `headerlast {name}" in MANUAL
+    arguments = re.search(rf"Example: headerlast {name}([^|]*)", program.commands[name].help)[1]
+    program.commands[name].make_context(name, shlex.split(arguments))
+
+
+@pytest.mark.parametrize("package", ["stream", "producers", "consumers"])
+def test_each_public_name_has_a_docstring(package):
+    module = importlib.import_module(f"headerlast.{package}")
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
