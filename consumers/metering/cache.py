@@ -1,4 +1,4 @@
-"""The rows that the rollup is changing: loaded in bulk, changed in place, and saved once for each ledger."""
+"""The rows that the rollup is changing: loaded in bulk, changed in place, and saved in bulk."""
 
 from collections import defaultdict
 from operator import itemgetter
@@ -42,6 +42,8 @@ class RowCache:
 
     def rows(self, places: list[Place]) -> list[Rows]:
         """The rows of each place, which are created if they are new."""
+        if self._db.save_every and len(self._touched) >= self._db.save_every:
+            self.save()
         rows: list[Any] = list(map(self._places.get, places))
         if not all(rows):
             self._load(list(dict.fromkeys(place for place, found in zip(places, rows) if not found)))

@@ -31,6 +31,8 @@ class Database(ABC):
     name: str
     # What the schema's placeholders stand for.
     dialect: dict[str, str]
+    # After how many readings to save their buckets, where that can go on beside the rest of a ledger.
+    save_every: int | None = None
 
     @abstractmethod
     def query(self, sql: str, *parameters: Any) -> list[Any]:

@@ -9,12 +9,14 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import IntLoader
 
 from headerlast.consumers.store.database import ConnectionLostError, Database, LockedError, Row
 from headerlast.consumers.store.schema import KEY_COLUMNS
+from headerlast.consumers.store.write_behind import WriteBehind
 from headerlast.stream.errors import UnavailableError, UsageError
 
 _LOCK_ID = 0x484C5354  # "HLST"
@@ -57,6 +59,8 @@ def _translate(sql: str) -> str:
 
 
 class Postgres(Database):
+    save_every = 2048
+
     def __init__(self, url: str, *, write: bool) -> None:
         try:
             settings: dict[str, Any] = _CLIENT_DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
@@ -75,6 +79,7 @@ class Postgres(Database):
             "key_text": 'TEXT COLLATE "C"', "clustered": "", "updated": "WITH (fillfactor = 45)",
         }  # fmt: skip
         self._columns: dict[str, list[tuple[str, str]]] = {}
+        self._behind = WriteBehind(self._copy)
         with self._failures():
             self._db = psycopg.connect(**settings, autocommit=True)
         try:
@@ -107,6 +112,10 @@ class Postgres(Database):
             ) from None
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
+        self._behind.finish()
+        return self._execute(sql, parameters)
+
+    def _execute(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         with self._failures():
             cursor = self._db.execute(_translate(sql), parameters or None)
             return cursor.fetchall() if cursor.description else []
@@ -121,9 +130,12 @@ class Postgres(Database):
         return self._columns[table]
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
-        if not rows:
-            return
-        types = [kind for _, kind in self._columns_of(table)]
+        if rows:
+            self._columns_of(table)
+            self._behind.insert(table, rows)
+
+    def _copy(self, table: str, rows: Sequence[Row]) -> None:
+        types = [kind for _, kind in self._columns[table]]
         with self._failures(), self._db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(types)
             for row in rows:
@@ -138,22 +150,25 @@ class Postgres(Database):
         changes = ", ".join(f"{name} = excluded.{name}" for name, _ in columns[keys:])
         # Numbers go as an array's text, which takes a tenth of the time to write.
         values = [
-            list(column) if kind == "text" else f"{{{','.join(map(str, column))}}}"
+            list(column) if kind == "text" else f"{{{msgspec.json.encode(column).decode()[1:-1]}}}"
             for (_, kind), column in zip(columns, zip(*rows))
         ]
-        self.query(
-            f"INSERT INTO {table} SELECT * FROM unnest({arrays}) ON CONFLICT ({key}) DO UPDATE SET {changes}",
-            *values,
-        )
+        sql = f"INSERT INTO {table} SELECT * FROM unnest({arrays}) ON CONFLICT ({key}) DO UPDATE SET {changes}"
+        self._behind.start(self._execute, sql, values)
 
     def begin(self, *, write: bool) -> None:
         self.query("BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if write else "REPEATABLE READ READ ONLY"))
 
     def rollback(self) -> None:
+        self._behind.discard()
         with contextlib.suppress(psycopg.Error):
             self._db.rollback()
 
+    def presync(self) -> None:
+        self._behind.finish()
+
     def close(self) -> None:
+        self._behind.close()
         self._db.close()
 
     def _format_version(self) -> int | None:

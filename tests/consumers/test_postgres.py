@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from headerlast.consumers import Consumer, Meter, Store
+from headerlast.consumers.pieces import POSITION_BITS
 from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
 from tests.support.building import (
@@ -86,6 +87,23 @@ def test_a_lost_connection_is_recovered_from_the_stored_cursor(postgres, whole, 
         run_ingest(Bytes(encode(CHAIN[1:])), through, on_commit=lambda c: reported.append(c.ledger.sequence))
     assert proxy.connections >= 2
     assert reported == list(range(3, 14))
+    assert contents(url) == whole
+
+
+@pytest.mark.parametrize("refused", range(3, 8))
+@pytest.mark.parametrize("table", ["state", "pieces"])
+def test_a_write_that_the_server_refuses_is_never_reported(postgres, whole, table, refused):
+    url, reported = postgres.new_database(), [2]
+    run_ingest(Bytes(encode(CHAIN[:1])), url)
+    sequence = {"state": "(json::json -> 'tip' ->> 'sequence')::int", "pieces": f"id >> {POSITION_BITS}"}[table]
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"ALTER TABLE headerlast.{table} ADD CONSTRAINT fault CHECK ({sequence} <> {refused})")
+        with pytest.raises(UnavailableError, match="fault"):
+            run_ingest(Bytes(encode(CHAIN)), url, on_commit=lambda c: reported.append(c.ledger.sequence))
+        stored = admin.execute("SELECT last_ledger FROM headerlast.meter_coverage").fetchone()[0]
+        assert reported[-1] == stored < refused
+        admin.execute(f"ALTER TABLE headerlast.{table} DROP CONSTRAINT fault")
+    run_ingest(Bytes(encode(CHAIN)), url)
     assert contents(url) == whole
 
 
