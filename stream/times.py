@@ -40,6 +40,9 @@ def _parse_text(text: str) -> int | datetime:
         raise UsageError(f"{text!r} could be a date or Unix seconds", hint="Write a date as 2026-08-01.")
     if re.fullmatch(r"[0-9]{1,20}", text):
         return int(text)
+    if re.match(r"(\d{4}-\d\d-\d\d|\d{8})[^\dTt ]", text):
+        # Python would take the sign for a separator, and the offset for a time of day.
+        raise UsageError(f"{text!r} needs a T and a time after its date", hint="Write 2026-08-01T00:00+02:00.")
     try:
         return datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text.upper())
     except ValueError:

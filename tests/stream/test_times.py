@@ -21,6 +21,8 @@ def test_ways_to_write_a_time(text):
     ("text", "cause"),
     [
         ("01/02/2026", "not a time"),
+        ("2026-11-01+05:30", "needs a T and a time"),
+        ("20261101-05", "needs a T and a time"),
         ("20260101", "could be a date or Unix seconds"),
         (str(T0 * 1000), "in seconds"),
         ("2026-01-01T00:00:00.5", "fraction"),
