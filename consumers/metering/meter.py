@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, get_type_hints
 
 import msgspec
 from msgspec import Struct
@@ -49,6 +49,11 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         """Validate, and put into one form all the ways to write the same meter."""
         if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):
             raise UsageError(f"{self.name!r} can't name a meter: use up to 64 letters, digits, - and _, from a letter")
+        for key, kind in get_type_hints(Meter).items():
+            try:
+                msgspec.convert(getattr(self, key), kind)
+            except msgspec.ValidationError as error:
+                self._refuse(key, str(error))
         force_setattr(self, "kind", self.kind or (self.name if self.name in BUILT_IN else "event"))
         force_setattr(self, "topics", tuple(self.topics))
         force_setattr(self, "contracts", tuple(sorted({contract.strip().upper() for contract in self.contracts})))
@@ -81,8 +86,6 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
             self._refuse("sources", f'"{DEVICE}" would admit every reading, since the meter has no `source` path')
 
     def _check_paths(self) -> None:
-        if self.kind not in (*BUILT_IN, "event"):
-            self._refuse("kind", "must be readings, transfers or event")
         for key in ("topics", "device", "value", "timestamp", "source"):
             given = getattr(self, key)
             if self.kind != "event":

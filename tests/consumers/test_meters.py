@@ -116,3 +116,11 @@ def test_a_meter_added_later_starts_at_the_next_ledger_and_a_changed_one_is_refu
     with pytest.raises(UsageError, match="readings is already defined, with other contracts"):
         run_ingest(chain.source(), db, meters=[f"readings:{contract()}"])
     run_ingest(chain.source(), db, meters=[Meter("readings", "readings")])
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"topics": "use"}, {"topics": ["use", 1]}, {"decimals": 2.0}, {"sources": "device"}, {"kind": "power"}]
+)
+def test_a_meter_made_in_python_has_its_types_checked(wrong):
+    with pytest.raises(UsageError, match=f"meters.use.{next(iter(wrong))}: "):
+        Meter("use", **{"topics": ["use"], "device": "topics[1]", "value": "data"} | wrong)
