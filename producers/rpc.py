@@ -1,5 +1,6 @@
 """Stellar RPC's `getLedgers` as a source."""
 
+import contextlib
 import re
 from collections.abc import Generator
 from datetime import datetime
@@ -34,6 +35,10 @@ class Rpc(Source):
         self._client = RpcClient(url)
         self._limit, self._max_limit = _FIRST_PAGE_LEDGERS, _MAX_PAGE_LEDGERS
 
+    @property
+    def reconnects(self) -> int:  # type: ignore[override]
+        return self._client.retries
+
     async def produce(self, request: Request, send: Send) -> None:
         async with self._client.connected():
             network = (await self._client.call("getNetwork", NetworkInfo)).passphrase
@@ -44,7 +49,6 @@ class Rpc(Source):
                 page = await self._page(
                     wanted, cursor, request.end - wanted + 1 if isinstance(request.end, int) else None
                 )
-                self.reconnects = self._client.retries
                 if page and page.ledgers:
                     await pump(self._convert(page, wanted, converter), send)
                     wanted, cursor = wanted + len(page.ledgers), page.cursor
@@ -63,14 +67,21 @@ class Rpc(Source):
 
     async def _find(self, instant: datetime, latest: int) -> int:
         page = await self._page(latest, "", 1)
-        oldest = page.oldest_ledger if page else latest
-        if (since := await self._close_time(oldest)) > instant.timestamp():
+        times: dict[int, int] = {}
+
+        async def close_time(ledger: int) -> int:
+            with contextlib.suppress(GapError):  # a full server drops its oldest ledger at every close
+                times[ledger] = await self._close_time(ledger)
+            return times.get(ledger, 0)
+
+        first = await first_closed_from(instant, range(page.oldest_ledger if page else latest, latest + 1), close_time)
+        if first - 1 not in times and times.get(first, 0) > instant.timestamp():
             raise GapError(
                 f"{format_time(instant)} is outside the retention of {self._client.name}, "
-                f"which starts at ledger {oldest}, {format_time(since)}",
+                f"which starts at ledger {first}, {format_time(times[first])}",
                 hint=_LAKE_HINT,
             )
-        return await first_closed_from(instant, range(oldest, latest + 1), self._close_time)
+        return first
 
     async def _close_time(self, ledger: int) -> int:
         page = await self._page(ledger, "", 1)

@@ -26,6 +26,8 @@ _MAX_RETRY_AFTER_SECONDS = 3600
 _FIRST_CONTACT_TRIES = 6
 # JSON-RPC's internal error, and Stellar RPC's code for a request that ran past its time limit.
 _INTERNAL_ERROR, _OVER_TIME_LIMIT = -32603, -32001
+# What Stellar RPC's library makes of an error with no code, such as that of a full queue.
+_SYSTEM_ERROR = -32098
 
 
 class RejectedError(UnavailableError):
@@ -130,8 +132,8 @@ class RpcClient:
         except (msgspec.DecodeError, RecursionError):
             raise _PassingError("the reply is not JSON-RPC") from None
         message = repr(self._scrub(reply.error.message)[: limits.MAX_MESSAGE_BYTES])
-        if reply.error.code in (_INTERNAL_ERROR, _OVER_TIME_LIMIT):
-            raise _PassingError(message, too_much=True)
+        if reply.error.code in (_INTERNAL_ERROR, _OVER_TIME_LIMIT, _SYSTEM_ERROR):
+            raise _PassingError(message, too_much=reply.error.code != _SYSTEM_ERROR)
         raise RejectedError(f"the RPC server {self.name} refused {method}: {message}")
 
 

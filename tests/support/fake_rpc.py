@@ -10,7 +10,7 @@ from headerlast.stream.networks import PASSPHRASES
 
 
 class FakeRpc(ThreadingHTTPServer):
-    """Each `getLedgers` call takes the next of `faults`: an HTTP status, "stall", "cut", "html" or None."""
+    """Each `getLedgers` call takes the next of `faults`: an HTTP status, "stall", "cut", "html", "queue" or None."""
 
     def __init__(self, lcms, network="standalone", faults=(), max_limit=200):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -75,6 +75,9 @@ class Handler(BaseHTTPRequestHandler):
         reply = {"jsonrpc": "2.0", "id": request["id"]} | server.answer(
             request["method"], request.get("params"), self.path
         )
+        if fault == "queue":
+            message = "rpc queue for getLedgers surpassed queue limit of 1000 requests"
+            reply = {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32098, "message": message}}
         body = b"<html>busy</html>" if fault == "html" else json.dumps(reply).encode()
         self.send_response(fault if isinstance(fault, int) else 200)
         if fault == 429:
