@@ -34,6 +34,8 @@ class Consumer:
 
     # With a cursor, a run resumes after the last ledger for which `commit` returned.
     cursor: Cursor | None = None
+    # Whether its commits are durable only after `_flush`.
+    _shares_commits = False
 
     def open(self, ledger: Open, /) -> Done:
         """A ledger has opened."""

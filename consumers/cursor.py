@@ -43,7 +43,8 @@ class Cursor:
             self._db.execute(
                 # A move that a power cut undoes only repeats a ledger, so there is no need to sync each.
                 f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                "CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, network TEXT, header BLOB)"
+                "CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, network TEXT, header BLOB);"
+                "CREATE TABLE IF NOT EXISTS starts (name TEXT PRIMARY KEY, ledger INTEGER)"
             ).fetchall()
 
     @property
@@ -63,6 +64,16 @@ class Cursor:
         with self._failures():
             row = self._db.execute("SELECT network, header FROM cursors WHERE name = ?", (self.name,)).get
         return Position(row[0], Header.parse(row[1])) if row else None
+
+    def _owe(self, sequence: int) -> None:
+        """Note a new cursor's first ledger, which a store beside it may commit while its own consumer fails."""
+        with self._failures():
+            self._db.execute("REPLACE INTO starts VALUES (?, ?)", (self.name, sequence))
+
+    def _owed(self) -> int | None:
+        with self._failures():
+            owed: int | None = self._db.execute("SELECT ledger FROM starts WHERE name = ?", (self.name,)).get
+        return owed
 
     def _move(self, ledger: Ledger) -> None:
         with self._failures():

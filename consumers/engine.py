@@ -6,9 +6,11 @@ driver and goes on once that is done. Its invariants:
 - `commit` follows only a CLOSE that passed every check.
 - A consumer that was told `open` is told `commit` or `abort`, whatever fails.
 - Closed ledgers wait to be flushed only while the next one's CLOSE is already read. So a durable commit
-  never waits on the source.
+  never waits on the source. They wait only where a store is the one consumer: no other may get ahead of it.
+- The summary counts a ledger once it is flushed.
 """
 
+import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -18,7 +20,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.consumers.consumer import Consumer, Done
-from headerlast.consumers.cursor import Position
+from headerlast.consumers.cursor import Cursor, Position
 from headerlast.consumers.summary import Summary
 from headerlast.stream.batch import TxBatch
 from headerlast.stream.errors import DataError
@@ -69,12 +71,15 @@ class Engine:
         self._consumers = consumers
         self.verify = verify
         self._positions: list[Position | None] = []
+        self._new_cursors: list[Cursor] = []
         self._verifier: Verifier | None = None
         self._pending: list[Consumer] = []  # told of the open ledger, and not yet of its end
         self._awaited = 0  # transactions still to come
         self._prepared = self._awaits_tx_set = False
         self._had_tx_set = True
         self._flush_due: float | None = None
+        self._shares_commits = len(consumers) == 1 and consumers[0]._shares_commits
+        self.unflushed: list[Ledger] = []
         self._closes_done = 0
         self.closes_read = 0
         self.network: str | None = None
@@ -82,7 +87,7 @@ class Engine:
         self.vouch: Callable[[Ledger], None] = lambda ledger: None
         self.summary = summary
 
-    def resume(self, request: Request) -> None:
+    def resume(self, request: Request) -> Request:
         """Find where the consumers stand. The run goes on from the one that is furthest behind."""
         network, self._positions = request.network, [consumer._position() for consumer in self._consumers]
         for position in filter(None, self._positions):
@@ -95,9 +100,15 @@ class Engine:
             network = position.network
             if self.previous is None or position.header.sequence < self.previous.sequence:
                 self.previous = position.header
-        if request.start is not None and any(c._resumes and not p for c, p in zip(self._consumers, self._positions)):
+        new = [c for c, position in zip(self._consumers, self._positions) if c._resumes and not position]
+        self._new_cursors = [consumer.cursor for consumer in new if consumer.cursor]
+        owed = min(filter(None, (cursor._owed() for cursor in self._new_cursors)), default=None)
+        if request.start is None and owed and self.previous and owed <= self.previous.sequence:
+            request = replace(request, start=owed)
+        if request.start is not None and new:
             self.previous = None  # a new store or cursor begins at the start
         self.network = self.summary.network = network
+        return replace(request, network=network, after=self.previous)
 
     def known_hashes(self, sequence: int) -> set[bytes]:
         known = {p.header.hash for p in self._positions if p and p.header.sequence == sequence}
@@ -187,18 +198,39 @@ class Engine:
         self._closes_done += 1
         now = time.monotonic()
         self._flush_due = self._flush_due or now + _FLUSH_SECONDS
-        flush = self._closes_done >= self.closes_read or now >= self._flush_due
+        flush = not self._shares_commits or self._closes_done >= self.closes_read or now >= self._flush_due
+        while self._new_cursors:
+            self._new_cursors.pop()._owe(ledger.sequence)
         while self._pending:
             consumer = self._pending[0]
             yield from _wait(consumer.commit(ledger))
             del self._pending[0]
             if consumer.cursor:
                 consumer.cursor._move(ledger)
-            if flush:
-                yield from _wait(consumer._flush())
+            if flush and consumer._shares_commits:
+                yield from self._flush(consumer)
         self._verifier, self.previous = None, ledger.header
-        self._flush_due = None if flush else self._flush_due
-        self.summary._add(ledger)
+        if flush:
+            self._flush_due = None
+            self.summary._add(ledger)
+        else:
+            self.unflushed.append(ledger)
+
+    def _flush(self, store: Consumer) -> Calls:
+        with self._losing_unflushed():
+            yield from _wait(store._flush())
+        for ledger in self.unflushed:
+            self.summary._add(ledger)
+        self.unflushed = []
+
+    @contextlib.contextmanager
+    def _losing_unflushed(self) -> Iterator[None]:
+        """A store that fails to flush or to abort rolls back all that was not flushed."""
+        try:
+            yield
+        except Exception:
+            self.unflushed = []
+            raise
 
     def _check_repeat(self, header: Header) -> None:
         for known in self.known_hashes(header.sequence):
@@ -209,16 +241,14 @@ class Engine:
             self._verifier = None
             self.summary.aborted += 1
         while self._pending:
-            yield from _wait(self._pending.pop(0).abort())
+            yield from self._tell_abort(self._pending.pop(0))
+
+    def _tell_abort(self, consumer: Consumer) -> Calls:
+        with self._losing_unflushed():
+            yield from _wait(consumer.abort())
 
     def stopping(self) -> list[Calls]:
         """What ends a run: abort the pending ledger, and keep those before it. Run each even if another fails."""
         pending, self._pending = self._pending, []
         self.summary.aborted += self._verifier is not None
-        return [_call(consumer.abort) for consumer in pending] + [
-            _call(consumer._flush) for consumer in self._consumers
-        ]
-
-
-def _call(method: Callable[[], Done]) -> Calls:
-    yield from _wait(method())
+        return [*map(self._tell_abort, pending), *(self._flush(c) for c in self._consumers if c._shares_commits)]

@@ -5,6 +5,7 @@ import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
 
 import trio
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from headerlast.consumers.trust import Trust
 from headerlast.stream import limits
 from headerlast.stream.errors import UsageError, require_extra
 from headerlast.stream.records import Close, Network, Open, Record, Subscribe, TxRun, Unknown, size_of
-from headerlast.stream.selection import Repeat, select
+from headerlast.stream.selection import Repeat, select, warn_if_late
 from headerlast.stream.source import Bound, Request, Seekable, Source
 from headerlast.stream.tasks import ByteQueue, open_nursery
 
@@ -57,8 +58,7 @@ async def consume(
     if trusted and not (verify and end in (None, trusted.ledger)):
         raise UsageError("--trust ends the run at its ledger and needs every check: drop --end and --no-verify")
     with contextlib.closing(Threads(1 if scheduler else workers)) as threads:
-        await threads.call(lambda: engine.resume(request))
-        request = replace(request, network=engine.network, after=engine.previous)
+        request = await threads.call(lambda: engine.resume(request))
         if trusted:
             if engine.previous and engine.previous.sequence >= trusted.ledger:
                 trusted.check_known(await threads.call(lambda: engine.known_hashes(trusted.ledger)))
@@ -66,7 +66,7 @@ async def consume(
             request, engine.vouch = replace(request, end=trusted.ledger), trusted.vouch
             if consumers:
                 request = replace(request, start=await trusted.survey(source, request))
-        if request.after and not source.finite and request.exceeds(request.after.sequence + 1, 0):
+        if (tip := request.after) and not source.finite and request.exceeds(tip.sequence + 1, tip.close_time):
             return engine.summary  # there is nothing to wait for
         intake = _Intake(engine, threads)
         read = await _spread(source, request, consumers, scheduler, workers) if scheduler else None
@@ -97,6 +97,8 @@ async def _spread(
     ledgers = await source.span(request)
     if not ledgers or (request.after and ledgers.start <= request.after.sequence):
         return None
+    if isinstance(request.first(), datetime):
+        warn_if_late(request, ledgers.start, await source.close_time(ledgers.start))
     return functools.partial(backfill, source, ledgers, request, scheduler, workers, next(iter(shippings), None))
 
 
@@ -155,3 +157,6 @@ async def _run(fill: Callable[[], Awaitable[None]], queue: ByteQueue[Step], engi
                 if not failed:
                     raise
                 _log.error("while stopping: %s", error)
+        if engine.unflushed:
+            first = engine.unflushed[0].sequence
+            _log.warning("the store did not answer in time: the next run reads again from ledger %d", first)

@@ -40,6 +40,8 @@ class Recovering(Consumer):
     cursor. So it doesn't matter whether a COMMIT got through, and the source need not be read again.
     """
 
+    _shares_commits = True
+
     def __init__(self, writer: Writer, open_writer: Callable[[], Writer]) -> None:
         self.writer = writer
         self._open_writer = open_writer
@@ -132,9 +134,9 @@ class Recovering(Consumer):
         self._lost = True
         while self._lost:
             self.writer.close()
-            meters, self.writer = self.writer.meters, await wait_for_writer(self._open_writer)
-            if self.writer.meters != meters:
-                raise UnavailableError("another writer changed the store's meters", hint="Run the command again.")
+            old, self.writer = self.writer, await wait_for_writer(self._open_writer)
+            if (self.writer.meters, self.writer.state.archive) != (old.meters, old.state.archive):
+                raise UnavailableError("another writer changed the store's settings", hint="Run the command again.")
             try:
                 await trio.to_thread.run_sync(self._repeat)
             except ConnectionLostError:

@@ -49,6 +49,8 @@ class Writer(Consumer):
     They and any new meters are saved with the first ledger, so that a run on the wrong store changes nothing.
     """
 
+    _shares_commits = True
+
     def __init__(
         self,
         location: Location,
@@ -110,6 +112,8 @@ class Writer(Consumer):
         check_chain(self._tip, ledger.sequence, ledger.previous_hash)
         if ledger.close_time >= LAST_SECOND:
             raise DataError(f"ledger {ledger.sequence} claims a close time after the year 9998", ledger=ledger.sequence)
+        if self._tip and ledger.close_time < self._tip.close_time:
+            raise DataError(f"ledger {ledger.sequence} claims to close before the last one", ledger=ledger.sequence)
         if self._closed:
             self.db.query("SAVEPOINT ledger")
         else:
@@ -159,8 +163,7 @@ class Writer(Consumer):
         self._pending, closed, self._closed = False, self._closed, []
         try:
             if closed:
-                self.db.query("ROLLBACK TO SAVEPOINT ledger")
-                self.db.query("RELEASE SAVEPOINT ledger")
+                self.db.rollback_to("ledger")
                 self._closed = closed
         finally:
             if not self._closed:  # none to keep, or a failure took the whole transaction with it

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from datetime import datetime
 
 import trio
 from msgspec import Struct
@@ -14,9 +15,12 @@ from headerlast.stream.networks import name_of
 from headerlast.stream.order import Order
 from headerlast.stream.records import Close, Goodbye, Network, Open, Record
 from headerlast.stream.source import Request, Source
+from headerlast.stream.times import format_time
 from headerlast.stream.verifier import other_chain
 
 _log = logging.getLogger("headerlast")
+# Ledgers close every 5 s or so, and a longer wait for the first suggests that the source lacks some.
+_LATE_SECONDS = 60
 
 
 class Repeat(Struct, frozen=True):
@@ -33,10 +37,18 @@ def check_repeat(header: Header, known_hash: bytes | None, tip: Header) -> None:
         raise other_chain(header.sequence, f"it closed later than ledger {tip.sequence}, the last one seen")
 
 
+def warn_if_late(request: Request, sequence: int, close_time: int) -> None:
+    """Point out a first ledger that closed well after the start: a store can't take earlier ones later."""
+    if isinstance(request.start, datetime) and close_time > request.start.timestamp() + _LATE_SECONDS:
+        since, closed = format_time(request.start), format_time(close_time)
+        _log.warning("the source has no ledger from %s until ledger %d, at %s", since, sequence, closed)
+
+
 class Selection:
     """Yields NETWORK once and then ledgers. GOODBYE passes only to abandon a pending ledger.
 
     A ledger from before the first one is an error, unless `resumes`: a store skips all that is below its tip.
+    Nor is it one after a GOODBYE, since a producer that starts again may do so anywhere.
     """
 
     def __init__(self, request: Request, *, resumes: bool = False) -> None:
@@ -59,7 +71,7 @@ class Selection:
             if isinstance(record, Network):
                 yield from self._announce(record.passphrase)
             elif isinstance(record, Goodbye):
-                self._order = Order()  # another source may follow
+                self._order, self._resumes = Order(), True  # another source may follow
                 if pending and self._passing:
                     yield record
             elif isinstance(record, Open):
@@ -116,6 +128,8 @@ class Selection:
         if wanted and wanted < stop and (self.done or last is None):
             raise gap(wanted, stop - 1, f"the source has ledger {record.sequence} next")
         if self._passing:
+            if not (self._first or last):
+                warn_if_late(request, record.sequence, record.close_time)
             self._first = self._first or record.sequence
             yield record
 

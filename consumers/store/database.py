@@ -64,6 +64,10 @@ class Database(ABC):
     @abstractmethod
     def _set_format_version(self, version: int) -> None: ...
 
+    def rollback_to(self, savepoint: str) -> None:
+        self.query(f"ROLLBACK TO SAVEPOINT {savepoint}")
+        self.query(f"RELEASE SAVEPOINT {savepoint}")
+
     def presync(self) -> None:  # noqa: B027
         """Push the open transaction's writes to disk, so that its commit has little left to do."""
 

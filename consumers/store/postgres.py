@@ -118,6 +118,8 @@ class Postgres(Database):
     def _execute(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         with self._failures():
             cursor = self._db.execute(_translate(sql), parameters or None)
+            if sql == "COMMIT" and cursor.statusmessage != "COMMIT":  # which the server does not call an error
+                raise UnavailableError(f"{self.name} rolled back the last ledgers, since a statement had failed")
             return cursor.fetchall() if cursor.description else []
 
     def _columns_of(self, table: str) -> list[tuple[str, str]]:
@@ -163,6 +165,10 @@ class Postgres(Database):
         self._behind.discard()
         with contextlib.suppress(psycopg.Error):
             self._db.rollback()
+
+    def rollback_to(self, savepoint: str) -> None:
+        self._behind.discard()  # setting the savepoint finished all earlier writes
+        super().rollback_to(savepoint)
 
     def presync(self) -> None:
         self._behind.finish()

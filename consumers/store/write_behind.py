@@ -13,10 +13,7 @@ _MAX_WRITES = 16
 
 
 class WriteBehind:
-    """A write that fails raises from every later `finish`, until `discard`, so its transaction can't go on.
-
-    It must not reach COMMIT: PostgreSQL answers that by rolling a failed transaction back, with no error.
-    """
+    """A write that fails raises from every later `finish`, until `discard`, so its transaction can't go on."""
 
     def __init__(self, insert: Callable[[str, Sequence[Row]], None]) -> None:
         self._insert = insert

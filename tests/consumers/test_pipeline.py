@@ -370,6 +370,26 @@ def test_a_new_store_or_cursor_begins_at_the_start_beside_an_older_one(whole):
     assert new.committed == list(range(20, 26))
 
 
+def test_a_consumer_never_gets_ahead_of_the_store_beside_it():
+    tips = []
+
+    class Watcher(Consumer):
+        def commit(self, ledger):
+            tips.append(status("store.db").last_ledger)
+
+    run_ingest(source(), "store.db", consumers=[Watcher()])
+    assert tips == list(range(2, 26))
+
+
+def test_a_new_cursor_gets_the_first_ledger_again_that_only_the_store_committed():
+    with pytest.raises(KeyError):
+        run_ingest(source(), "store.db", consumers=[Diary(("commit", 2), Cursor("new"))])
+    assert status("store.db").last_ledger == 2
+    again = Diary(cursor=Cursor("new"))
+    run_ingest(source(), "store.db", consumers=[again])
+    assert again.committed == list(range(2, 26))
+
+
 def test_a_signal_stops_a_command_whose_output_is_blocked():
     Path("chain").write_bytes(encode(emulated(300, txs=8)))
     with started("inspect", "chain", "--records", "--json", pipesize=4096) as process:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import trio
 
-from headerlast.consumers import Consumer, Meter, Store
+from headerlast.consumers import Consumer, Meter, Store, Summary, ingest
 from headerlast.consumers.pieces import POSITION_BITS
 from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
@@ -29,7 +30,7 @@ from tests.support.building import (
 )
 from tests.support.processes import await_line, cli, free_port, listening, started
 from tests.support.servers import PASSWORD, Proxy
-from tests.support.stores import contents, rows, totals
+from tests.support.stores import contents, rows, status, totals
 
 CHAIN = emulated(12)
 
@@ -93,18 +94,53 @@ def test_a_lost_connection_is_recovered_from_the_stored_cursor(postgres, whole, 
 @pytest.mark.parametrize("refused", range(3, 8))
 @pytest.mark.parametrize("table", ["state", "pieces"])
 def test_a_write_that_the_server_refuses_is_never_reported(postgres, whole, table, refused):
-    url, reported = postgres.new_database(), [2]
+    url, reported, summary = postgres.new_database(), [2], Summary()
     run_ingest(Bytes(encode(CHAIN[:1])), url)
     sequence = {"state": "(json::json -> 'tip' ->> 'sequence')::int", "pieces": f"id >> {POSITION_BITS}"}[table]
     with psycopg.connect(url, autocommit=True) as admin:
         admin.execute(f"ALTER TABLE headerlast.{table} ADD CONSTRAINT fault CHECK ({sequence} <> {refused})")
         with pytest.raises(UnavailableError, match="fault"):
-            run_ingest(Bytes(encode(CHAIN)), url, on_commit=lambda c: reported.append(c.ledger.sequence))
+            run_ingest(
+                Bytes(encode(CHAIN)), url, on_commit=lambda c: reported.append(c.ledger.sequence), summary=summary
+            )
         stored = admin.execute("SELECT last_ledger FROM headerlast.meter_coverage").fetchone()[0]
-        assert reported[-1] == stored < refused
+        assert reported[-1] == stored == (summary.last_ledger or 2) == refused - 1
         admin.execute(f"ALTER TABLE headerlast.{table} DROP CONSTRAINT fault")
     run_ingest(Bytes(encode(CHAIN)), url)
     assert contents(url) == whole
+
+
+def test_a_commit_that_the_server_turns_into_a_rollback_is_never_reported(postgres, monkeypatch):
+    monkeypatch.setattr("headerlast.consumers.engine._FLUSH_SECONDS", 600)
+    url, reported, summary = postgres.new_database(), [], Summary()
+
+    def spoil(connection, upstream, data):
+        return data.replace(b"SAVEPOINT ledger", b"SELECT 1/0".ljust(16)) if b"RELEASE" not in data else data, False
+
+    with Proxy(postgres.port, spoil) as proxy, pytest.raises(UnavailableError, match="division by zero"):
+        through = url.replace(f":{postgres.port}", f":{proxy.port}") + "?sslmode=disable"
+        run_ingest(Bytes(encode(CHAIN)), through, on_commit=reported.append, summary=summary)
+    assert (reported, summary.ledgers, status(url).last_ledger) == ([], 0, None)
+
+
+async def test_a_run_that_is_stopped_while_the_server_is_away_counts_only_what_is_durable(
+    postgres, monkeypatch, caplog
+):
+    monkeypatch.setattr("headerlast.consumers.engine._FLUSH_SECONDS", 600)
+    monkeypatch.setattr("headerlast.consumers.pipeline._STOP_SECONDS", 0.1)
+    url, summary, releases = postgres.new_database(), Summary(), itertools.count()
+    scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
+
+    def go_away(connection, upstream, data):
+        if cut := upstream and b"RELEASE" in data and next(releases) == 3:
+            token.run_sync_soon(scope.cancel)
+        return (b"", True) if cut or connection else (data, False)
+
+    with Proxy(postgres.port, go_away) as proxy, scope:
+        through = url.replace(f":{postgres.port}", f":{proxy.port}") + "?sslmode=disable"
+        await ingest(Bytes(encode(CHAIN)), through, summary=summary)
+    assert (summary.ledgers, status(url).last_ledger) == (0, None)
+    assert "the next run reads again from ledger 2" in caplog.text
 
 
 def test_a_run_with_no_new_ledger_saves_its_settings_over_a_lost_connection(postgres):
@@ -161,7 +197,7 @@ def test_a_standby_takes_over_from_a_killed_writer_and_outlasts_a_restart(postgr
 
 def test_passwords_reach_no_message(postgres):
     good = postgres.url("nowhere")
-    for url, status in [
+    for url, exit_status in [
         (good, 1),
         (good.replace(PASSWORD, f"wrong{PASSWORD}"), 1),
         (good.replace(str(postgres.port), str(free_port())), 1),
@@ -170,7 +206,7 @@ def test_passwords_reach_no_message(postgres):
         (good.replace(PASSWORD, f"{PASSWORD}%zz"), 2),
         (good.replace("postgresql:", "postgresql+psycopg:"), 2),
     ]:
-        done = cli("status", "--db", url, expect=status)
+        done = cli("status", "--db", url, expect=exit_status)
         assert done.stderr.startswith("error:") and PASSWORD not in done.stderr
 
 
