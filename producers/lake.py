@@ -13,6 +13,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from headerlast.producers.backoff import Backoff
 from headerlast.producers.content import read_content
 from headerlast.producers.files import blame
 from headerlast.producers.lake_layout import CONFIG_KEY, FIRST_LEDGER, SUFFIXES, Layout
@@ -29,10 +30,7 @@ _log = logging.getLogger("headerlast")
 # Downloads in flight: enough ledgers to hide a round trip to another continent, and fewer of large batches.
 _PREFETCH_LEDGERS, _PREFETCH_BATCHES = 256, 16
 _POLL_SECONDS = 1
-
-
-async def _blocking(call: Callable[[], _T]) -> _T:
-    return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+_MAX_BACKOFF_SECONDS = 30
 
 
 class Lake(Seekable):
@@ -45,7 +43,20 @@ class Lake(Seekable):
         self._follow = follow
         self._layout: Layout | None = None
         self._suffixes: tuple[str, ...] = SUFFIXES
-        self.finite = isinstance(location, Path) and not follow
+        self.finite = not follow
+
+    async def _blocking(self, call: Callable[[], _T]) -> _T:
+        """With `follow`, a lake that has answered once is waited for without end."""
+        backoff = Backoff(_MAX_BACKOFF_SECONDS)
+        while True:
+            try:
+                return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+            except UnavailableError as error:
+                if not (self._follow and self.last_ledger):
+                    raise
+                _log.warning("%s; trying again", error.message)
+            self.reconnects += 1
+            await backoff.wait()
 
     @property
     def layout(self) -> Layout:
@@ -60,12 +71,13 @@ class Lake(Seekable):
         return self._layout
 
     async def produce(self, request: Request, send: Send) -> None:
-        layout = await _blocking(lambda: self.layout)
+        layout = await self._blocking(lambda: self.layout)
         await send([Network(layout.network_passphrase)])
         converter = LcmConverter(layout.network_passphrase, request.after)
         ledgers = await self.span(request)
         if isinstance(request.end, datetime) and ledgers.stop <= (self.last_ledger or 0):
-            request = replace(request, end=ledgers.stop - 1)
+            # One ledger more shows the reader that the end is reached, so that it asks no further source.
+            request, ledgers = replace(request, end=ledgers.stop), range(ledgers.start, ledgers.stop + 1)
         while True:
             await self._read(ledgers, converter, send)
             if request.exceeds(ledgers.stop, 0):
@@ -77,7 +89,7 @@ class Lake(Seekable):
                 return
 
     async def span(self, request: Request) -> range:
-        self.stride = (await _blocking(lambda: self.layout)).ledgers_per_batch
+        self.stride = (await self._blocking(lambda: self.layout)).ledgers_per_batch
         first = request.first()
         stop = await self._stop(request, 0)
         if not isinstance(first, int):
@@ -86,10 +98,8 @@ class Lake(Seekable):
                 stop = await self._stop(request, 0)
             if self.last_ledger is None:
                 raise UnavailableError(f"the lake {self._objects.name} holds no ledgers yet")
-            held = range(await _blocking(self._oldest), self.last_ledger + 1)
+            held = range(await self._blocking(self._oldest), self.last_ledger + 1)
             first = held.start if first is None else await first_closed_from(first, held, self.close_time)
-            if isinstance(request.start, datetime) and first == held.start:
-                _log.warning("%s starts only at ledger %d", self._objects.name, first)
         elif request.after and self.last_ledger and self.last_ledger < request.after.sequence:
             first = self.last_ledger  # behind the reader, or of a chain that was reset: this ledger tells which
         first = max(first, FIRST_LEDGER)
@@ -101,7 +111,7 @@ class Lake(Seekable):
         """The ledger after the last one to read now."""
         end = request.end if isinstance(request.end, int) else None
         if end is None or end > (self.last_ledger or 0):
-            newest = await _blocking(self._objects.newest)
+            newest = await self._blocking(self._objects.newest)
             self.last_ledger = newest[-1] if newest else self.last_ledger
         last = self.last_ledger or known - 1
         return min(last, last if end is None else end) + 1
@@ -157,7 +167,7 @@ class Lake(Seekable):
                 batch = self._fetch(held := self._after_hole(ledger))
             return next(self._lcms(held, *batch)).header.close_time
 
-        return await _blocking(read)
+        return await self._blocking(read)
 
     async def _read(self, ledgers: range, converter: LcmConverter, send: Send) -> None:
         if not ledgers:
@@ -169,7 +179,7 @@ class Lake(Seekable):
 
         async def fetch(first: int, result: trio.MemorySendChannel[tuple[str, bytes] | HeaderlastError]) -> None:
             try:
-                result.send_nowait(await _blocking(lambda: self._fetch(first)))
+                result.send_nowait(await self._blocking(lambda: self._fetch(first)))
             except HeaderlastError as error:  # raised in its turn, after the ledgers before it
                 result.send_nowait(error)
 

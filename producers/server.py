@@ -75,7 +75,7 @@ class Server:
         try:
             self._backlog.append(chunk)
         except OSError as error:
-            hint = "Point TMPDIR at a disk with room for the whole source."
+            hint = "Point TMPDIR at a disk with room for the whole source, or narrow it with --start and --end."
             raise UnavailableError(f"can't keep ledgers for late subscribers: {error.strerror}", hint=hint) from None
 
     async def handle(self, stream: trio.abc.Stream) -> None:
@@ -173,7 +173,8 @@ async def serve(
     task_status: trio.TaskStatus[str],
 ) -> None:
     """Serve until cancelled, also once the source is finished. Cancellation says no GOODBYE: peers come back."""
-    with contextlib.closing(Backlog(window_bytes, keep_all=source.finite)) as backlog:
+    ends = source.finite or request.end is not None
+    with contextlib.closing(Backlog(window_bytes, keep_all=ends)) as backlog:
         server = Server(backlog, max_subscribers)
 
         async def handle(stream: trio.SocketStream) -> None:

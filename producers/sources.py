@@ -57,8 +57,8 @@ def _open_one(name: str, follow: bool) -> Source:
     try:
         path.stat()
     except OSError as error:
-        # It may be a server's URL without its scheme, and hold an API key.
-        host = re.match(r"(?:[^/]*@)?([\w-]+(?:\.[\w-]+)*(?:\.[a-z]{2,}|:\d+))[/?]", name)
+        # It may be a server's URL with its scheme missing or mistyped, and hold an API key.
+        host = re.match(r"(?i)(?:.*https?:/*)?(?:[^/]*@)?([\w-]+(?:\.[\w-]+)*(?:\.[a-z]{2,}|:\d+))[/?]", name)
         if host and not os.path.exists(host[1]):
             raise UnavailableError(
                 f"can't read {host[1]}/…: {error.strerror}", hint="A server's URL starts with https://"
@@ -76,6 +76,10 @@ class Chain(Source):
         self.finite = all(source.finite for source in sources)
         self.repeatable = all(source.repeatable for source in sources)
 
+    @property
+    def reconnects(self) -> int:  # type: ignore[override]
+        return sum(source.reconnects for source in self.sources)
+
     async def produce(self, request: Request, send: Send) -> None:
         async def track(records: list[Record]) -> None:
             nonlocal request
@@ -87,7 +91,6 @@ class Chain(Source):
                 ):
                     request = replace(request, after=record.header)
             self.last_ledger = max(source.last_ledger or 0 for source in self.sources) or None
-            self.reconnects = sum(source.reconnects for source in self.sources)
             await send(records)
 
         for source in self.sources:

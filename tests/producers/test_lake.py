@@ -12,7 +12,7 @@ from headerlast.producers.lake_layout import Layout
 from headerlast.stream import DataError, GapError, UnavailableError
 from tests.support.building import T0, emulated, run_consume, run_ingest
 from tests.support.lakes import lake_objects, lcms_of, write_lake
-from tests.support.processes import started
+from tests.support.processes import await_line, started
 from tests.support.servers import S3_KEYS, Proxy
 from tests.support.stores import contents, status
 
@@ -65,6 +65,8 @@ def test_a_missing_batch_is_a_named_gap():
     assert run_consume(open_source(LAKE), start=datetime.fromtimestamp(T0 + 150, UTC)).first_ledger == 32
     with pytest.raises(GapError, match="ledgers 5 to 9 are missing"):
         run_consume(open_source(LAKE), start=5)
+    with pytest.raises(GapError, match="ledgers 21 to 29 are missing"):  # some of them closed before this end
+        run_consume(open_source(LAKE), end=datetime.fromtimestamp(T0 + 120, UTC))
     write_lake(LAKE, part(21, 29), suffix=".xdr.zstd")
     assert run_ingest(open_source(LAKE), "store.db").last_ledger == 40
 
@@ -145,3 +147,24 @@ def test_a_private_bucket_needs_credentials(s3, monkeypatch):
     assert (summary.first_ledger, summary.last_ledger) == (20, 39)
     with pytest.raises(UnavailableError, match=r"has no \.config\.json"):
         run_consume(open_source("s3://lakes/elsewhere"))
+
+
+def test_a_bucket_has_an_end_unless_it_is_followed():
+    url = "s3://lakes/public?endpoint=http://127.0.0.1:1&anonymous=true"
+    assert [open_source(url, follow=follow).finite for follow in (False, True)] == [True, False]
+
+
+def test_follow_outlasts_an_outage(s3):
+    upload(s3, "public/outage", lake_objects(part(2, 4)))
+    away = False
+
+    with Proxy(int(s3.rpartition(":")[2]), lambda *seen: (b"", True) if away else (seen[2], False)) as proxy:
+        url = f"s3://lakes/public/outage?endpoint=http://127.0.0.1:{proxy.port}&anonymous=true"
+        with started("ingest", url, "--follow", "--end", 6, "--json") as ingest:
+            assert [json.loads(ingest.stdout.readline())["ledger"] for _ in range(3)] == [2, 3, 4]
+            away = True
+            await_line(ingest.stderr, "trying again")
+            upload(s3, "public/outage", lake_objects(part(5, 6)))
+            away = False
+            assert ingest.wait() == 0
+    assert status("headerlast.db").last_ledger == 6

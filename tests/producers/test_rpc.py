@@ -92,3 +92,33 @@ def test_api_keys_reach_no_log_error_or_store(caplog, monkeypatch):
     assert "HTTP 500" in caplog.text and "HTTP Request" in caplog.text
     assert "SECRET" not in caplog.text + "".join(said)
     assert b"SECRET" not in Path("store.db").read_bytes()
+
+
+def test_a_full_queue_is_waited_out_and_counted():
+    with FakeRpc(LCMS, faults=["queue"] * 4) as server:
+        source = open_source(write_lake(Path("lake"), part(2, 4)), server.url)
+        assert run_consume(source, end=20).ledgers == 19
+    assert source.reconnects == 4
+    assert [page["pagination"]["limit"] for _, page in server.pages[:5]] == [8] * 5
+
+
+def test_a_date_is_found_while_the_server_drops_ledgers():
+    class Full(FakeRpc):
+        def answer(self, method, params, path):
+            reply = super().answer(method, params, path)
+            if method == "getLedgers" and len(self.pages) == 1:
+                self.lcms = part(45, 63)
+            return reply
+
+    with Full(part(10, 63)) as server:
+        assert run_consume(open_source(server.url), start=datetime.fromtimestamp(T0 + 239, UTC), end=60).ledgers == 11
+    with Full(part(10, 63)) as server, pytest.raises(GapError, match="which starts at ledger 45"):
+        run_consume(open_source(server.url), start=datetime.fromtimestamp(T0 + 100, UTC))
+
+
+def test_a_range_of_dates_that_ends_in_the_lake_asks_nothing_of_the_server():
+    dates = {"start": datetime.fromtimestamp(T0, UTC), "end": datetime.fromtimestamp(T0 + 90, UTC)}
+    lake = write_lake(Path("lake"), part(2, 50))
+    with FakeRpc(part(40, 63)) as server:
+        assert [run_ingest(open_source(lake, server.url), "store.db", **dates).ledgers for _ in range(2)] == [18, 0]
+    assert server.pages == []

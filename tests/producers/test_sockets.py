@@ -106,6 +106,20 @@ async def test_a_finite_source_is_served_whole_from_any_ledger_however_late():
             assert sequences(records) == list(range(max(first, 2), 42))
 
 
+async def test_a_live_source_with_an_end_is_served_whole_too():
+    live = Live()
+    async with serving(live, window_bytes=1, end=41) as address:
+        await live.send(encode(CHAIN[:30]))
+        await live.sender.send(encode(CHAIN[30:]))
+        assert sequences(await drain(await subscribe(address, Subscribe.OLDEST))) == list(range(2, 42))
+
+
+async def test_a_server_with_nothing_new_may_follow_files_that_start_later():
+    Path("later").write_bytes(encode(CHAIN[10:]))
+    async with serving(Bytes(encode(CHAIN))) as address:
+        assert (await consume(open_source("later", address))).ledgers == 30
+
+
 async def test_a_live_source_keeps_a_window():
     live = Live()
     async with serving(live, window_bytes=100_000) as address:
