@@ -12,6 +12,7 @@ from typing import Any
 
 import trio
 from distributed import Client, KilledWorker, LocalCluster
+from distributed.comm.addressing import get_address_host_port
 
 from headerlast.consumers.backfill_task import Task, run_task
 from headerlast.consumers.consumer import Shipping
@@ -29,6 +30,8 @@ _RETRIES = 3
 _CONNECT_SECONDS = 10
 # About what a transaction weighs once its worker is done with it.
 _SHIPPED_TRANSACTION_BYTES = 1000
+# Ctrl-C reaches the whole process group, and it is for the writer to stop its workers.
+_IGNORE_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _dask: Any = Client, LocalCluster
 
 
@@ -44,8 +47,11 @@ def _connect(scheduler: str, workers: int | None, stack: contextlib.ExitStack) -
                     dashboard_address=None,
                     scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                     silence_logs=logging.CRITICAL,
+                    preload=[_IGNORE_SIGINT],
                 )
             )
+        else:
+            get_address_host_port(scheduler)  # a client that is given a bad address hangs when it is dropped
         return stack.enter_context(client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError) as error:
         raise UnavailableError(f"can't reach the Dask scheduler: {error}") from None
