@@ -22,6 +22,8 @@ def _label(volume: Volume) -> str:
 
 
 def write_chart(volumes: Sequence[Volume], path: str, by: str | None) -> None:
+    if not path.lower().endswith((".png", ".svg", ".pdf")):
+        raise UsageError(f"can't write {path}: a chart's name ends in .png, .svg or .pdf")
     if not volumes:
         raise RefusedError("there are no readings to plot")
     series = [list(group) for _, group in groupby(volumes, lambda v: (v.meter, v.contract, v.device))]

@@ -52,7 +52,7 @@ def volume(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, plot:
         require_extra("plot", "matplotlib")
     with Store(db) as store:
         volumes = store.volume(devices, **query)
-        meters = ", ".join(store.status().meters)
+        status = store.status()
     if plot:
         from headerlast.cli.chart import write_chart
 
@@ -60,7 +60,8 @@ def volume(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, plot:
     if printing.for_machines(map(to_json, volumes), _COLUMNS, as_json, as_csv):
         return
     if not volumes:
-        print(f"no readings: nothing in the ledgers matched the store's meters ({meters})")
+        unmatched = f"no readings: nothing in the ledgers matched the store's meters ({', '.join(status.meters)})"
+        print("no readings for this selection and range" if status.readings else unmatched)
         return
     (show_periods if query["by"] else _show_totals)(volumes)
     print(

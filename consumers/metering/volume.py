@@ -12,6 +12,7 @@ from msgspec import Struct
 from headerlast.consumers.metering import buckets
 from headerlast.consumers.metering.buckets import DAY, START
 from headerlast.consumers.metering.exactness import is_exact, nearest_range
+from headerlast.consumers.metering.extraction import MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.fields import MAX_UNITS, MIN_UNITS
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.periods import By, boundaries
@@ -81,6 +82,7 @@ class Answer:
         end = self._seen.stop if question.end is None else question.end
         if not (question.partial or self._seen.start <= start < end <= self._seen.stop):
             raise self._outside()
+        self._warn_of_readings_dated_ahead()
         # An open end takes in all that the ledgers held: late readings, and those that are dated ahead.
         first = coverage.earliest if question.start is None else start
         stop = max(coverage.latest + 1, end) if question.end is None else end
@@ -98,6 +100,15 @@ class Answer:
         self._check_horizons(edges)
         self._cuts = Cuts(edges)
         self._eventless = self._find_eventless(edges[0], edges[-1])
+
+    def _warn_of_readings_dated_ahead(self) -> None:
+        start, safe = self._question.start, self._seen.start + MAX_AHEAD_SECONDS
+        dated = self._meter.kind == "readings" or self._meter.timestamp
+        if dated and self._coverage.first_ledger > 2 and start is not None and self._seen.start <= start < safe:
+            _log.warning(
+                "the meter %s starts at ledger %d, and earlier ledgers may hold readings dated up to %s",
+                *(self._meter.name, self._coverage.first_ledger, self._show(safe)),
+            )
 
     def _first_reading(self, earliest: int, series: list[Series]) -> int:
         """Where the periods begin. Only these series' own late readings take an open start further back."""
@@ -138,15 +149,19 @@ class Answer:
         wrong = [edge for edge in edges if not is_exact(edge, *horizons)]
         if not wrong:
             return
-        start, end = nearest_range(edges[0], edges[-1], self._question.by, self._question.zone, *horizons)
+        question, seen = self._question, self._seen
+        start, end = nearest_range(edges[0], edges[-1], question.by, question.zone, *horizons)
+        if question.start is None and edges[0] < start < seen.start:  # a stray late reading led there
+            start, end = nearest_range(seen.start, edges[-1], question.by, question.zone, *horizons)
         ragged = wrong[0] % buckets.QUARTER
         tier, horizon = ("raw readings", horizons[0]) if ragged else ("hourly buckets", horizons[1])
-        to = "" if self._question.end is None else f" --to {self._show(end)}"
-        since = "" if self._question.start is None and start == edges[0] else f" --from {self._show(start)}"
+        to = "" if question.end is None else f" --to {self._show(end)}"
+        since = "" if question.start is None and start == edges[0] else f" --from {self._show(start)}"
+        inside = seen.start <= (start if since else seen.start) < (end if to else seen.stop) <= seen.stop
         raise RefusedError(
             f"can't be exact at {self._show(wrong[0])}: that needs {tier},"
             f" which are kept only from {self._show(horizon)}",
-            hint=f"The nearest range that can be answered is{since}{to}",
+            hint=f"The nearest range that can be answered is{since}{to}{'' if inside else ' --partial'}",
         )
 
     def _find_eventless(self, start: int, end: int) -> list[tuple[int, int]]:

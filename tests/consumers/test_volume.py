@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from headerlast.consumers import Store
-from headerlast.stream import RefusedError, UsageError
+from headerlast.stream import DataError, RefusedError, UsageError
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
 from tests.support.stores import contents
 
@@ -178,7 +178,7 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed):
                         "start" if flag == "from" else "end": time
                         for flag, time in re.findall(r"--(from|to) (\S+)", error.hint)
                     }
-                    store.volume(**named, **query | {"partial": True})
+                    store.volume(**named, **query | {"partial": "--partial" in error.hint})
                 continue
             answered += 1
             inside = [
@@ -190,3 +190,24 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed):
                 own = [units for device, time, units in inside if device == volume.device and low <= time < high]
                 assert (volume.units, volume.count) == (sum(own), len(own)), (start, end, query)
     assert answered >= 10 and refused >= 5
+
+
+def test_a_range_that_earlier_ledgers_may_have_readings_for_is_pointed_out(caplog):
+    chain = Ledgers().close(T0 - 5, reading("a", T0 + 290, 100)).close(T0, reading("a", T0, 1)).close(T0 + HOUR)
+    run_ingest(chain.source(), "store.db", start=3)
+    with Store("store.db") as store:
+        store.volume(start=T0 + 300)
+        assert not caplog.text
+        store.volume(start=T0)
+        assert "earlier ledgers may hold readings dated up to 2026-01-01T00:05:00Z" in caplog.text
+
+
+def test_an_unset_clock_does_not_lead_the_nearest_range_astray():
+    run_ingest(Ledgers().close(T0, reading("a", 0, 1)).close(T0 + DAY).source(), "store.db")
+    with Store("store.db") as store, pytest.raises(RefusedError, match=r"is --from 2026-01-01T01:00:00\+01:00$"):
+        store.volume(by="day", tz="Europe/Berlin")
+
+
+def test_a_close_time_that_goes_back_is_refused():
+    with pytest.raises(DataError, match="ledger 3 claims to close before the last one"):
+        run_ingest(Ledgers().close(T0 + DAY).close(T0).source(), "store.db")
