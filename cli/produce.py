@@ -103,7 +103,7 @@ def convert(sources: tuple[str, ...], follow: bool, output: str, **flags: Any) -
     """
     _refuse_overwriting(sources, output)
     source = open_source(*sources, follow=follow)
-    if not _send(source, math.inf, output, **flags) and source.finite:
+    if not _send(source, math.inf, output, **flags) and (source.finite or flags["end"]):
         raise UnavailableError("interrupted: the output is not complete")
 
 
@@ -118,12 +118,9 @@ def _send(source: Source, speed: float, target: str, **flags: Any) -> bool:
 def _refuse_overwriting(sources: tuple[str, ...], target: str) -> None:
     if os.path.isfile(target):
         for name in sources:
-            same = (
-                os.path.samestat(os.fstat(0), os.stat(target))
-                if name == "-"
-                else os.path.exists(name) and os.path.samefile(name, target)
-            )
-            if same or (os.path.isdir(name) and Path(target).resolve().is_relative_to(Path(name).resolve())):
+            path = Path("/dev/stdin" if name == "-" else os.path.expanduser(name))
+            files = path.rglob("*") if os.path.isdir(path) else [path]
+            if any(os.path.exists(file) and os.path.samefile(file, target) for file in files):
                 raise UsageError(f"{target} is also a source, and writing to it would destroy it")
 
 

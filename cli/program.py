@@ -1,7 +1,9 @@
 """The group of commands, and what becomes of their failures."""
 
+import io
 import logging
 import os
+import re
 import sys
 
 import click
@@ -51,6 +53,14 @@ class _StderrHandler(logging.Handler):
         print(level + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
+def _without_secrets(message: str) -> str:
+    """A URL in the wrong place on the command line is quoted in the error, and may hold a password or key."""
+    for argument in sys.argv[1:]:
+        if url := re.search(r"(?i)(https?|postgres(?:ql)?)://(.*@)?[^/?]*(.+)?", argument):
+            message = message.replace(url[0], f"{url[1]}://…") if url[2] or url[3] else message
+    return message
+
+
 def main() -> None:
     log = logging.getLogger("headerlast")
     log.addHandler(_StderrHandler())
@@ -58,9 +68,15 @@ def main() -> None:
     log.propagate = False
     tune_memory()
     try:
-        program(prog_name="headerlast")
+        sys.exit(program(prog_name="headerlast", standalone_mode=False))
+    except click.ClickException as error:
+        error.show(shown := io.StringIO())
+        print(_without_secrets(shown.getvalue()), end="", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(1)
     except HeaderlastError as error:
-        lines = [f"error: {error.message}", *(error.hint or "").splitlines()]
+        lines = [f"error: {_without_secrets(error.message)}", *(error.hint or "").splitlines()]
         print(*map(printable, lines), sep="\n", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:  # such as a full disk behind standard output

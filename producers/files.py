@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -33,6 +34,9 @@ def blame(name: object) -> Iterator[None]:
 
 def _read(path: Path | None) -> Generator[Item, None, None]:
     with blame(path or "standard input"):
+        # Closing any descriptor of a database would drop the locks that this process holds on it.
+        if path and os.path.exists(re.sub("-(wal|shm|lock)$", "", os.path.realpath(path)) + "-wal"):
+            raise NotLedgersError("it belongs to a SQLite database")
         # Without O_NONBLOCK, opening a FIFO would wait for its writer and could not be cancelled.
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if path else os.dup(0)
         try:
@@ -113,7 +117,7 @@ class Pipe(Source):
         if path is None and sys.__stdin__ is None:
             raise UnavailableError("can't read standard input: it is closed")
         self.path = path
-        self._follow = follow and path is not None
+        self._follow = follow and path is not None and path.resolve().is_fifo()  # an unnamed pipe has one writer
 
     async def produce(self, request: Request, send: Send) -> None:
         await pump(self._records(request), send)

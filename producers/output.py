@@ -1,6 +1,7 @@
 """Writes a source to standard output, a file or a FIFO."""
 
 import errno
+import logging
 import os
 
 import trio
@@ -14,6 +15,7 @@ from headerlast.stream.source import Request, Source
 from headerlast.stream.tasks import ByteQueue, open_nursery
 from headerlast.stream.to_lcm import mark, to_lcm
 
+_log = logging.getLogger("headerlast")
 # How long a cancelled producer keeps trying to end its output properly.
 _FAREWELL_SECONDS = 2
 
@@ -48,15 +50,31 @@ class _Output:
         self._fd: int | None = None
         self._queue: ByteQueue[Record] = ByteQueue(limits.QUEUE_BYTES)
         self._started = self._pending = False
+        self._last: int | None = None
+        # NETWORK alone doesn't replace a file, since the source may yet fail before its first ledger.
+        self._replaces = target != "-" and os.path.isfile(target)
+        self._held: list[Record] = []
 
     async def put(self, selected: list[Record | Repeat]) -> None:
         # A GOODBYE in the middle would end the stream. The repeated OPEN that follows it abandons the ledger.
         for record in selected:
+            if isinstance(record, Open):
+                if self._last and record.sequence > self._last + 1:
+                    _log.warning("the source has a gap: ledger %d follows ledger %d", record.sequence, self._last)
+                self._pending = True
+            elif isinstance(record, Close):
+                self._pending, self._last = False, record.header.sequence
             if not isinstance(record, Repeat | Goodbye):
-                self._started = True
-                self._pending = isinstance(record, Open) or (self._pending and not isinstance(record, Close))
-                self._queue.add(record, size_of(record))
+                self._held.append(record)
+                if not (self._replaces and isinstance(record, Network)):
+                    self.release()
         await self._queue.room()
+
+    def release(self) -> None:
+        for record in self._held:
+            self._started = True
+            self._queue.add(record, size_of(record))
+        self._held.clear()
 
     def finish(self, failure: HeaderlastError | None) -> None:
         if failure and self._started:
@@ -125,6 +143,7 @@ async def write(source: Source, request: Request, target: str, as_lcm: bool) -> 
             failure = None
             try:
                 await select(source, request, output.put)
+                output.release()
             except HeaderlastError as error:
                 failure = error
             finally:

@@ -1,6 +1,7 @@
 """Sends a source to any target."""
 
 import os
+import re
 from typing import Literal
 
 import trio
@@ -8,6 +9,7 @@ import trio
 from headerlast.producers.output import write
 from headerlast.producers.pacing import HeldBack
 from headerlast.producers.server import MAX_SUBSCRIBERS, WINDOW_BYTES, serve
+from headerlast.stream.errors import UsageError
 from headerlast.stream.source import Bound, Request, Source
 from headerlast.stream.transport import Endpoint
 
@@ -30,6 +32,8 @@ async def publish(
     `nursery.start` gives its address. Sockets always carry records: there `form="lcm"` only holds each ledger
     back until its close, as today's core does.
     """
+    if isinstance(target, str) and re.fullmatch(r"([\w.-]*:)?\d{1,5}", target):
+        raise UsageError(f"{target} could be a port or a file", hint=f"Write tcp://{target} or ./{target}")
     request, target = Request.of(network, start, end), os.fspath(target)
     if target.startswith(("tcp://", "unix://")):
         source = HeldBack(source) if form == "lcm" else source

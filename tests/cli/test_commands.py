@@ -118,16 +118,27 @@ def test_inspect_lists_ledgers_or_records():
         ("volume --tz Berlin", 2, "Europe/Berlin"),
         ("volume --from yesterday", 2, "not a time"),
         ("convert chain -o chain", 2, "would destroy it"),
+        ("convert ~/chain -o chain", 2, "would destroy it"),
+        ("convert links -o chain", 2, "would destroy it"),
+        ("emulate --to 7000", 2, "Write tcp://7000 or ./7000"),
+        ("volume --plot chart.pgf", 2, "ends in .png, .svg or .pdf"),
+        ('verify "https://rpc.example.org/SECRET"', 1, "starts with https://"),
+        ("verify URL=http:/rpc.example.org/SECRET", 1, "starts with https://"),
+        ("status postgresql://meter:SECRET@127.0.0.1/x", 2, "unexpected extra argument"),
+        ("tx postgresql://meter:SECRET@127.0.0.1/x", 2, "not a transaction hash"),
+        ("convert later --start 2 -o chain", 3, "are missing"),
         ("ingest chain --network testnet", 3, "wrong network"),
-        ("ingest localhost:7000", 1, "write tcp://localhost:7000"),
         ("verify chain --start 99", 3, "no ledger to verify"),
         ("verify -", 3, "standard input: it is empty"),
     ],
 )
 def test_a_failure_has_its_status_and_says_why(arguments, exit_status, said):
     Path("chain").write_bytes(encode(CHAIN))
+    Path("later").write_bytes(encode(CHAIN[2:]))
+    Path("links").mkdir()
+    Path("links/chain").symlink_to("../chain")
     run_ingest(Bytes(encode(CHAIN)), "headerlast.db")
-    message = cli(*arguments.split(), expect=exit_status).stderr
+    message = cli(*arguments.split(), expect=exit_status, env=os.environ | {"HOME": os.getcwd()}).stderr
     assert said in message and "SECRET" not in message
     assert Path("chain").read_bytes() == encode(CHAIN) and not Path("missing.db").exists()
 

@@ -175,3 +175,25 @@ def test_core_that_restarts_after_the_tip_leaves_a_gap():
     run_ingest(Bytes(encode(CHAIN[:2])), "headerlast.db")
     done = cli("ingest", "-", stdin=mark(LCMS[7]), expect=3)
     assert "ledgers 4 to 6 are missing" in done.stderr
+
+
+def test_a_store_in_a_source_folder_keeps_its_locks():
+    Path("chain").write_bytes(encode(CHAIN[:3]))
+    os.mkfifo("meta.pipe")
+    with started("ingest", ".", "meta.pipe", "--json") as ingest:
+        assert [json.loads(ingest.stdout.readline())["ledger"] for _ in range(3)] == [2, 3, 4]
+        cli("status")  # with no lock in its way, it would take itself for the last user and delete the WAL
+        Path("meta.pipe").write_bytes(encode(CHAIN[3:]))
+        assert ingest.wait() == 0
+    assert contents("headerlast.db")["status"].last_ledger == 7
+
+
+def test_an_unnamed_pipe_is_not_followed_past_its_writer():
+    assert "verified 6 ledgers" in cli("verify", "/dev/stdin", "--follow", stdin=MARKED).stdout
+
+
+def test_a_late_start_and_a_converted_gap_are_pointed_out():
+    done = cli("convert", "-", "--start", "2025-12", stdin=encode([CHAIN[0], CHAIN[3]]))
+    assert "no ledger from 2025-12-01T00:00:00Z until ledger 2" in done.stderr
+    assert "a gap: ledger 5 follows ledger 2" in done.stderr
+    assert cli("convert", "-", "--start", "2026-01-01T00:00:02", stdin=MARKED).stderr == ""
