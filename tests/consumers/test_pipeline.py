@@ -13,7 +13,7 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from headerlast.consumers import Consumer, Cursor, Store, consume, follow, ingest
+from headerlast.consumers import Consumer, Cursor, consume, follow, ingest
 from headerlast.producers import CoreTiming, Emulator, Paced, open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import DataError, GapError, Goodbye, TxSet, UnavailableError, UsageError
@@ -307,46 +307,6 @@ def test_events_are_filtered_decoded_and_have_stable_ids():
     assert found[3].result.result.code.name == "txFAILED"
     with pytest.raises(UsageError, match="not a valid contract"):
         positions(contract="CABC")
-
-
-def test_the_archive_expires_in_bounded_steps(db, monkeypatch):
-    monkeypatch.setattr("headerlast.consumers.archive.SEGMENT_ENTRIES", 50)
-    monkeypatch.setattr("headerlast.consumers.archive.EXPIRED_ENTRIES", 10)
-    chain = emulated(130, txs=3)
-
-    def sizes():
-        return [rows(db, f"SELECT count(*) FROM {table}")[0][0] for table in ("ledgers", "pieces", "tx_index")]
-
-    def hash_in(ledger):
-        found = []
-        run_consume(
-            Bytes(encode([ledger])),
-            type("Hashes", (Consumer,), {"transactions": lambda _, b: found.extend(b)})(),
-        )
-        return found[0].hash
-
-    run_ingest(Bytes(encode(chain[:100])), db)
-    before = sizes()
-    run_ingest(Bytes(encode(chain[100:101])), db, ledger_retention="50s")
-    assert status(db).archive_first_ledger == 92
-    assert all(0 < old - new <= bound for old, new, bound in zip(before, sizes(), (16, 70, 22)))
-    with Store(db) as store:
-        assert store.transaction(hash_in(chain[89])) is None and store.ledger_xdr(91) is None
-        assert store.transaction(hash_in(chain[90])).ledger == 92
-    run_ingest(Bytes(encode(chain[101:])), db)
-    assert sizes()[0] == 10 and sizes()[1] < 30 and sizes()[2] < 100
-    assert len(contents(db)["archive"]) == 11
-
-
-def test_the_archive_can_be_turned_off_and_on(db):
-    run_ingest(source(0, 3), db, archive=False)
-    run_ingest(source(0, 6), db)
-    assert (
-        status(db).archive_first_ledger is None
-        and rows(db, "SELECT * FROM pieces") == rows(db, "SELECT * FROM tx_index") == []
-    )
-    run_ingest(source(0, 9), db, archive=True)
-    assert contents(db)["status"].archive_first_ledger == 8
 
 
 def test_an_end_does_not_hide_a_gap(caplog):

@@ -1,0 +1,43 @@
+from headerlast.consumers import Consumer, Store
+from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
+from tests.support.stores import contents, rows, status
+
+
+def test_the_archive_expires_in_bounded_steps(db, monkeypatch):
+    monkeypatch.setattr("headerlast.consumers.archive.SEGMENT_ENTRIES", 50)
+    monkeypatch.setattr("headerlast.consumers.archive.EXPIRED_ENTRIES", 10)
+    chain = emulated(130, txs=3)
+
+    def sizes():
+        return [rows(db, f"SELECT count(*) FROM {table}")[0][0] for table in ("ledgers", "pieces", "tx_index")]
+
+    def hash_in(ledger):
+        found = []
+        run_consume(
+            Bytes(encode([ledger])),
+            type("Hashes", (Consumer,), {"transactions": lambda _, b: found.extend(b)})(),
+        )
+        return found[0].hash
+
+    run_ingest(Bytes(encode(chain[:100])), db)
+    before = sizes()
+    run_ingest(Bytes(encode(chain[100:101])), db, ledger_retention="50s")
+    assert status(db).archive_first_ledger == 92
+    assert all(0 < old - new <= bound for old, new, bound in zip(before, sizes(), (16, 70, 22)))
+    with Store(db) as store:
+        assert store.transaction(hash_in(chain[89])) is None and store.ledger_xdr(91) is None
+        assert store.transaction(hash_in(chain[90])).ledger == 92
+    run_ingest(Bytes(encode(chain[101:])), db)
+    assert sizes()[0] == 10 and sizes()[1] < 30 and sizes()[2] < 100
+    assert len(contents(db)["archive"]) == 11
+
+
+def test_the_archive_can_be_turned_off_and_on(db):
+    run_ingest(Bytes(encode(emulated(3))), db, archive=False)
+    run_ingest(Bytes(encode(emulated(6))), db)
+    assert (
+        status(db).archive_first_ledger is None
+        and rows(db, "SELECT * FROM pieces") == rows(db, "SELECT * FROM tx_index") == []
+    )
+    run_ingest(Bytes(encode(emulated(9))), db, archive=True)
+    assert contents(db)["status"].archive_first_ledger == 8
