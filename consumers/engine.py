@@ -207,7 +207,7 @@ class Engine:
             del self._pending[0]
             if consumer.cursor:
                 consumer.cursor._move(ledger)
-            if flush and consumer._shares_commits:
+            if flush:
                 yield from self._flush(consumer)
         self._verifier, self.previous = None, ledger.header
         if flush:
@@ -216,9 +216,9 @@ class Engine:
         else:
             self.unflushed.append(ledger)
 
-    def _flush(self, store: Consumer) -> Calls:
+    def _flush(self, consumer: Consumer) -> Calls:
         with self._losing_unflushed():
-            yield from _wait(store._flush())
+            yield from _wait(consumer._flush())
         for ledger in self.unflushed:
             self.summary._add(ledger)
         self.unflushed = []
@@ -251,4 +251,4 @@ class Engine:
         """What ends a run: abort the pending ledger, and keep those before it. Run each even if another fails."""
         pending, self._pending = self._pending, []
         self.summary.aborted += self._verifier is not None
-        return [*map(self._tell_abort, pending), *(self._flush(c) for c in self._consumers if c._shares_commits)]
+        return [*map(self._tell_abort, pending), *map(self._flush, self._consumers)]

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Literal, NoReturn, get_type_hints
+from typing import Literal, NoReturn
 
 import msgspec
 from msgspec import Struct
@@ -49,7 +49,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         """Validate, and put into one form all the ways to write the same meter."""
         if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", self.name, re.ASCII):
             raise UsageError(f"{self.name!r} can't name a meter: use up to 64 letters, digits, - and _, from a letter")
-        for key, kind in get_type_hints(Meter).items():
+        for key, kind in Meter.__annotations__.items():
             try:
                 msgspec.convert(getattr(self, key), kind)
             except msgspec.ValidationError as error:
