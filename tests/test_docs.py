@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from headerlast.cli.program import program
+from tests.support.processes import without_progress
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,8 +22,7 @@ BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 def shell(command):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 100}
-    printed = subprocess.run(command, shell=True, env=environment, **options).stdout
-    return re.sub(r"(?m)^(ledger \d+, .* ledgers/s.*|no new ledger yet)\n", "", printed)  # a slow machine's progress
+    return without_progress(subprocess.run(command, shell=True, env=environment, **options).stdout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

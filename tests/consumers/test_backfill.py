@@ -11,7 +11,7 @@ from headerlast.producers import open_source
 from headerlast.stream import DataError, UsageError
 from tests.support.building import Bytes, emulated, run_consume, run_ingest
 from tests.support.lakes import lcms_of, write_lake
-from tests.support.processes import cli, json_lines, started
+from tests.support.processes import cli, json_lines, started, without_progress
 from tests.support.stores import contents, status
 
 CHAIN = emulated(198, interval=7200, txs=5)
@@ -88,7 +88,7 @@ def test_verify_runs_on_local_processes(lake):
     trust = f"150:{CHAIN[148][-1].header.hash.hex()}"
     done = cli("verify", lake, "--scheduler", "local", "--workers", 2, "--trust", trust, "--json")
     assert json_lines(done.stdout) == json_lines(cli("verify", lake, "--end", 150, "--json").stdout)
-    assert all("ledger" in line for line in done.stderr.splitlines())  # progress, and nothing of Dask's
+    assert without_progress(done.stderr) == ""
 
 
 def test_ctrl_c_stops_local_workers_quietly(lake):

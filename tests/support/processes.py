@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -21,6 +22,11 @@ def cli(*arguments, stdin=b"", expect=0, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, done.stderr
     return done
+
+
+def without_progress(text):
+    """A slow machine logs progress where a fast one is done first."""
+    return re.sub(r"(?m)^(ledger \d+, .* ledgers/s.*|no new ledger yet)\n", "", text)
 
 
 def json_lines(text):
