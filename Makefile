@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py stream/xdr/_walker.pyx
+BUILD_INPUTS := pyproject.toml setup.py $(shell find stream consumers -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
 .PHONY: demo test lint bench install dev
 
@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/headerlast demo
 
 test: dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: dev
 	$(BIN)/ruff check .

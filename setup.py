@@ -1,7 +1,32 @@
-"""Builds the XDR walker. Everything else about the package is in pyproject.toml."""
+"""Lists the packages and builds the compiled modules. Everything else about the project is in pyproject.toml."""
+
+from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-walker = Extension("headerlast.stream.xdr._walker", ["stream/xdr/_walker.pyx"], extra_compile_args=["-O3"])
-setup(ext_modules=cythonize([walker], build_dir="build"))
+FOLDERS = ("stream", "producers", "consumers", "cli")
+
+
+def files(pattern: str) -> list[Path]:
+    return sorted(path for folder in FOLDERS for path in Path(folder).rglob(pattern))
+
+
+def installed_name(path: Path) -> str:
+    return ".".join(("headerlast", *path.with_suffix("").parts))
+
+
+extensions = [
+    Extension(
+        installed_name(path),
+        [str(path)],
+        include_dirs=[str(path.parent)],
+        depends=[str(header) for header in files("*.h")],
+        extra_compile_args=["-O3"],
+    )
+    for path in files("*.pyx")
+]
+setup(
+    packages=[installed_name(path.parent) for path in files("__init__.py")],
+    ext_modules=cythonize(extensions, build_dir="build", include_path=["."]),
+)

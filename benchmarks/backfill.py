@@ -13,13 +13,13 @@ from distributed import LocalCluster
 from benchmarks.inputs import ledgers_in, pubnet_lcms
 from benchmarks.report import seconds, show
 from headerlast.consumers import Meter, Summary
-from headerlast.consumers.backfill_task import Task, run_task
-from headerlast.consumers.engine import Engine
-from headerlast.consumers.metering.extraction import Extractor
-from headerlast.consumers.writer import Writer
+from headerlast.consumers.metering.extract.extraction import Extractor
+from headerlast.consumers.pipeline.backfill_task import Task, run_task
+from headerlast.consumers.pipeline.engine import Engine
+from headerlast.consumers.store.writer import Writer
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import Request
-from headerlast.stream.from_lcm import Lcm
+from headerlast.stream.lcm.from_lcm import Lcm
 from tests.support.building import run_ingest
 from tests.support.lakes import lcms_of, write_lake
 

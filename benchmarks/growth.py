@@ -14,7 +14,8 @@ import trio
 from benchmarks.inputs import InMemory, ledgers_in, pubnet_records, sac_records
 from benchmarks.paired import Feed, Records, in_turn
 from benchmarks.report import p99, seconds, show
-from headerlast.consumers import Store, lookup
+from headerlast.consumers import Store
+from headerlast.consumers.archive import lookup
 from headerlast.stream import Framer, TxBatch, TxRun
 from tests.support.building import run_ingest
 from tests.support.processes import COMMAND

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from headerlast.producers import Emulator
 from headerlast.stream import Close, Framer, Open, Record, Request, Source
-from headerlast.stream.from_lcm import Lcm, LcmConverter
-from headerlast.stream.records import in_chunks
+from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.source import Send
+from headerlast.stream.wire.records import in_chunks
 
 
 class InMemory(Source):

@@ -12,10 +12,10 @@ from benchmarks.report import median_seconds, seconds, show
 from headerlast.producers import Emulator
 from headerlast.stream import Framer, Record, TxBatch, TxRun, TxSet
 from headerlast.stream.compression import zstd
-from headerlast.stream.from_lcm import Lcm
-from headerlast.stream.records import Trailer
-from headerlast.stream.to_lcm import to_lcm
-from headerlast.stream.verifier import Verifier
+from headerlast.stream.lcm.from_lcm import Lcm
+from headerlast.stream.lcm.to_lcm import to_lcm
+from headerlast.stream.ledger.verifier import Verifier
+from headerlast.stream.wire.records import Trailer
 from headerlast.stream.xdr.pack import opaque, u32
 from headerlast.stream.xdr.plan import Plan
 

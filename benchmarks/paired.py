@@ -11,8 +11,8 @@ import trio
 from headerlast.consumers import Consumer, ingest
 from headerlast.stream import Ledger, Network, Record, Request, Source
 from headerlast.stream.networks import PASSPHRASES
-from headerlast.stream.records import in_chunks
 from headerlast.stream.source import Send
+from headerlast.stream.wire.records import in_chunks
 
 Records = list[Record]
 

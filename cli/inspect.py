@@ -9,10 +9,10 @@ from headerlast.cli import options, printing
 from headerlast.cli.running import run
 from headerlast.producers import open_source
 from headerlast.stream import Close, Eviction, Network, Open, Record, Request, TxRun, Unknown, Upgrade
+from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.networks import name_of
-from headerlast.stream.records import size_of
-from headerlast.stream.selection import Repeat, select
 from headerlast.stream.times import format_time
+from headerlast.stream.wire.records import size_of
 
 _LINE = "{:>10}  {:20}  {:>8}  {:>12}  {:>8}  {:>12}  {:>10}  {}"
 _COLUMNS = ("ledger", "close_time", "protocol", "transactions", "upgrades", "evicted_keys", "bytes", "hash")

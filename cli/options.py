@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from headerlast.consumers.store.database import DEFAULT_DB
+from headerlast.consumers.db.locations import DEFAULT_DB
 from headerlast.stream.errors import UsageError
 from headerlast.stream.source import Bound
 from headerlast.stream.times import parse_duration, parse_time

@@ -4,13 +4,13 @@ from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.following import PendingLedger, follow
 from headerlast.consumers.ingestion import ingest
-from headerlast.consumers.metering.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.meter import Meter, load_meters
-from headerlast.consumers.metering.volume import Volume
-from headerlast.consumers.pipeline import consume
-from headerlast.consumers.queries import Status, Store
+from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
+from headerlast.consumers.metering.query.volume import Volume
+from headerlast.consumers.pipeline.run import consume
+from headerlast.consumers.store.queries import Status, Store
+from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
-from headerlast.consumers.writer import Committed
 
 __all__ = [
     "Committed",

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.cursor import Cursor, Position
-from headerlast.consumers.metering.extraction import Extractor
-from headerlast.stream.batch import TxBatch
+from headerlast.consumers.metering.extract.extraction import Extractor
+from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import UsageError
-from headerlast.stream.records import Eviction, Open, Trailer, Upgrade
-from headerlast.stream.verifier import Ledger
+from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.wire.records import Eviction, Open, Trailer, Upgrade
 
 Done = Awaitable[None] | None
 

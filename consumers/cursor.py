@@ -8,8 +8,8 @@ import apsw
 from msgspec import Struct
 
 from headerlast.stream.errors import UnavailableError
-from headerlast.stream.header import Header
-from headerlast.stream.verifier import Ledger
+from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.wire.header import Header
 
 _APPLICATION_ID = 0x484C4355  # "HLCU"
 _BUSY_MS = 10_000

@@ -7,13 +7,13 @@ import trio
 
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.cursor import Cursor
-from headerlast.consumers.pipeline import consume
-from headerlast.stream.batch import TxBatch
-from headerlast.stream.records import Open
+from headerlast.consumers.pipeline.run import consume
+from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.transaction import Transaction
+from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.tasks import open_nursery
-from headerlast.stream.transaction import Transaction
-from headerlast.stream.verifier import Ledger
+from headerlast.stream.wire.records import Open
 
 # None is an abort, and also what follows a ledger: taking it shows that the loop is done with the ledger.
 _Event = Open | TxBatch | Ledger | Exception | None

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import trio
 
 from headerlast.consumers.consumer import Consumer
+from headerlast.consumers.db.locations import DEFAULT_DB, Location, is_postgres
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.pipeline import consume
-from headerlast.consumers.recovery import Recovering, wait_for_writer
-from headerlast.consumers.store.database import DEFAULT_DB, Location, is_postgres
+from headerlast.consumers.pipeline.run import consume
+from headerlast.consumers.store.recovery import Recovering, wait_for_writer
+from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
-from headerlast.consumers.writer import Committed, Writer
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.times import parse_duration
 

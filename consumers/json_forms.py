@@ -11,9 +11,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headerlast.consumers.metering.volume import Volume
+from headerlast.consumers.metering.query.volume import Volume
+from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.times import format_time
-from headerlast.stream.transaction import Transaction
 
 _RENAMED = {"start": "from", "end": "to"}
 

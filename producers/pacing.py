@@ -6,8 +6,8 @@ import trio
 from msgspec import Struct
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.records import Close, Goodbye, Open, Record, TxRun, in_chunks
 from headerlast.stream.source import Request, Send, Source
+from headerlast.stream.wire.records import Close, Goodbye, Open, Record, TxRun, in_chunks
 
 _MEASURED_TRANSACTIONS = 9000
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from headerlast.producers.files import Files, Pipe
-from headerlast.producers.lake_layout import CONFIG_KEY
-from headerlast.producers.subscription import Subscription
+from headerlast.producers.files.source import Files, Pipe
+from headerlast.producers.lake.layout import CONFIG_KEY
+from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream.errors import UnavailableError, UsageError
-from headerlast.stream.records import Close, Network, Record
 from headerlast.stream.source import Request, Send, Source
 from headerlast.stream.transport import Endpoint
+from headerlast.stream.wire.records import Close, Network, Record
 
 
 def open_source(*names: str | os.PathLike[str], follow: bool = False) -> Source:
@@ -42,14 +42,14 @@ def _open_one(name: str, follow: bool) -> Source:
         endpoint = Endpoint.parse(name)
         return Subscription(str(endpoint), endpoint.connect)
     if scheme in ("http", "https"):
-        from headerlast.producers.rpc import Rpc
+        from headerlast.producers.rpc.source import Rpc
 
         return Rpc(name)
     if scheme not in (None, "s3", "gs"):
         raise UsageError(f"{scheme}:// is not a kind of source", hint="Use a path, tcp, unix, s3, gs, http or https.")
     path = Path(name).expanduser()
     if scheme or os.path.isfile(path / CONFIG_KEY):
-        from headerlast.producers.lake import Lake
+        from headerlast.producers.lake.source import Lake
 
         return Lake(name if scheme else path, follow=follow)
     if name == "-":

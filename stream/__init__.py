@@ -1,6 +1,7 @@
 """The record stream: its records, the transactions in them, its sources and its errors."""
 
-from headerlast.stream.batch import TxBatch
+from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.transaction import Event, Transaction
 from headerlast.stream.errors import (
     DataError,
     GapError,
@@ -9,10 +10,11 @@ from headerlast.stream.errors import (
     UnavailableError,
     UsageError,
 )
-from headerlast.stream.framing import Framer
-from headerlast.stream.header import Header
-from headerlast.stream.layout import Component, Parallel
-from headerlast.stream.records import (
+from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.source import Request, Source
+from headerlast.stream.wire.framing import Framer
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.records import (
     Close,
     Eviction,
     Goodbye,
@@ -27,9 +29,7 @@ from headerlast.stream.records import (
     Unknown,
     Upgrade,
 )
-from headerlast.stream.source import Request, Source
-from headerlast.stream.transaction import Event, Transaction
-from headerlast.stream.verifier import Ledger
+from headerlast.stream.wire.tx_set import Component, Parallel
 
 __all__ = [
     "Close",

@@ -1,6 +1,8 @@
 """Errors, sorted by whose fault they are. Each says what went wrong, where, and what to do."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import ClassVar
 
 
@@ -73,3 +75,15 @@ def require_extra(extra: str, *modules: str) -> None:
                 f"this needs the '{extra}' extra: {error}",
                 hint=f'In a clone of headerlast, run: pip install ".[{extra}]"',
             ) from None
+
+
+@contextlib.contextmanager
+def blame(name: object) -> Iterator[None]:
+    """Name the input in any failure."""
+    try:
+        yield
+    except HeaderlastError as error:
+        error.message = f"{name}: {error.message}"
+        raise
+    except OSError as error:
+        raise UnavailableError(f"can't read {name}: {error.strerror or error}") from None

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.header import Header
 from headerlast.stream.networks import passphrase_of
-from headerlast.stream.records import Record
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.records import Record
 
 # A ledger number, or an instant.
 Bound = int | datetime

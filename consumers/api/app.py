@@ -19,8 +19,8 @@ from starlette.types import Receive, Scope, Send
 from headerlast.consumers.api import jsonrpc
 from headerlast.consumers.api.readers import Readers
 from headerlast.consumers.api.volume_page import ParameterError, check_names, volume_page
+from headerlast.consumers.db.locations import Location
 from headerlast.consumers.json_forms import to_json
-from headerlast.consumers.store.database import Location
 from headerlast.stream.errors import RefusedError, UnavailableError
 from headerlast.stream.transport import Endpoint
 

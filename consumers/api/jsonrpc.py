@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from headerlast.consumers.api import methods
 from headerlast.consumers.api.methods import METHODS, Json, RpcError
 from headerlast.consumers.api.readers import Readers
-from headerlast.consumers.queries import Store
+from headerlast.consumers.store.queries import Store
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
 
 _log = logging.getLogger("headerlast")

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from headerlast.consumers import lookup
+from headerlast.consumers.archive import lookup
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.consumers.json_forms import b64
-from headerlast.consumers.queries import parse_hash
-from headerlast.consumers.store.database import Database
-from headerlast.consumers.store.state import State, StoredLedger
+from headerlast.consumers.store.queries import parse_hash
 from headerlast.stream.errors import DataError
+from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
 from headerlast.stream.limits import MIB
-from headerlast.stream.to_lcm import history_entry, to_lcm
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = (
     -32700,

@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, star
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
-from headerlast.consumers.writer import Committed
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.source import Source
 from headerlast.stream.transport import Endpoint

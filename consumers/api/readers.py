@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import trio
 
-from headerlast.consumers.queries import Store
-from headerlast.consumers.store.database import Location, is_postgres
+from headerlast.consumers.db.locations import Location, is_postgres
+from headerlast.consumers.store.queries import Store
 from headerlast.stream.errors import UnavailableError
 
 _T = TypeVar("_T")

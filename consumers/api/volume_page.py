@@ -10,10 +10,10 @@ from starlette.datastructures import QueryParams
 
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.registry import stored_meters
-from headerlast.consumers.queries import Store, make_question
-from headerlast.stream.addresses import contract_id
+from headerlast.consumers.store.queries import Store, make_question
 from headerlast.stream.errors import UsageError
 from headerlast.stream.times import parse_time, parse_zone
+from headerlast.stream.xdr.addresses import contract_id
 
 DEFAULT_ROWS, MAX_ROWS = 1000, 10_000
 _PARAMETERS = ("device", "meter", "contract", "from", "to", "by", "tz", "partial", "limit", "cursor")

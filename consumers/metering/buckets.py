@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headerlast.consumers.metering.fields import MAX_UNITS, MIN_UNITS
-from headerlast.consumers.store.database import Database
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.metering.extract.fields import MAX_UNITS, MIN_UNITS
 
 QUARTER, HOUR, DAY = 900, 3600, 86_400
 # Columns. Both tables begin with start and series; an hour has four units and four counts.

@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from headerlast.stream.addresses import contract_id, is_address
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 from headerlast.stream.times import parse_duration
+from headerlast.stream.xdr.addresses import contract_id, is_address
 
 BUILT_IN = ("readings", "transfers")
 # In `sources`: the device that the reading is for.

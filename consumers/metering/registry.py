@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.store.database import Database
-from headerlast.consumers.store.state import State
 from headerlast.stream.errors import UsageError
 
 _log = logging.getLogger("headerlast")

@@ -1,1 +1,1 @@
-"""Where ledgers and totals are kept. A store only loads and saves: the rules live outside it."""
+"""A store as a whole: its one writer, and `Store` for its readers."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from headerlast.producers.emulator.transactions import BASE_FEE, Draft
-from headerlast.stream.header import Header
-from headerlast.stream.layout import Component, Parallel, Positions
-from headerlast.stream.records import Close, Eviction, Open, Record, TxRun, TxSet, Upgrade
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.records import Close, Eviction, Open, Record, TxRun, TxSet, Upgrade
+from headerlast.stream.wire.tx_set import Component, Parallel, Positions
 from headerlast.stream.xdr.pack import ZERO, array, i64, opaque, read_u32, u32, u64
 
 FIRST_LEDGER = 2

@@ -14,13 +14,13 @@ from headerlast.producers.emulator.transactions import Builder
 from headerlast.producers.emulator.transfers import Transfers
 from headerlast.producers.emulator.workload import Usage, Workload
 from headerlast.stream import limits
-from headerlast.stream.addresses import address_text, contract_text
 from headerlast.stream.errors import UsageError
 from headerlast.stream.networks import passphrase_of
-from headerlast.stream.records import Network, Record, in_chunks
 from headerlast.stream.source import Request, Send, Source
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.times import parse_time
+from headerlast.stream.wire.records import Network, Record, in_chunks
+from headerlast.stream.xdr.addresses import address_text, contract_text
 
 START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
 # Transactions in a ledger. `transfers` has a device for each by default, and `meters` has 8.

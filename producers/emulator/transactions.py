@@ -6,7 +6,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 from headerlast.producers.emulator import values
-from headerlast.stream.records import Tx
+from headerlast.stream.wire.records import Tx
 from headerlast.stream.xdr.pack import ONE, ZERO, array, i32, i64, opaque, u32
 
 BASE_FEE = 100

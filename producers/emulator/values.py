@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from hashlib import sha256
 
-from headerlast.stream import scval
+from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.pack import ONE, ZERO, array, opaque, u32, u64
 
 VOID = u32(scval.VOID)

@@ -6,7 +6,7 @@ from random import Random
 from msgspec import Struct
 
 from headerlast.producers.emulator.transactions import Draft
-from headerlast.stream.records import Upgrade
+from headerlast.stream.wire.records import Upgrade
 
 
 class Usage(Struct, frozen=True, gc=False):

@@ -11,8 +11,8 @@ from itertools import chain
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
-from headerlast.stream.xdr._walker import Fault, Machine, Op, Spans, WalkError
 from headerlast.stream.xdr.schema import Array, Choice, Fields, Fixed, Opaque, Type, definitions
+from headerlast.stream.xdr.walker import Fault, Machine, Op, Spans, WalkError
 
 UPGRADE_HINT = (
     "The data is damaged, or comes from a protocol newer than the installed stellar-sdk."

@@ -4,8 +4,8 @@ from tests.support.stores import contents, rows, status
 
 
 def test_the_archive_expires_in_bounded_steps(db, monkeypatch):
-    monkeypatch.setattr("headerlast.consumers.archive.SEGMENT_ENTRIES", 50)
-    monkeypatch.setattr("headerlast.consumers.archive.EXPIRED_ENTRIES", 10)
+    monkeypatch.setattr("headerlast.consumers.archive.part.SEGMENT_ENTRIES", 50)
+    monkeypatch.setattr("headerlast.consumers.archive.part.EXPIRED_ENTRIES", 10)
     chain = emulated(130, txs=3)
 
     def sizes():

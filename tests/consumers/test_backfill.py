@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from distributed import LocalCluster
 
-from headerlast.consumers import backfill
+from headerlast.consumers.pipeline import backfill
 from headerlast.producers import open_source
 from headerlast.stream import DataError, UsageError
 from tests.support.building import Bytes, emulated, run_consume, run_ingest

@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from headerlast.consumers import Consumer, Meter, Store, Summary, ingest
-from headerlast.consumers.pieces import POSITION_BITS
+from headerlast.consumers.archive.pieces import POSITION_BITS
 from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
 from tests.support.building import (
@@ -111,7 +111,7 @@ def test_a_write_that_the_server_refuses_is_never_reported(postgres, whole, tabl
 
 
 def test_a_commit_that_the_server_turns_into_a_rollback_is_never_reported(postgres, monkeypatch):
-    monkeypatch.setattr("headerlast.consumers.engine._FLUSH_SECONDS", 600)
+    monkeypatch.setattr("headerlast.consumers.pipeline.engine._FLUSH_SECONDS", 600)
     url, reported, summary = postgres.new_database(), [], Summary()
 
     def spoil(connection, upstream, data):
@@ -126,8 +126,8 @@ def test_a_commit_that_the_server_turns_into_a_rollback_is_never_reported(postgr
 async def test_a_run_that_is_stopped_while_the_server_is_away_counts_only_what_is_durable(
     postgres, monkeypatch, caplog
 ):
-    monkeypatch.setattr("headerlast.consumers.engine._FLUSH_SECONDS", 600)
-    monkeypatch.setattr("headerlast.consumers.pipeline._STOP_SECONDS", 0.1)
+    monkeypatch.setattr("headerlast.consumers.pipeline.engine._FLUSH_SECONDS", 600)
+    monkeypatch.setattr("headerlast.consumers.pipeline.run._STOP_SECONDS", 0.1)
     url, summary, releases = postgres.new_database(), Summary(), itertools.count()
     scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from headerlast.consumers import Meter, Store
-from headerlast.consumers.metering import pruning
+from headerlast.consumers.metering.rollup import pruning
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.meters import reading_key, reading_value
 from headerlast.stream import RefusedError

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from headerlast.consumers import Store
-from headerlast.consumers.store import schema
-from headerlast.consumers.store.database import connect
+from headerlast.consumers.db import schema
+from headerlast.consumers.db.locations import connect
 from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
 from tests.support.building import Bytes, emulated, encode, run_ingest

@@ -22,7 +22,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-WALKER = "headerlast.stream.xdr._walker"
+WALKER = "headerlast.stream.xdr.walker"
 
 
 def targets():
@@ -31,19 +31,19 @@ def targets():
     import trio.testing
 
     from headerlast.consumers import Consumer, Meter, consume
-    from headerlast.consumers.metering.extraction import Extractor
-    from headerlast.producers.backlog import Backlog
-    from headerlast.producers.content import read_content
-    from headerlast.producers.reader import Reader
-    from headerlast.producers.server import Server
-    from headerlast.producers.subscription import Subscription
+    from headerlast.consumers.metering.extract.extraction import Extractor
+    from headerlast.producers.files.content import read_content
+    from headerlast.producers.files.reader import Reader
+    from headerlast.producers.sockets.backlog import Backlog
+    from headerlast.producers.sockets.server import Server
+    from headerlast.producers.sockets.subscription import Subscription
     from headerlast.stream import Goodbye, HeaderlastError, Open, Request, Subscribe, TxBatch, TxRun, Unknown
     from headerlast.stream.compression import zstd
-    from headerlast.stream.from_lcm import LCM, Lcm, LcmConverter
-    from headerlast.stream.scval import VALUE, to_python
-    from headerlast.stream.to_lcm import mark, to_lcm
-    from headerlast.stream.xdr._walker import strkey
+    from headerlast.stream.lcm.from_lcm import LCM, Lcm, LcmConverter
+    from headerlast.stream.lcm.to_lcm import mark, to_lcm
     from headerlast.stream.xdr.pack import opaque, u32
+    from headerlast.stream.xdr.scval import VALUE, to_python
+    from headerlast.stream.xdr.walker import strkey
     from tests.support.building import NETWORK, Bytes, emulated, encode, txs
 
     ledgers = emulated(20, txs=2)
@@ -62,7 +62,7 @@ def targets():
 
     class Reading(Consumer):
         def transactions(self, batch):
-            extractor.extract(batch)
+            extractor.extract(batch.columns)
             for tx in batch:
                 list(tx.events())
 
@@ -144,7 +144,7 @@ def targets():
 def run_under_asan(folder):
     import atheris
 
-    source, built = Path(__file__).parents[2] / "stream/xdr/_walker.pyx", folder / "_walker.so"
+    source, built = Path(__file__).parents[2] / "stream/xdr/walker.pyx", folder / "_walker.so"
     subprocess.run(
         [sys.executable, "-m", "cython", "--module-name", WALKER, source, "-o", folder / "_walker.c"],
         check=True,

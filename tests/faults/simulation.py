@@ -24,13 +24,13 @@ import trio
 import trio.testing
 
 from headerlast.consumers import Consumer, Cursor, consume
+from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.store.sqlite import Sqlite
-from headerlast.consumers.writer import Writer
+from headerlast.consumers.store.writer import Writer
 from headerlast.producers import CoreTiming, Emulator, Paced
-from headerlast.producers.backlog import Backlog
-from headerlast.producers.server import Server
-from headerlast.producers.subscription import Subscription
+from headerlast.producers.sockets.backlog import Backlog
+from headerlast.producers.sockets.server import Server
+from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import Close, Request, Subscribe, UnavailableError
 from headerlast.stream.tasks import open_nursery
 from tests.support.building import Bytes, emulated, encode, run_ingest

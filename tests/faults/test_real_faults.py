@@ -8,7 +8,7 @@ import pytest
 import trio.testing
 
 from headerlast.consumers import Store
-from headerlast.consumers.store import sqlite
+from headerlast.consumers.db import sqlite
 from headerlast.stream import Framer, Source, UnavailableError
 from tests.faults.disk import Disk
 from tests.faults.kills import kill_repeatedly

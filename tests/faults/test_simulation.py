@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from headerlast.consumers.metering.rollup import Rollup
-from headerlast.consumers.writer import Writer
+from headerlast.consumers.metering.rollup.part import Rollup
+from headerlast.consumers.store.writer import Writer
 from tests.faults.simulation import CHAINS, simulate, undisturbed
 
 

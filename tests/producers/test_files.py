@@ -11,7 +11,7 @@ import pytest
 from headerlast.producers import open_source
 from headerlast.stream import DataError, UsageError
 from headerlast.stream.compression import zstd
-from headerlast.stream.to_lcm import history_entry, mark
+from headerlast.stream.lcm.to_lcm import history_entry, mark
 from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.lakes import batch, lcms_of
 from tests.support.processes import await_line, cli, json_lines, started

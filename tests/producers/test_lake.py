@@ -8,7 +8,7 @@ import pytest
 from obstore.store import S3Store
 
 from headerlast.producers import open_source
-from headerlast.producers.lake_layout import Layout
+from headerlast.producers.lake.layout import Layout
 from headerlast.stream import DataError, GapError, UnavailableError
 from tests.support.building import T0, emulated, run_consume, run_ingest
 from tests.support.lakes import lake_objects, lcms_of, write_lake

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from headerlast.producers import open_source, rpc_client
+from headerlast.producers import open_source
+from headerlast.producers.rpc import client as rpc_client
 from headerlast.stream import DataError, GapError, UnavailableError
 from tests.support.building import T0, Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.fake_rpc import FakeRpc

@@ -13,9 +13,10 @@ import trio
 import trio.testing
 
 from headerlast.consumers import consume, ingest
-from headerlast.producers import Emulator, open_source, publish, server
-from headerlast.producers.backlog import Backlog
-from headerlast.producers.subscription import Subscription
+from headerlast.producers import Emulator, open_source, publish
+from headerlast.producers.sockets import server
+from headerlast.producers.sockets.backlog import Backlog
+from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import (
     Close,
     DataError,

@@ -11,7 +11,7 @@ import trio
 from headerlast.consumers import Consumer
 from headerlast.producers import open_source, publish
 from headerlast.stream import DataError
-from headerlast.stream.from_lcm import Lcm, LcmConverter
+from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from tests.support.building import run_consume
 from tests.support.processes import cli
 

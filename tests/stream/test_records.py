@@ -19,7 +19,7 @@ from headerlast.stream import (
     Unknown,
     Upgrade,
 )
-from headerlast.stream.order import Order
+from headerlast.stream.wire.order import Order
 from headerlast.stream.xdr.pack import opaque, u32
 from tests.support.building import emulated
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from stellar_sdk import Address, xdr
 from xdrlib3 import Unpacker
 
-from headerlast.stream.addresses import address_text
-from headerlast.stream.scval import VALUE, to_python
+from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import i32, opaque, u32
 from headerlast.stream.xdr.plan import Plan, ShapeError
 from headerlast.stream.xdr.schema import Array, Choice, Fields, Fixed, Opaque, definitions
+from headerlast.stream.xdr.scval import VALUE, to_python
 
 SDK_TYPES = {name: kind for name in definitions() if (kind := getattr(xdr, name[0].upper() + name[1:], None))}
 plan = functools.cache(Plan)

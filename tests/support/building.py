@@ -12,9 +12,9 @@ from headerlast.producers.emulator.chain import Chain
 from headerlast.producers.emulator.meters import reading_key, reading_value
 from headerlast.producers.emulator.transactions import Account, Builder, invoke
 from headerlast.stream import Close, Framer, Network, Source, Tx, TxRun
-from headerlast.stream.addresses import address_text, contract_text
-from headerlast.stream.framing import up_to_error
 from headerlast.stream.networks import PASSPHRASES
+from headerlast.stream.wire.framing import up_to_error
+from headerlast.stream.xdr.addresses import address_text, contract_text
 
 NETWORK = PASSPHRASES["standalone"]
 T0 = 1_767_225_600  # 2026-01-01T00:00:00Z

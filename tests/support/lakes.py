@@ -6,8 +6,8 @@ from itertools import groupby
 
 from headerlast.stream import Tx, TxRun
 from headerlast.stream.compression import zstd
+from headerlast.stream.lcm.to_lcm import to_lcm
 from headerlast.stream.networks import PASSPHRASES
-from headerlast.stream.to_lcm import to_lcm
 from tests.support.building import NETWORK
 
 

@@ -2,7 +2,8 @@
 
 from hashlib import sha256
 
-from headerlast.consumers import Store, lookup
+from headerlast.consumers import Store
+from headerlast.consumers.archive import lookup
 
 
 def totals(db, meter="readings", **query):

@@ -1,0 +1,128 @@
+"""What the rest of the code needs from a database. SQLite and PostgreSQL differ only behind this."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headerlast.consumers.db import schema
+from headerlast.stream.errors import UnavailableError
+
+Row = Sequence[Any]
+
+
+class LockedError(UnavailableError):
+    """Another writer has the store."""
+
+
+class ConnectionLostError(UnavailableError):
+    """The database server is gone, and the open transaction's fate is unknown."""
+
+
+class Database(ABC):
+    """One connection, used by one thread at a time. Failures are `UnavailableError`s.
+
+    Statements are written once, with `?` for a value and `= ANY(?)` for a list of them.
+    """
+
+    name: str
+    # What the schema's placeholders stand for.
+    dialect: dict[str, str]
+    # After how many readings to save their buckets, where that can go on beside the rest of a ledger.
+    save_every: int | None = None
+
+    @abstractmethod
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        """Run a statement, and return its rows if it has any."""
+
+    @abstractmethod
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        """Add new rows in bulk."""
+
+    @abstractmethod
+    def save(self, table: str, rows: Sequence[Row]) -> None:
+        """Add rows in bulk, in place of any with the same key."""
+
+    @abstractmethod
+    def begin(self, *, write: bool) -> None:
+        """Start a transaction that sees one snapshot."""
+
+    @abstractmethod
+    def rollback(self) -> None:
+        """End any open transaction. This does not fail."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _format_version(self) -> int | None:
+        """0 for an empty database, and None for one that is not a store."""
+
+    @abstractmethod
+    def _set_format_version(self, version: int) -> None: ...
+
+    def rollback_to(self, savepoint: str) -> None:
+        self.query(f"ROLLBACK TO SAVEPOINT {savepoint}")
+        self.query(f"RELEASE SAVEPOINT {savepoint}")
+
+    def presync(self) -> None:  # noqa: B027
+        """Push the open transaction's writes to disk, so that its commit has little left to do."""
+
+    def tidy(self) -> None:  # noqa: B027
+        """Housekeeping that can wait until a commit has been reported."""
+
+    def damage(self) -> list[str]:
+        """What the database's own check of its files finds."""
+        return []
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.query(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def delete_oldest(self, table: str, key: str, below: int, limit: int) -> None:
+        """Delete up to `limit` rows, in key order, of those whose first key column is below a value."""
+        where = f"FROM {table} WHERE {key.partition(',')[0]} < ?"
+        if self.query(f"SELECT 1 {where} LIMIT 1", below):
+            kept = self.query(f"SELECT {key} {where} ORDER BY {key} LIMIT 1 OFFSET ?", below, limit)
+            if kept:
+                self.query(f"DELETE FROM {table} WHERE ({key}) < ({', '.join('?' * len(kept[0]))})", *kept[0])
+            else:
+                self.query(f"DELETE {where}", below)
+
+    @contextlib.contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[None]:
+        self.begin(write=write)
+        try:
+            yield
+            self.query("COMMIT")
+        finally:
+            self.rollback()
+
+    def _check_format(self, *, create: bool) -> int:
+        version = self._format_version()
+        if version is None:
+            raise UnavailableError(f"{self.name} is not a headerlast store", hint="Name another with --db.")
+        if version > len(schema.MIGRATIONS):
+            raise UnavailableError(
+                f"{self.name} has store format {version}, and this headerlast stops at {len(schema.MIGRATIONS)}",
+                hint="Upgrade headerlast.",
+            )
+        if version == 0 and not create:
+            raise no_store(self.name)
+        return version
+
+    def _migrate(self, *, create: bool) -> None:
+        """Bring the store to the current format, in one transaction."""
+        if self._check_format(create=create) < len(schema.MIGRATIONS):
+            with self.transaction(write=True):
+                for migration in schema.MIGRATIONS[self._check_format(create=create) :]:
+                    for statement in migration:
+                        self.query(statement.format_map(self.dialect))
+                self._set_format_version(len(schema.MIGRATIONS))
+
+
+def no_store(name: str) -> UnavailableError:
+    return UnavailableError(
+        f"there is no store at {name}", hint="Make one with `headerlast ingest`, or name it with --db."
+    )

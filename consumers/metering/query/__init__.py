@@ -1,0 +1,1 @@
+"""From buckets and raw readings to answers."""

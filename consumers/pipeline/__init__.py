@@ -1,0 +1,1 @@
+"""Takes a source's records through the checks and on to whatever consumes them."""

@@ -1,0 +1,1 @@
+"""Files, folders and pipes, in every form in which ledgers are saved."""

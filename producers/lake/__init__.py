@@ -1,0 +1,1 @@
+"""Data lakes, as SEP-54 lays them out."""

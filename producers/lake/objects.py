@@ -1,0 +1,102 @@
+"""Where a lake's objects lie: a folder, S3 or Google Cloud Storage, all through obstore. Calls block."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from obstore.exceptions import BaseError
+from obstore.store import GCSStore, LocalStore, S3Store
+
+from headerlast.producers.lake.layout import ledgers_in
+from headerlast.stream import limits
+from headerlast.stream.errors import DataError, UnavailableError, UsageError
+
+# With none of these set, a bucket is read anonymously, so that nothing waits on a metadata service.
+_CREDENTIALS = {
+    "s3": ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+    "gs": ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY"),
+}
+_ENDPOINT = r"(?a)https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?"
+_RETRIES: Any = {"max_retries": 8, "retry_timeout": timedelta(minutes=2)}
+
+
+def _open_bucket(url: str) -> S3Store | GCSStore:
+    parts = urlsplit(url)
+    options = dict(parse_qsl(parts.query))
+    if not re.fullmatch(r"[\w.-]+", parts.netloc, re.ASCII) or not re.fullmatch(
+        _ENDPOINT, options.get("endpoint", "http://x")
+    ):
+        raise UsageError(
+            "the lake's URL has no valid bucket name or endpoint",
+            hint="Credentials go in the environment, not in the URL.",
+        )
+    anonymous = options.pop("anonymous", None)
+    if options.keys() - {"endpoint", "region"} or anonymous not in (None, "true", "false"):
+        raise UsageError("a lake's URL takes only the options endpoint=URL, region=NAME and anonymous=true|false")
+    signed = anonymous == "false" if anonymous else any(map(os.environ.get, _CREDENTIALS[parts.scheme]))
+    settings: dict[str, Any] = {
+        "prefix": parts.path.strip("/") or None,
+        "skip_signature": not signed,
+        "client_options": {"allow_http": True},
+        "retry_config": _RETRIES,
+    }
+    if parts.scheme == "s3":
+        return S3Store(parts.netloc, **settings, **options)  # type: ignore[arg-type]
+    if "endpoint" in options:
+        settings["base_url"] = options["endpoint"]
+    return GCSStore(parts.netloc, **settings)
+
+
+class Objects:
+    """Holds only its address when pickled, so that each worker uses its own credentials."""
+
+    def __init__(self, location: str | Path) -> None:
+        self._location = location
+        self.name = str(location).partition("?")[0]
+        with self._failures():
+            self._store = LocalStore(location) if isinstance(location, Path) else _open_bucket(location)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objects, (self._location.resolve() if isinstance(self._location, Path) else self._location,)
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            hint = "Check the address, ?region= and the credentials." if isinstance(self._location, str) else None
+            raise UnavailableError(f"can't read {self.name}: {str(error).splitlines()[0]}", hint=hint) from None
+
+    def get(self, key: str) -> bytes | None:
+        with self._failures():
+            try:
+                found = self._store.get(key)
+            except FileNotFoundError:
+                return None
+            if found.meta["size"] > limits.MAX_LEDGER_BYTES:
+                raise DataError(f"{self.name}/{key} is over the limit of 1 GiB for a batch")
+            return found.bytes().to_bytes()
+
+    def newest(self, after_key: str = "") -> range | None:
+        """The ledgers of the first batch whose key sorts after `after_key`. This takes one page of a listing."""
+        with self._failures():
+            if isinstance(self._location, Path):
+                keys = _sorted_keys(self._location, "", after_key)
+            else:
+                keys = (item["path"] for page in self._store.list(offset=after_key or None) for item in page)
+            return next(filter(None, map(ledgers_in, keys)), None)
+
+
+def _sorted_keys(root: Path, folder: str, after_key: str) -> Iterator[str]:
+    """A folder's files in key order, as a bucket lists them. obstore would walk them all, unsorted."""
+    for name, is_dir in sorted((entry.name, entry.is_dir()) for entry in os.scandir(root / folder)):
+        key = folder + name
+        if not is_dir and key > after_key:
+            yield key
+        elif is_dir and not folder and f"{key}/~" > after_key:
+            yield from _sorted_keys(root, f"{key}/", after_key)

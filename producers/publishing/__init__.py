@@ -1,0 +1,1 @@
+"""Sends a source to a file, a pipe or a socket."""

@@ -1,0 +1,1 @@
+"""Stellar RPC servers."""

@@ -1,0 +1,1 @@
+"""The broadcast server, and its subscribers."""

@@ -1,0 +1,194 @@
+"""The broadcast server: one source, many subscribers.
+
+The source only ever appends to a backlog, and each subscriber reads from it at its own pace. So nobody waits
+for a slow subscriber: it falls out of the window and is told so.
+"""
+
+import contextlib
+import logging
+from itertools import groupby
+
+import trio
+
+from headerlast.producers.sockets.backlog import Backlog
+from headerlast.stream import limits
+from headerlast.stream.errors import HeaderlastError, UnavailableError
+from headerlast.stream.ledger.selection import Repeat, select
+from headerlast.stream.source import Request, Source
+from headerlast.stream.tasks import open_nursery
+from headerlast.stream.transport import Endpoint, keep_alive
+from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, Subscribe
+
+_log = logging.getLogger("headerlast")
+# Five ledgers of 9,000 transactions, or a quarter of an hour of pubnet.
+WINDOW_BYTES = 256 * limits.MIB
+MAX_SUBSCRIBERS = 64
+# Peers that have not subscribed yet have places of their own, so that they can't keep subscribers out.
+_MAX_HANDSHAKES = 256
+HANDSHAKE_SECONDS = 5
+# A subscriber that takes nothing for this long can't even be told why it is dropped.
+STALL_SECONDS = 60
+# How long subscribers get to hear that the source failed, and how often an idle one is looked at.
+_FAREWELL_SECONDS = 2
+_IDLE_CHECK_SECONDS = 10
+_SUBSCRIBE_BYTES = len(Subscribe(0).encode())
+
+
+class Server:
+    """Serves what `feed` reads to each stream that is given to `handle`."""
+
+    def __init__(self, backlog: Backlog, max_subscribers: int = MAX_SUBSCRIBERS) -> None:
+        self._backlog = backlog
+        self._max_subscribers = max_subscribers
+        self._network: Network | None = None
+        self._goodbye: Goodbye | None = None
+        self._changed = trio.lowlevel.ParkingLot()
+        self._handshakes = self.subscribers = 0
+
+    async def feed(self, source: Source, request: Request) -> None:
+        try:
+            await select(source, request, self._append)
+            self._goodbye = Goodbye(Reason.FINISHED, "the source is finished")
+        except HeaderlastError as error:
+            self._goodbye = Goodbye(Reason.FAILED, error.message)
+            raise
+        finally:
+            self._changed.unpark_all()
+
+    async def _append(self, selected: list[Record | Repeat]) -> None:
+        for is_open, group in groupby(selected, lambda record: isinstance(record, Open)):
+            encoded = []
+            for record in group:
+                if isinstance(record, Network):
+                    self._network = record
+                elif isinstance(record, Open):
+                    self._backlog.open_ledger(record.sequence)
+                    self._store(record.encode())
+                elif not isinstance(record, Goodbye | Repeat):  # a repeated OPEN will abandon the ledger
+                    encoded.append(record.encode())
+            if not is_open and encoded and self._backlog.held:
+                self._store(b"".join(encoded))
+        self._changed.unpark_all()
+        await trio.lowlevel.checkpoint()
+
+    def _store(self, chunk: bytes) -> None:
+        try:
+            self._backlog.append(chunk)
+        except OSError as error:
+            hint = "Point TMPDIR at a disk with room for the whole source, or narrow it with --start and --end."
+            raise UnavailableError(f"can't keep ledgers for late subscribers: {error.strerror}", hint=hint) from None
+
+    async def handle(self, stream: trio.abc.Stream) -> None:
+        """Serve one peer, and close its stream. Nothing that the peer does is an error here."""
+        with contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
+            async with stream:
+                first = await self._handshake(stream)
+                if first is None:
+                    return
+                if self.subscribers >= self._max_subscribers:
+                    await _send(
+                        stream,
+                        Goodbye(Reason.TOO_MANY, f"the limit is {self._max_subscribers} subscribers").encode(),
+                    )
+                    return
+                self.subscribers += 1
+                try:
+                    async with open_nursery() as nursery:
+                        gone = trio.Event()
+                        nursery.start_soon(_watch, stream, gone)
+                        goodbye = await self._stream_ledgers(stream, first, gone)
+                        await _send(stream, goodbye.encode())
+                        nursery.cancel_scope.cancel()
+                finally:
+                    self.subscribers -= 1
+
+    async def _handshake(self, stream: trio.abc.Stream) -> int | None:
+        if self._handshakes >= _MAX_HANDSHAKES:
+            return None
+        self._handshakes += 1
+        try:
+            data = b""
+            with trio.fail_after(HANDSHAKE_SECONDS):
+                while len(data) < _SUBSCRIBE_BYTES and (
+                    more := await stream.receive_some(_SUBSCRIBE_BYTES - len(data))
+                ):
+                    data += more
+        finally:
+            self._handshakes -= 1
+        first = int.from_bytes(data[-4:])
+        return first if data == Subscribe(first).encode() else None
+
+    async def _stream_ledgers(self, stream: trio.abc.Stream, first: int, gone: trio.Event) -> Goodbye:
+        backlog = self._backlog
+        if first == Subscribe.NEXT:
+            first = backlog.held.stop
+        while self._network is None:
+            if self._goodbye:
+                return self._goodbye
+            await self._wait(gone)
+        await _send(stream, self._network.encode())
+        while (position := backlog.find(first)) is None:
+            if self._goodbye:
+                return self._goodbye
+            await self._wait(gone)
+        held = backlog.held
+        if Subscribe.OLDEST < first < held.start:
+            return Goodbye(Reason.NOT_HELD, f"it holds only ledgers {held.start} to {held[-1]}")
+        while (chunks := backlog.read(position, limits.CHUNK_BYTES)) is not None:
+            if chunks:
+                position += len(chunks)
+                await _send(stream, b"".join(chunks))
+            elif self._goodbye:
+                return self._goodbye
+            else:
+                await self._wait(gone)
+        _log.warning("dropped a subscriber that fell behind the window")
+        return Goodbye(Reason.TOO_SLOW, "this subscriber fell behind the server's window")
+
+    async def _wait(self, gone: trio.Event) -> None:
+        """Wait for news. A peer that has stopped sending may still be reading, so it gets one long wait."""
+        with trio.move_on_after(_IDLE_CHECK_SECONDS) as idle:
+            await self._changed.park()
+        if idle.cancelled_caught and gone.is_set():
+            raise trio.BrokenResourceError
+
+
+async def _send(stream: trio.abc.Stream, data: bytes) -> None:
+    with trio.fail_after(STALL_SECONDS):
+        await stream.send_all(data)
+
+
+async def _watch(stream: trio.abc.Stream, gone: trio.Event) -> None:
+    if await stream.receive_some(1):  # a subscriber has nothing more to say
+        raise trio.BrokenResourceError
+    gone.set()
+
+
+async def serve(
+    source: Source,
+    request: Request,
+    endpoint: Endpoint,
+    window_bytes: int,
+    max_subscribers: int,
+    task_status: trio.TaskStatus[str],
+) -> None:
+    """Serve until cancelled, also once the source is finished. Cancellation says no GOODBYE: peers come back."""
+    ends = source.finite or request.end is not None
+    with contextlib.closing(Backlog(window_bytes, keep_all=ends)) as backlog:
+        server = Server(backlog, max_subscribers)
+
+        async def handle(stream: trio.SocketStream) -> None:
+            with contextlib.suppress(OSError):  # the peer has gone already
+                keep_alive(stream)
+            await server.handle(stream)
+
+        async with endpoint.listen() as (listeners, bound), open_nursery() as nursery:
+            await nursery.start(trio.serve_listeners, handle, listeners)
+            _log.info("listening on %s", bound)
+            task_status.started(str(bound))
+            try:
+                await server.feed(source, request)
+            except HeaderlastError:
+                await trio.sleep(_FAREWELL_SECONDS if server.subscribers else 0)
+                raise
+            _log.info("the source is finished; serving it until interrupted")

@@ -1,0 +1,1 @@
+"""What a ledger holds, as users see it. All of it is read from the columns."""

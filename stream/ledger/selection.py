@@ -1,0 +1,170 @@
+"""From a source's records to the ones that a reader wants: in order, of one network, in range, each once."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from datetime import datetime
+
+import trio
+from msgspec import Struct
+
+from headerlast.stream import limits
+from headerlast.stream.errors import DataError, UsageError, gap
+from headerlast.stream.ledger.verifier import other_chain
+from headerlast.stream.networks import name_of
+from headerlast.stream.source import Request, Source
+from headerlast.stream.times import format_time
+from headerlast.stream.wire.framing import up_to_error
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.order import Order
+from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Record
+
+_log = logging.getLogger("headerlast")
+# Ledgers close every 5 s or so, and a longer wait for the first suggests that the source lacks some.
+_LATE_SECONDS = 60
+
+
+class Repeat(Struct, frozen=True):
+    """Stands for a whole ledger that the reader already has."""
+
+    header: Header
+
+
+def check_repeat(header: Header, known_hash: bytes | None, tip: Header) -> None:
+    """Refuse a ledger at or below the tip that can't be of the tip's chain."""
+    if known_hash not in (None, header.hash):
+        raise other_chain(header.sequence, "its hash differs from the one already seen for it")
+    if header.close_time > tip.close_time:
+        raise other_chain(header.sequence, f"it closed later than ledger {tip.sequence}, the last one seen")
+
+
+def warn_if_late(request: Request, sequence: int, close_time: int) -> None:
+    """Point out a first ledger that closed well after the start: a store can't take earlier ones later."""
+    if isinstance(request.start, datetime) and close_time > request.start.timestamp() + _LATE_SECONDS:
+        since, closed = format_time(request.start), format_time(close_time)
+        _log.warning("the source has no ledger from %s until ledger %d, at %s", since, sequence, closed)
+
+
+class Selection:
+    """Yields NETWORK once and then ledgers. GOODBYE passes only to abandon a pending ledger.
+
+    A ledger from before the first one is an error, unless `resumes`: a store skips all that is below its tip.
+    Nor is it one after a GOODBYE, since a producer that starts again may do so anywhere.
+    """
+
+    def __init__(self, request: Request, *, resumes: bool = False) -> None:
+        self._request = request
+        self._resumes = resumes
+        self._order = Order()
+        self._network = request.network
+        self._announced = False
+        self._last = request.after
+        self._first: int | None = None
+        self._hashes = {self._last.sequence: self._last.hash} if self._last else {}
+        self._passing = True  # whether the pending ledger's records go to the reader
+        self._repeating = False
+        self.done = False
+
+    def feed(self, records: Iterable[Record]) -> Iterator[Record | Repeat]:
+        for record in records:
+            pending = self._order.pending
+            self._order.check(record)
+            if isinstance(record, Network):
+                yield from self._announce(record.passphrase)
+            elif isinstance(record, Goodbye):
+                self._order, self._resumes = Order(), True  # another source may follow
+                if pending and self._passing:
+                    yield record
+            elif isinstance(record, Open):
+                yield from self._open(record)
+            elif isinstance(record, Close):
+                yield from self._close(record)
+            elif self._passing and self._announced:
+                yield record
+            if self.done:
+                return
+
+    def finish(self) -> None:
+        self._order.finish()
+        end, wanted = self._request.end, self._wanted()
+        if isinstance(end, int) and wanted and wanted <= end:
+            _log.warning("the source ends before ledger %d, and does not reach %d", wanted, end)
+
+    @property
+    def empty(self) -> bool:
+        """Whether the reader has no ledger, from this run or from before it."""
+        return self._last is None
+
+    def _wanted(self) -> int | None:
+        """The ledger that should come next, if that is known."""
+        start = self._request.start
+        return self._last.sequence + 1 if self._last else max(start, 2) if isinstance(start, int) else None
+
+    def _announce(self, network: str) -> Iterator[Record]:
+        if self._network not in (None, network):
+            raise DataError(
+                f"wrong network: the source is {name_of(network)}, not {name_of(str(self._network))}",
+                hint="Check --network, and give each network a store of its own.",
+            )
+        self._network = network
+        if not self._announced:
+            self._announced = True
+            yield Network(network)
+
+    def _open(self, record: Open) -> Iterator[Record]:
+        request, last = self._request, self._last
+        if self._network is None:
+            raise UsageError("the stream does not say which network it is from", hint="Pass --network.")
+        yield from self._announce(self._network)
+        self.done = request.exceeds(record.sequence, record.close_time)
+        self._repeating = last is not None and record.sequence <= last.sequence
+        early = request.precedes(record.sequence, record.close_time)
+        self._passing = not (self.done or self._repeating or early)
+        if self._repeating and not (self._resumes or early) and record.sequence < (self._first or 0):
+            cause = f"it follows ledger {last and last.sequence}"
+            raise DataError(f"ledger {record.sequence} fails the chain check: {cause}", ledger=record.sequence)
+        # Gaps at the range's two ends have no ledger on their far side for the chain check to find them by.
+        wanted, stop = self._wanted(), record.sequence
+        stop = min(stop, request.end + 1) if isinstance(request.end, int) else stop
+        if wanted and wanted < stop and (self.done or last is None):
+            raise gap(wanted, stop - 1, f"the source has ledger {record.sequence} next")
+        if self._passing:
+            if not (self._first or last):
+                warn_if_late(request, record.sequence, record.close_time)
+            self._first = self._first or record.sequence
+            yield record
+
+    def _close(self, record: Close) -> Iterator[Record | Repeat]:
+        header = record.header
+        if self._passing:
+            self._last = header
+            self._hashes[header.sequence] = header.hash
+            self._hashes.pop(header.sequence - limits.REMEMBERED_LEDGERS, None)
+            yield record
+        elif self._repeating and self._last:
+            check_repeat(header, self._hashes.get(header.sequence), self._last)
+            yield Repeat(header)
+        self.done = header.sequence == self._request.end
+
+
+async def select(
+    source: Source,
+    request: Request,
+    deliver: Callable[[list[Record | Repeat]], Awaitable[None]],
+    *,
+    resumes: bool = False,
+) -> None:
+    """Run a source through a `Selection` until either ends."""
+    selection = Selection(request, resumes=resumes)
+
+    async def send(records: list[Record]) -> None:
+        for selected in up_to_error(selection.feed(records)):
+            await deliver(selected)
+        if selection.done:
+            enough.cancel()
+            await trio.lowlevel.checkpoint()
+
+    with trio.CancelScope() as enough:
+        await source.produce(request, send)
+        selection.finish()
+    if selection.empty and (request.start, request.end) != (None, None):
+        _log.warning("the source has no ledger in the range that was asked for")

@@ -1,0 +1,181 @@
+"""Checks that a ledger's records agree with its header. No I/O happens here.
+
+Hashing is done as the records arrive, so that CLOSE leaves only comparisons. The records must already have
+passed `Order`.
+"""
+
+from hashlib import sha256
+
+from msgspec import Struct
+
+from headerlast.stream.errors import DataError, gap
+from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.networks import name_of
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.records import Close, Legacy, Open, Trailer, TxSet, Upgrade
+from headerlast.stream.xdr.pack import optional_i64, u32
+
+# Up to this protocol, core rewrites the events in V4 meta after it has hashed them.
+_LAST_PROTOCOL_WITH_REWRITTEN_EVENTS = 23
+
+
+class Ledger(Struct, frozen=True):
+    """A ledger that has closed and passed its checks.
+
+    `unproven_transactions` have events that core rewrote after hashing them. `tx_set_checked` is false if
+    the stream had no TX_SET, which leaves signatures and base fees unchecked.
+    """
+
+    network: str
+    close: Close
+    transactions: int
+    unproven_transactions: int
+    tx_set_checked: bool
+    # When its CLOSE was read, on time.monotonic()'s clock.
+    received: float
+
+    @property
+    def header(self) -> Header:
+        return self.close.header
+
+    @property
+    def sequence(self) -> int:
+        return self.close.header.sequence
+
+    @property
+    def hash(self) -> bytes:
+        return self.close.header.hash
+
+    @property
+    def close_time(self) -> int:
+        return self.close.header.close_time
+
+
+def check_chain(previous: Header | None, sequence: int, previous_hash: bytes) -> None:
+    if previous is None:
+        return
+    if sequence > previous.sequence + 1:
+        raise gap(previous.sequence + 1, sequence - 1, f"ledger {sequence} follows ledger {previous.sequence}")
+    if sequence <= previous.sequence:
+        raise DataError(
+            f"ledger {sequence} fails the chain check: it follows ledger {previous.sequence}", ledger=sequence
+        )
+    if previous_hash != previous.hash:
+        raise other_chain(sequence, f"its previousLedgerHash is not the hash of ledger {previous.sequence}")
+
+
+def other_chain(sequence: int, cause: str) -> DataError:
+    return DataError(
+        f"ledger {sequence} fails the chain check: {cause}",
+        ledger=sequence,
+        hint="It belongs to another chain, such as a network that was reset. Each chain needs a store of its own.",
+    )
+
+
+class Verifier:
+    """The checks on one ledger. With `hashes` off, only the header and the chain are checked."""
+
+    def __init__(self, ledger: Open, previous: Header | None, network: str, *, hashes: bool = True) -> None:
+        check_chain(previous, ledger.sequence, ledger.previous_hash)
+        self._open = ledger
+        self._previous = previous
+        self._network = network
+        self._hashes = hashes
+        self._results = sha256(u32(ledger.tx_count))
+        self._envelopes: list[bytes] = []
+        self._base_fees: list[bytes] = []
+        self._unproven: list[int] = []
+        self._unproven_before_v4: list[int] = []
+        self._tx_set: TxSet | None = None
+        self._tx_set_hash = b""
+        self._upgrades: list[Upgrade] = []
+        self._legacy: Legacy | None = None
+
+    def add(self, columns: Columns) -> None:
+        if not self._hashes:
+            return
+        self._results.update(columns.result_pairs)
+        self._envelopes += columns.envelopes.slices(columns.envelope_data)
+        self._base_fees += columns.base_fees.slices(columns.data)
+        if columns.unproven:
+            v4 = set(columns.v4.rows())
+            self._unproven += (columns.first + row for row in columns.unproven)
+            self._unproven_before_v4 += (columns.first + row for row in columns.unproven if row not in v4)
+
+    def note(self, record: Trailer) -> None:
+        if isinstance(record, Upgrade):
+            self._upgrades.append(record)
+        elif isinstance(record, Legacy):
+            self._legacy = record
+        elif isinstance(record, TxSet) and self._hashes:
+            self._tx_set = record
+            self._hash_tx_set(record)
+
+    def _hash_tx_set(self, tx_set: TxSet) -> None:
+        components = list(tx_set.components())
+        listed = sorted(position for component in components for position in component.positions)
+        if listed != list(range(self._open.tx_count)):
+            raise self._failed("tx set", "its positions don't name each TX record once")
+        for component in components:
+            fee = optional_i64(component.base_fee)
+            for position in component.positions:
+                if self._base_fees[position] != fee:
+                    raise self._failed("tx set", f"the base fee of transaction {position} is not its component's")
+        digest = sha256()
+        for piece in tx_set.preimage(self._open.previous_hash, self._envelopes):
+            digest.update(piece)
+        self._tx_set_hash = digest.digest()
+        self._envelopes, self._base_fees = [], []
+
+    def close(self, record: Close, received: float) -> Ledger:
+        header = record.header
+        protocol = self._check_header(header)
+        if self._hashes:
+            self._check_hashes(header)
+            tolerated = protocol <= _LAST_PROTOCOL_WITH_REWRITTEN_EVENTS
+            if wrong := self._unproven_before_v4 if tolerated else self._unproven:
+                raise self._failed(
+                    "events", f"the events of transaction {min(wrong)} don't match the hash in its result"
+                )
+        return Ledger(
+            self._network,
+            record,
+            self._open.tx_count,
+            len(self._unproven),
+            self._tx_set is not None,
+            received,
+        )
+
+    def _check_header(self, header: Header) -> int:
+        """Return the protocol that the transactions applied under."""
+        upgrades_version = any(upgrade.changes_version for upgrade in self._upgrades)
+        for field, same in (
+            ("ledgerSeq", header.sequence == self._open.sequence),
+            ("previousLedgerHash", header.previous_hash == self._open.previous_hash),
+            ("closeTime", header.close_time == self._open.close_time),
+            ("ledgerVersion", header.version == self._open.version or upgrades_version),
+        ):
+            if not same:
+                raise self._failed("header", f"{field} differs from OPEN's")
+        proposed = iter(header.upgrades)
+        if not all(applied.upgrade in proposed for applied in self._upgrades):
+            raise self._failed("header", "it applies an upgrade that scpValue.upgrades does not hold")
+        if self._legacy and self._tx_set and (self._legacy.version == 0) != (self._tx_set.legacy is not None):
+            raise self._failed("header", "LEGACY's version does not fit the kind of tx set")
+        if not upgrades_version:
+            return header.version
+        return self._previous.version if self._previous else header.version - 1
+
+    def _check_hashes(self, header: Header) -> None:
+        if self._results.digest() != header.result_hash:
+            hint = f"The stream was read as {name_of(self._network)}. If it comes from another network, pass --network."
+            raise self._failed("results", "txSetResultHash differs", hint)
+        if header.empty_tx_set:
+            if any(header.tx_set_hash) or self._open.tx_count:
+                raise self._failed("empty set", "its header calls for no transactions and a txSetHash of zeros")
+        elif self._tx_set and self._tx_set_hash != header.tx_set_hash:
+            raise self._failed("tx set", "txSetHash differs")
+
+    def _failed(self, check: str, cause: str, hint: str | None = None) -> DataError:
+        sequence = self._open.sequence
+        return DataError(f"ledger {sequence} fails the {check} check: {cause}", ledger=sequence, hint=hint)

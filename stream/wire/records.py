@@ -1,0 +1,374 @@
+"""The records of the stream, each with its way to and from the wire. xdr/records.x defines the bodies.
+
+Parts that are Stellar's own types stay XDR. Bodies are checked for shape as they are parsed, except in a
+`TxRun`, which is walked later and in one go, on whichever thread has time.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from itertools import chain
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from msgspec import Struct
+
+from headerlast.stream import limits
+from headerlast.stream.errors import DataError
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.tx_set import Component, Phase, Positions, components_of, read_phases, write_phases
+from headerlast.stream.xdr import pack
+from headerlast.stream.xdr.pack import ONE, ZERO
+from headerlast.stream.xdr.plan import Plan
+from headerlast.stream.xdr.walker import Spans, frame_run
+
+if TYPE_CHECKING:
+    from stellar_sdk import xdr as sdk
+
+
+class _Record(Struct, frozen=True):
+    TYPE: ClassVar[int]
+    NAME: ClassVar[str]
+
+    def _body(self) -> bytes:
+        raise NotImplementedError
+
+    def encode(self) -> bytes:
+        """The record as it stands on the wire."""
+        return pack.u32(self.TYPE) + pack.opaque(self._body())
+
+
+class Open(_Record, frozen=True):
+    """A ledger begins. `version` is the protocol that its transactions apply under."""
+
+    TYPE = 0
+    NAME = "OPEN"
+    _PLAN: ClassVar = Plan("LedgerOpenMeta")
+    _FIELDS: ClassVar = struct.Struct(">4xI32sQII")
+
+    sequence: int
+    previous_hash: bytes
+    close_time: int
+    version: int
+    tx_count: int
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        return cls(*cls._FIELDS.unpack(body))
+
+    def _body(self) -> bytes:
+        return self._FIELDS.pack(self.sequence, self.previous_hash, self.close_time, self.version, self.tx_count)
+
+
+class Tx(_Record, frozen=True):
+    """One transaction, in its parts. `base_fee` is None where it pays its own bid."""
+
+    TYPE = 1
+    NAME = "TX"
+    _PLAN: ClassVar = Plan(
+        "TransactionResultMetaV2",
+        *("tx", "result", "baseFee", "feeProcessing", "txApplyProcessing", "postTxApplyFeeProcessing"),
+    )
+
+    envelope: bytes
+    result: bytes
+    base_fee: int | None
+    fee_changes: bytes
+    meta: bytes
+    refund_changes: bytes = ZERO
+
+    def _body(self) -> bytes:
+        fee = pack.optional_i64(self.base_fee)
+        return b"".join((ZERO, self.envelope, self.result, fee, self.fee_changes, self.meta, self.refund_changes))
+
+
+class TxRun(Struct, frozen=True):
+    """`count` TX records in a row, as they stand on the wire in `buffer[start:end]`."""
+
+    NAME: ClassVar[str] = "TX"
+
+    buffer: bytes
+    start: int
+    end: int
+    count: int
+
+    @classmethod
+    def join(cls, frames: Sequence[bytes]) -> Self:
+        """A run of encoded TX records."""
+        buffer = b"".join(frames)
+        return cls(buffer, 0, len(buffer), len(frames))
+
+    @classmethod
+    def pack(cls, frames: Iterable[bytes]) -> Iterator[Self]:
+        """Encoded TX records in runs of about one chunk."""
+        run, size = [], 0
+        for frame in frames:
+            run.append(frame)
+            size += len(frame)
+            if size >= limits.CHUNK_BYTES:
+                yield cls.join(run)
+                run, size = [], 0
+        if run:
+            yield cls.join(run)
+
+    def bodies(self) -> Spans:
+        return frame_run(self.buffer, self.start, self.end, Tx.TYPE, limits.MAX_RECORD_BYTES)[0]
+
+    def __iter__(self) -> Iterator[Tx]:
+        columns = (column.slices(self.buffer) for column in Tx._PLAN.walk(self.buffer, self.bodies()))
+        for envelope, result, fee, *changes in zip(*columns):
+            yield Tx(envelope, result, pack.read_optional_i64(fee), *changes)
+
+    def encode(self) -> bytes:
+        return self.buffer[self.start : self.end]
+
+
+class Upgrade(_Record, frozen=True):
+    """An applied upgrade: a `LedgerUpgrade` and its `LedgerEntryChanges`."""
+
+    TYPE = 2
+    NAME = "UPGRADE"
+    _PLAN: ClassVar = Plan("UpgradeEntryMetaV2", "upgrade", "changes")
+
+    upgrade: bytes
+    changes: bytes = ZERO
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        (upgrade,), (changes,) = cls._PLAN.parts(body)
+        return cls(upgrade, changes)
+
+    def _body(self) -> bytes:
+        return ZERO + self.upgrade + self.changes
+
+    @property
+    def changes_version(self) -> bool:
+        return self.upgrade.startswith(ONE)  # LEDGER_UPGRADE_VERSION
+
+    def decode(self) -> "sdk.UpgradeEntryMeta":
+        from stellar_sdk import xdr as sdk
+
+        return sdk.UpgradeEntryMeta.from_xdr_bytes(self.upgrade + self.changes)
+
+
+class Eviction(_Record, frozen=True):
+    """The `LedgerKey`s that the ledger evicted."""
+
+    TYPE = 3
+    NAME = "EVICTION"
+    _PLAN: ClassVar = Plan("EvictionMeta", "evictedKeys.*")
+
+    keys: tuple[bytes, ...]
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        return cls(tuple(cls._PLAN.parts(body)[0]))
+
+    def _body(self) -> bytes:
+        return ZERO + pack.array(self.keys)
+
+    def decode(self) -> "list[sdk.LedgerKey]":
+        from stellar_sdk import xdr as sdk
+
+        return [sdk.LedgerKey.from_xdr_bytes(key) for key in self.keys]
+
+
+class Close(_Record, frozen=True):
+    """The ledger has closed."""
+
+    TYPE = 4
+    NAME = "CLOSE"
+    _PLAN: ClassVar = Plan("LedgerCompletionMeta")
+
+    header: Header
+    live_state_bytes: int = 0
+    write_fee: int = 0
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        return cls(Header.parse(body[4:-16]), *struct.unpack(">Qq", body[-16:]))
+
+    def _body(self) -> bytes:
+        return ZERO + self.header.xdr + struct.pack(">Qq", self.live_state_bytes, self.write_fee)
+
+
+class TxSet(_Record, frozen=True):
+    """The tx set, with positions for envelopes: `phases`, or only `legacy` for a set from before protocol 20."""
+
+    TYPE = 5
+    NAME = "TX_SET"
+    _PLAN: ClassVar = Plan("TxSetMeta")
+
+    phases: tuple[Phase, ...] = ()
+    legacy: Positions | None = None
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        listed = 0
+
+        def read_list(at: int, count: int) -> tuple[Positions, int]:
+            nonlocal listed
+            listed += count
+            if listed > limits.MAX_LEDGER_TRANSACTIONS:
+                raise DataError(f"it lists more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions")
+            return struct.unpack_from(f">{count}I", body, at), at + 4 * count
+
+        if body[4:8] == ZERO:
+            return cls(legacy=read_list(12, pack.read_u32(body, 8))[0])
+        return cls(read_phases(body, 8, read_list))
+
+    def _body(self) -> bytes:
+        def write_list(positions: Positions) -> bytes:
+            return struct.pack(f">{len(positions)}I", *positions)
+
+        if self.legacy is not None:
+            return ZERO + ZERO + pack.u32(len(self.legacy)) + write_list(self.legacy)
+        return ZERO + ONE + b"".join(write_phases(self.phases, write_list))
+
+    def components(self) -> Iterable[Component]:
+        """Every list of positions, with the base fee that applies to it."""
+        return components_of(self.phases) if self.legacy is None else [Component(None, self.legacy)]
+
+    def preimage(self, previous_hash: bytes, envelopes: Sequence[bytes]) -> Iterable[bytes]:
+        """The pieces whose SHA-256 is `txSetHash`: the set's XDR, less the count in a legacy set."""
+
+        def write_list(positions: Positions) -> bytes:
+            return b"".join(map(envelopes.__getitem__, positions))
+
+        if self.legacy is not None:
+            return previous_hash, write_list(self.legacy)
+        return chain([ONE + previous_hash], write_phases(self.phases, write_list))
+
+
+class Network(_Record, frozen=True):
+    """Names the network whose ledgers follow."""
+
+    TYPE = 0x484C0001
+    NAME = "NETWORK"
+    _PLAN: ClassVar = Plan("NetworkPassphrase")
+
+    passphrase: str
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        if len(body) > limits.MAX_MESSAGE_BYTES:
+            raise DataError(f"its passphrase is over the limit of {limits.MAX_MESSAGE_BYTES} bytes")
+        try:
+            return cls(pack.read_opaque(body).decode())
+        except UnicodeDecodeError:
+            raise DataError("its passphrase is not UTF-8") from None
+
+    def _body(self) -> bytes:
+        return pack.opaque(self.passphrase.encode())
+
+
+class Legacy(_Record, frozen=True):
+    """What a `LedgerCloseMeta` holds and the other records don't. `scp_info` is the array's XDR."""
+
+    TYPE = 0x484C0002
+    NAME = "LEGACY"
+    _PLAN: ClassVar = Plan("LegacyMeta")
+
+    version: int
+    has_write_fee: bool
+    scp_info: bytes = ZERO
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        version, has_write_fee = struct.unpack_from(">4xiI", body)
+        if version not in (0, 1, 2):
+            raise DataError(f"{version} is not a known LedgerCloseMeta version")
+        return cls(version, bool(has_write_fee), body[12:])
+
+    def _body(self) -> bytes:
+        return struct.pack(">4xiI", self.version, self.has_write_fee) + self.scp_info
+
+
+class Subscribe(_Record, frozen=True):
+    """A subscriber asks a server for ledgers from `first_ledger`, or from OLDEST or NEXT."""
+
+    TYPE = 0x484C0003
+    NAME = "SUBSCRIBE"
+    OLDEST: ClassVar[int] = 0
+    NEXT: ClassVar[int] = 0xFFFFFFFF
+    _PLAN: ClassVar = Plan("SubscribeFirstLedger")
+
+    first_ledger: int
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        return cls(pack.read_u32(body))
+
+    def _body(self) -> bytes:
+        return pack.u32(self.first_ledger)
+
+
+class Reason(IntEnum):
+    """Why a producer said GOODBYE."""
+
+    FINISHED = 0
+    NOT_HELD = 1
+    TOO_SLOW = 2
+    TOO_MANY = 3
+    FAILED = 4
+
+
+class Goodbye(_Record, frozen=True):
+    """The stream ends, and a pending ledger with it."""
+
+    TYPE = 0x484C0004
+    NAME = "GOODBYE"
+    _PLAN: ClassVar = Plan("GoodbyeMeta")
+
+    reason: int
+    message: str = ""
+
+    @classmethod
+    def _parse(cls, body: bytes) -> Self:
+        cls._PLAN.walk(body)
+        message = pack.read_opaque(body, 4)[: limits.MAX_MESSAGE_BYTES]
+        return cls(int.from_bytes(body[:4], signed=True), message.decode(errors="replace"))
+
+    def _body(self) -> bytes:
+        return pack.i32(self.reason) + pack.opaque(self.message.encode(errors="replace"))
+
+
+class Unknown(Struct, frozen=True):
+    """A record of a type that this version doesn't know. Consumers skip it, and relays pass it on."""
+
+    NAME: ClassVar[str] = "unknown"
+
+    type: int
+    body: bytes
+
+    def encode(self) -> bytes:
+        return pack.u32(self.type) + pack.opaque(self.body)
+
+
+# What stands between a ledger's transactions and its CLOSE.
+Trailer = TxSet | Upgrade | Eviction | Legacy
+Record = Open | TxRun | Trailer | Close | Network | Subscribe | Goodbye | Unknown
+
+
+def size_of(record: Record) -> int:
+    """The record's size on the wire."""
+    return record.end - record.start if isinstance(record, TxRun) else len(record.encode())
+
+
+def in_chunks(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Records in lists of about one chunk of transactions, each ending at a CLOSE at the latest."""
+    chunk: list[Record] = []
+    size = 0
+    for record in records:
+        chunk.append(record)
+        size += size_of(record) if isinstance(record, TxRun) else 0
+        if isinstance(record, Close) or size >= limits.CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
