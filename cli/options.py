@@ -18,7 +18,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _LEDGERS_BELOW = 10**9
 
 
-def _parsed(name: str, parse: Callable[[str], Any]) -> Any:
+def parsed(name: str, parse: Callable[[str], Any]) -> Any:
     def convert(text: Any) -> Any:
         try:
             return parse(str(text))
@@ -29,7 +29,7 @@ def _parsed(name: str, parse: Callable[[str], Any]) -> Any:
     return convert
 
 
-def _bound(text: str) -> Bound:
+def bound(text: str) -> Bound:
     if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < _LEDGERS_BELOW:
         return int(text)
     return datetime.fromtimestamp(parse_time(text), UTC)
@@ -43,10 +43,10 @@ def _speed(text: str) -> float:
     return float(text.rstrip("x"))
 
 
-DURATION = _parsed("duration", parse_duration)
+DURATION = parsed("duration", parse_duration)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
     def decorate(command: _F) -> _F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -66,7 +66,7 @@ db = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-speed = click.option("--speed", type=_parsed("x|max", _speed), default="1", help="Times real time, or max.")
+speed = click.option("--speed", type=parsed("x|max", _speed), default="1", help="Times real time, or max.")
 form = click.option(
     "--as",
     "form",
@@ -74,14 +74,7 @@ form = click.option(
     default="records",
     help="lcm: record-marked LedgerCloseMeta, as core writes it.",
 )
-sources = _together(
-    click.argument("sources", metavar="SOURCE...", nargs=-1, required=True),
-    click.option("--start", type=_parsed("ledger|date", _bound), help="The first ledger, or the time to start from."),
-    click.option("--end", type=_parsed("ledger|date", _bound), help="The last ledger, or the time to stop before."),
-    click.option("--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."),
-    click.option("--follow", is_flag=True, help="Wait for more at the end of a lake or a FIFO."),
-)
-checking = _together(
+checking = together(
     click.option(
         "--trust",
         metavar="LEDGER:HASH",
@@ -95,7 +88,7 @@ checking = _together(
     ),
     click.option("--scheduler", metavar="ADDRESS|local", help="Spread a lake over a Dask cluster."),
 )
-target = _together(
+target = together(
     click.option(
         "--to",
         "target",
@@ -112,12 +105,12 @@ target = _together(
     ),
     click.option("--max-subscribers", type=click.IntRange(1), default=64, metavar="N", help="A server's limit (64)."),
 )
-series = _together(
+series = together(
     db,
     click.option("--meter", metavar="NAME", help="Only this meter."),
     click.option("--contract", metavar="C…", help="Only this contract."),
 )
-times = _together(
+times = together(
     click.option("--from", "start", metavar="TIME", help="ISO 8601 or Unix seconds; included."),
     click.option("--to", "end", metavar="TIME", help="Likewise; not included."),
     click.option("--tz", default="UTC", metavar="ZONE", help="The zone of times with no offset, and of periods (UTC)."),

@@ -1,14 +1,16 @@
 """The group of commands, and what becomes of their failures."""
 
+import importlib
 import io
 import logging
 import os
+import pkgutil
 import re
 import sys
 
 import click
 
-from headerlast.cli import demo, ingest, inspect, produce, query, serve, verify, volume
+from headerlast.cli import commands
 from headerlast.cli.running import tune_memory
 from headerlast.stream.errors import HeaderlastError
 from headerlast.stream.text import printable
@@ -23,28 +25,10 @@ def program() -> None:
     """
 
 
-for command in (
-    *(
-        demo.demo,
-        produce.emulate,
-        produce.replay,
-        produce.convert,
-        inspect.inspect,
-        verify.verify,
-        ingest.ingest,
-    ),
-    *(
-        query.status,
-        query.tx,
-        volume.volume,
-        query.readings,
-        query.rejected,
-        query.series,
-        query.check,
-        serve.serve,
-    ),
-):
-    program.add_command(command)
+for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+    for command in vars(importlib.import_module(module.name)).values():
+        if isinstance(command, click.Command):
+            program.add_command(command)
 
 
 class _StderrHandler(logging.Handler):

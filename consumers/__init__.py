@@ -8,7 +8,7 @@ from headerlast.consumers.metering.meter import Meter, load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.query.volume import Volume
 from headerlast.consumers.pipeline.run import consume
-from headerlast.consumers.store.queries import Status, Store
+from headerlast.consumers.store.reading import Status, Store
 from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
 

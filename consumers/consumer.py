@@ -3,10 +3,8 @@
 from collections.abc import Awaitable
 from typing import Any
 
-from msgspec import Struct
-
 from headerlast.consumers.cursor import Cursor, Position
-from headerlast.consumers.metering.extract.extraction import Extractor
+from headerlast.consumers.db.part import Extractor
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.verifier import Ledger
@@ -15,11 +13,7 @@ from headerlast.stream.wire.records import Eviction, Open, Trailer, Upgrade
 Done = Awaitable[None] | None
 
 
-class Shipping(Struct):
-    """What workers on other machines need to do a store's `extract`. With no retention, nothing is archived."""
-
-    extractor: Extractor
-    ledger_retention: int | None
+Shipping = list[Extractor[Any]]
 
 
 class Consumer:
@@ -74,7 +68,7 @@ class Consumer:
         """The hash of an earlier ledger, if this consumer remembers it."""
         return None
 
-    def _shipping(self) -> Shipping:
+    def _shipping(self, until: int) -> Shipping:
         raise UsageError("a scheduler's workers can't feed a consumer of your own")
 
     def _trailer(self, record: Trailer) -> Done:

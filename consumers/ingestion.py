@@ -64,7 +64,7 @@ async def ingest(
         if on_commit:
             on_commit(committed)
 
-    definitions = [Meter._built_in(meter) if isinstance(meter, str) else meter for meter in meters]
+    definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]
     open_writer = functools.partial(Writer, db, definitions, settings, report)
     writer = await (wait_for_writer(open_writer) if standby else trio.to_thread.run_sync(open_writer))
     if isinstance(start, int) and max(start, 2) < (writer.state.first_ledger or 0):

@@ -17,10 +17,11 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from headerlast.consumers.api import jsonrpc
-from headerlast.consumers.api.readers import Readers
+from headerlast.consumers.api.readers import ThreadedReaders
 from headerlast.consumers.api.volume_page import ParameterError, check_names, volume_page
 from headerlast.consumers.db.locations import Location
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.store.reading import status_of
 from headerlast.stream.errors import RefusedError, UnavailableError
 from headerlast.stream.transport import Endpoint
 
@@ -35,7 +36,7 @@ def _json(content: Any, status: int = 200, **headers: str) -> Response:
     return Response(msgspec.json.encode(content), status, headers, "application/json")
 
 
-def _routes(readers: Readers) -> list[Route]:
+def _routes(readers: ThreadedReaders) -> list[Route]:
     async def rpc(request: Request) -> Response:
         body = b""
         with trio.move_on_after(_BODY_SECONDS) as slow:
@@ -48,11 +49,11 @@ def _routes(readers: Readers) -> list[Route]:
         return _json(reply) if reply else Response(status_code=204)
 
     async def volume(request: Request) -> Response:
-        return _json(await readers.run(lambda store: volume_page(store, request.query_params), heavy=True))
+        return _json(await readers.run(lambda db, state: volume_page(db, state, request.query_params), heavy=True))
 
     async def status(request: Request) -> Response:
         check_names(request.query_params, ())
-        return _json(await readers.run(lambda store: to_json(store.status())))
+        return _json(await readers.run(lambda db, state: to_json(status_of(db, state))))
 
     return [Route("/", rpc, methods=["POST"]), Route("/volume", volume), Route("/status", status)]
 
@@ -68,7 +69,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     return _json({"error": "the store is unavailable"}, 503)
 
 
-def _application(readers: Readers) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
+def _application(readers: ThreadedReaders) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
     handled = (ParameterError, RefusedError, UnavailableError, ClientDisconnect)
     routed = Starlette(routes=_routes(readers), exception_handlers=dict.fromkeys(handled, _explain))
     active = 0
@@ -98,7 +99,7 @@ async def serve(db: Location, endpoint: Endpoint, task_status: trio.TaskStatus[s
     config.backlog = 1024
     config.keep_alive_max_requests = 1_000_000
     config.graceful_timeout = 0
-    with contextlib.closing(Readers(db)) as readers:
+    with contextlib.closing(ThreadedReaders(db)) as readers:
         async with endpoint.listen() as (listeners, bound):
             config.bind = [f"fd://{os.dup(listener.socket.fileno())}" for listener in listeners]
             url = str(bound).replace("tcp://", "http://")

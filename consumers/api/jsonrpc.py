@@ -8,8 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from headerlast.consumers.api import methods
 from headerlast.consumers.api.methods import METHODS, Json, RpcError
-from headerlast.consumers.api.readers import Readers
-from headerlast.consumers.store.queries import Store
+from headerlast.consumers.api.readers import ThreadedReaders
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
 
 _log = logging.getLogger("headerlast")
@@ -29,7 +28,7 @@ def _error(call_id: Any, code: int, message: str) -> Json:
     return {"jsonrpc": "2.0", "id": call_id, "error": {"code": code, "message": message}}
 
 
-async def answer(body: bytes, readers: Readers) -> Json | list[Json] | None:
+async def answer(body: bytes, readers: ThreadedReaders) -> Json | list[Json] | None:
     """None if the request holds only notifications."""
     try:
         request = msgspec.json.decode(body)
@@ -47,7 +46,7 @@ async def answer(body: bytes, readers: Readers) -> Json | list[Json] | None:
     return [reply for call in request if (reply := await _answer_one(call, readers))] or None
 
 
-async def _answer_one(request: Any, readers: Readers) -> Json | None:
+async def _answer_one(request: Any, readers: ThreadedReaders) -> Json | None:
     try:
         call = msgspec.convert(request, _Call)
     except msgspec.ValidationError as error:
@@ -58,13 +57,13 @@ async def _answer_one(request: Any, readers: Readers) -> Json | None:
         return _error(call.id, methods.METHOD_NOT_FOUND, f"method not found: this server has {', '.join(METHODS)}")
     method, params_type, heavy = METHODS[call.method]
 
-    def read(store: Store) -> Json:
-        with store._snapshot() as state:
-            return method(store._db, state, params)
-
     try:
         params = msgspec.convert(call.params or {}, params_type)
-        return {"jsonrpc": "2.0", "id": call.id, "result": await readers.run(read, heavy=heavy)}
+        return {
+            "jsonrpc": "2.0",
+            "id": call.id,
+            "result": await readers.run(lambda db, state: method(db, state, params), heavy=heavy),
+        }
     except (msgspec.ValidationError, UsageError) as error:
         return _error(call.id, methods.INVALID_PARAMS, f"invalid parameters: {error}")
     except RpcError as error:

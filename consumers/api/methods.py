@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from headerlast.consumers.archive import lookup
+from headerlast.consumers.archive.queries import parse_hash
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.consumers.json_forms import b64
-from headerlast.consumers.store.queries import parse_hash
 from headerlast.stream.errors import DataError
 from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
 from headerlast.stream.limits import MIB
@@ -69,7 +69,7 @@ def _tip(state: State) -> StoredLedger:
 
 def _ends(db: Database, state: State, time: Callable[[int], Any]) -> Json:
     tip = _tip(state)
-    oldest = lookup.stored_ledger(db, state, min(state.archive_first, tip.sequence))
+    oldest = lookup.stored_ledger(db, state, min(state.archive.first, tip.sequence))
     return {
         "latestLedger": tip.sequence,
         "latestLedgerCloseTime": time(tip.close_time),
@@ -84,7 +84,7 @@ def _need_archive(state: State) -> None:
 
 
 def get_health(db: Database, state: State, _: NoParams) -> Json:
-    window = state.ledger_retention // _SECONDS_PER_LEDGER if state.archive else 0
+    window = state.archive.retention // _SECONDS_PER_LEDGER if state.archive.enabled else 0
     return {"status": "healthy", **_ends(db, state, str), "ledgerRetentionWindow": window}
 
 
@@ -114,7 +114,7 @@ def get_transaction(db: Database, state: State, params: TransactionParams) -> Js
     tx = lookup.find_transaction(db, state, tx_hash)
     if tx is None:
         return reply | {"status": "NOT_FOUND"}
-    operations, own, diagnostic = tx._events_xdr()
+    operations, own, diagnostic = tx.events_xdr()
     events = {
         "transactionEventsXdr": list(map(b64, own)),
         "contractEventsXdr": [list(map(b64, e)) for e in operations],

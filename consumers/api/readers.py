@@ -1,49 +1,32 @@
-"""A few connections to a store, lent to one request at a time."""
+"""Runs a request's reading of the store away from the event loop."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import trio
 
+from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.locations import Location, is_postgres
-from headerlast.consumers.store.queries import Store
-from headerlast.stream.errors import UnavailableError
+from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.db.state import State
 
 _T = TypeVar("_T")
 # Lookups have threads of their own, so that whole ledgers and long ranges can't hold them up.
 _LIGHT_THREADS, _HEAVY_THREADS = 4, 2
 
 
-class Readers:
+class ThreadedReaders(Readers):
     def __init__(self, location: Location) -> None:
-        self._location = location
-        self._idle = [Store(location)]
+        super().__init__(location)
+        self._inline = not is_postgres(location)
         self._light = trio.CapacityLimiter(_LIGHT_THREADS)
         self._heavy = trio.CapacityLimiter(_HEAVY_THREADS)
 
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+    async def run(self, read: Callable[[Database, State], _T], *, heavy: bool = False) -> _T:
+        def in_snapshot() -> _T:
+            with self.snapshot() as (db, state):
+                return read(db, state)
 
-    async def run(self, read: Callable[[Store], _T], *, heavy: bool = False) -> _T:
-        # A lookup in SQLite waits on no lock and no network, and is over sooner than a thread could be woken.
-        if not (heavy or is_postgres(self._location)):
-            return self._lend(read)
-        return await trio.to_thread.run_sync(self._lend, read, limiter=self._heavy if heavy else self._light)
-
-    def _lend(self, read: Callable[[Store], _T]) -> _T:
-        try:
-            store = self._idle.pop()
-        except IndexError:
-            store = Store(self._location)
-        keep = True
-        try:
-            return read(store)
-        except UnavailableError:  # the next request connects afresh
-            keep = False
-            raise
-        finally:
-            if keep:
-                self._idle.append(store)
-            else:
-                store.close()
+        if self._inline and not heavy:
+            return in_snapshot()
+        return await trio.to_thread.run_sync(in_snapshot, limiter=self._heavy if heavy else self._light)

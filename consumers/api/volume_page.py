@@ -8,9 +8,11 @@ from typing import Any
 
 from starlette.datastructures import QueryParams
 
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.metering.query.queries import choose, make_question, volumes_of
 from headerlast.consumers.metering.registry import stored_meters
-from headerlast.consumers.store.queries import Store, make_question
 from headerlast.stream.errors import UsageError
 from headerlast.stream.times import parse_time, parse_zone
 from headerlast.stream.xdr.addresses import contract_id
@@ -46,7 +48,7 @@ def check_names(query: QueryParams, known: tuple[str, ...]) -> None:
             raise ParameterError(name, "it is given twice")
 
 
-def volume_page(store: Store, query: QueryParams) -> dict[str, Any]:
+def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any]:
     """Series come in the order of their first readings, so new ones don't disturb the pages.
 
     The cursor is the last row's series and the start of its period.
@@ -69,16 +71,15 @@ def volume_page(store: Store, query: QueryParams) -> dict[str, Any]:
         with _named("contract"):
             contract_id(query["contract"].strip().upper())
 
-    with store._snapshot() as state:
-        names = [meter.name for meter in stored_meters(store._db).values()]
-        if "meter" in query and query["meter"] not in names:
-            raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
-        meters, chosen = store._choose(state, query.getlist("device"), query.get("meter"), query.get("contract"))
-        with _named("device"):
-            series = chosen.series(store._db, max(last_series - 1, 0), limit + 2)
-        ids = {(meters[one.meter].name, one.contract, one.device): one.id for one in series}
-        volumes = store._volumes(state, meters, chosen, series, question)
-        placed = ((ids[v.meter, v.contract, v.device], int(v.start.timestamp()) if by else 0, v) for v in volumes)
-        rows = list(islice((row for row in placed if row[:2] > (last_series, last_start)), limit + 1))
+    names = [meter.name for meter in stored_meters(db).values()]
+    if "meter" in query and query["meter"] not in names:
+        raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
+    meters, chosen = choose(db, state, query.getlist("device"), query.get("meter"), query.get("contract"))
+    with _named("device"):
+        series = chosen.series(db, max(last_series - 1, 0), limit + 2)
+    ids = {(meters[one.meter].name, one.contract, one.device): one.id for one in series}
+    volumes = volumes_of(db, state, meters, chosen, series, question)
+    placed = ((ids[v.meter, v.contract, v.device], int(v.start.timestamp()) if by else 0, v) for v in volumes)
+    rows = list(islice((row for row in placed if row[:2] > (last_series, last_start)), limit + 1))
     following = "{}_{}".format(*rows[limit - 1][:2]) if len(rows) > limit else None
     return {"volumes": [to_json(volume) for _, _, volume in rows[:limit]], "cursor": following}

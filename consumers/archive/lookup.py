@@ -23,7 +23,9 @@ def indexed_places(db: Database, segments: range, tx_hash: bytes) -> list[tuple[
 
 def find_transaction(db: Database, state: State, tx_hash: bytes) -> Transaction | None:
     """The transaction with this outer or inner hash. It costs one piece, whatever the ledger's size."""
-    for sequence, position in indexed_places(db, range(state.first_segment, state.segment + 1), tx_hash):
+    for sequence, position in indexed_places(
+        db, range(state.archive.first_segment, state.archive.segment + 1), tx_hash
+    ):
         if sequence not in state.archived:
             continue
         rows = db.query(

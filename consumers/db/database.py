@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from headerlast.consumers.db import schema
+from headerlast.consumers.db.schema import formats
 from headerlast.stream.errors import UnavailableError
 
 Row = Sequence[Any]
@@ -55,11 +55,11 @@ class Database(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _format_version(self) -> int | None:
+    def format_version(self) -> int | None:
         """0 for an empty database, and None for one that is not a store."""
 
     @abstractmethod
-    def _set_format_version(self, version: int) -> None: ...
+    def set_format_version(self, version: int) -> None: ...
 
     def rollback_to(self, savepoint: str) -> None:
         self.query(f"ROLLBACK TO SAVEPOINT {savepoint}")
@@ -99,27 +99,18 @@ class Database(ABC):
         finally:
             self.rollback()
 
-    def _check_format(self, *, create: bool) -> int:
-        version = self._format_version()
+    def check_format(self, *, create: bool) -> int:
+        version = self.format_version()
         if version is None:
             raise UnavailableError(f"{self.name} is not a headerlast store", hint="Name another with --db.")
-        if version > len(schema.MIGRATIONS):
+        if version > len(formats.MIGRATIONS):
             raise UnavailableError(
-                f"{self.name} has store format {version}, and this headerlast stops at {len(schema.MIGRATIONS)}",
+                f"{self.name} has store format {version}, and this headerlast stops at {len(formats.MIGRATIONS)}",
                 hint="Upgrade headerlast.",
             )
         if version == 0 and not create:
             raise no_store(self.name)
         return version
-
-    def _migrate(self, *, create: bool) -> None:
-        """Bring the store to the current format, in one transaction."""
-        if self._check_format(create=create) < len(schema.MIGRATIONS):
-            with self.transaction(write=True):
-                for migration in schema.MIGRATIONS[self._check_format(create=create) :]:
-                    for statement in migration:
-                        self.query(statement.format_map(self.dialect))
-                self._set_format_version(len(schema.MIGRATIONS))
 
 
 def no_store(name: str) -> UnavailableError:

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import IntLoader
 
 from headerlast.consumers.db.database import ConnectionLostError, Database, LockedError, Row
-from headerlast.consumers.db.schema import KEY_COLUMNS
+from headerlast.consumers.db.schema.formats import KEY_COLUMNS
 from headerlast.consumers.db.write_behind import WriteBehind
 from headerlast.stream.errors import UnavailableError, UsageError
 
@@ -30,26 +30,6 @@ _SESSION = """
 SET search_path = headerlast; SET enable_seqscan = off; SET jit = off; SET idle_in_transaction_session_timeout = 0;
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
-"""
-_VIEW = """
-CREATE OR REPLACE VIEW {name} AS
-SELECT m.name AS meter, s.contract, s.device, to_timestamp(b.start) AS start, b.units::numeric AS units,
-       round(b.units * ('1e-' || m.decimals)::numeric, m.decimals::int) AS total, b.count
-FROM ({buckets}) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
-"""
-_LIVE_HOURS = "WHERE start >= (SELECT (json::json ->> 'hour_horizon')::bigint FROM state)"
-_VIEWS = {
-    "daily_totals": "SELECT * FROM days",
-    "hourly_totals": "SELECT start, series, units0 + units1 + units2 + units3 AS units,"
-    f" count0 + count1 + count2 + count3 AS count FROM hours {_LIVE_HOURS}",
-}
-_STATUS_VIEW = """
-CREATE OR REPLACE VIEW meter_coverage AS
-SELECT m.name AS meter, (c ->> 'first_ledger')::bigint AS first_ledger,
-       to_timestamp((c ->> 'first_time')::bigint) AS first_close,
-       (j -> 'tip' ->> 'sequence')::bigint AS last_ledger,
-       to_timestamp((j -> 'tip' ->> 'close_time')::bigint) AS last_close
-FROM meters m, (SELECT json::json AS j FROM state) s, LATERAL (SELECT j -> 'coverage' -> m.id::text AS c) x
 """
 
 
@@ -89,12 +69,11 @@ class Postgres(Database):
                 raise UnavailableError(
                     f"{self.name} is in {encoding}, which can't hold all text", hint="Use a UTF8 database."
                 )
-            self._check_format(create=write)
+            self.check_format(create=write)
             if write and not self.value("SELECT pg_try_advisory_lock(?)", _LOCK_ID):
                 raise LockedError(f"{self.name} is locked by another writer", hint="Stop it, or wait with --standby.")
             if write and not self.value("SELECT to_regnamespace('headerlast')"):
                 self.query("CREATE SCHEMA headerlast")
-            self._migrate(create=write)
         except BaseException:
             self.close()
             raise
@@ -177,7 +156,7 @@ class Postgres(Database):
         self._behind.close()
         self._db.close()
 
-    def _format_version(self) -> int | None:
+    def format_version(self) -> int | None:
         tables = {
             name for (name,) in self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = 'headerlast'")
         }
@@ -185,10 +164,7 @@ class Postgres(Database):
             return int(self.value("SELECT version FROM store_format"))
         return None if tables else 0
 
-    def _set_format_version(self, version: int) -> None:
+    def set_format_version(self, version: int) -> None:
         self.query("CREATE TABLE IF NOT EXISTS store_format (version BIGINT NOT NULL); DELETE FROM store_format")
         self.query("INSERT INTO store_format VALUES (?)", version)
         self.query("ALTER TABLE pieces ALTER data SET STORAGE EXTERNAL")  # they are compressed already
-        for name, buckets in _VIEWS.items():
-            self.query(_VIEW.format(name=name, buckets=buckets))
-        self.query(_STATUS_VIEW)

@@ -70,7 +70,7 @@ class Sqlite(Database):
         self._db.set_busy_timeout(_BUSY_MS)
         # Until it is known to be ours, not even closing it may change it.
         self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        self._check_format(create=write)
+        self.check_format(create=write)
         self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
         if write:
             self._lock()
@@ -80,7 +80,6 @@ class Sqlite(Database):
                 f"PRAGMA journal_size_limit = {_WAL_LIMIT_BYTES}"
             ).fetchall()
             self._db.set_wal_hook(self._note_wal)  # in place of the checkpoint that a commit would run
-        self._migrate(create=write)
         self._db.pragma("query_only", not write)
 
     def _lock(self) -> None:
@@ -169,7 +168,7 @@ class Sqlite(Database):
         with contextlib.suppress(apsw.Error):  # a last checkpoint that fails leaves all safe in the WAL
             self._resources.close()
 
-    def _format_version(self) -> int | None:
+    def format_version(self) -> int | None:
         ((application, version, tables),) = self.query(
             "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
         )
@@ -177,5 +176,5 @@ class Sqlite(Database):
             return int(version)
         return None if application or version or tables else 0
 
-    def _set_format_version(self, version: int) -> None:
+    def set_format_version(self, version: int) -> None:
         self.query(f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {version}")

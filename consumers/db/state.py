@@ -6,11 +6,11 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.schema.archive import ArchiveState
+from headerlast.consumers.db.schema.metering import MeteringState
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Open
-
-DAY = 86_400
 
 
 class StoredLedger(Struct, frozen=True):
@@ -32,56 +32,30 @@ class StoredLedger(Struct, frozen=True):
         return self.open_and_close()[1].header
 
 
-class Log(Struct):
-    """The ids in an append-only table. Rows before the `watermark` are pruned."""
-
-    watermark: int = 1
-    end: int = 1
-
-
-class Coverage(Struct):
-    """What a meter has seen: the ledgers from `first_ledger` to the tip, and readings between these times."""
-
-    first_ledger: int
-    first_time: int
-    earliest: int
-    latest: int
-
-
 class State(Struct, kw_only=True):
-    raw_retention: int = 7 * DAY
-    hourly_retention: int = 400 * DAY
-    ledger_retention: int = 7 * DAY
-    archive: bool = True
+    """Stored as one flat JSON object, so no two parts may give a field the same name."""
 
+    # Readers take an older store as it is, and so must look here before they use a newer table.
+    format: int = 1
     network: str | None = None
     first_ledger: int | None = None
     tip: StoredLedger | None = None
     transactions: int = 0
-
-    # The archive holds the ledgers from `archive_first` to the tip, indexed in these segments.
-    archive_first: int = 0
-    first_segment: int = 0
-    segment: int = 0
-    segment_entries: int = 0
-
-    # A tier is whole from its horizon on. What lies behind is never read, whether or not it is deleted yet.
-    raw_horizon: int = 0
-    hour_horizon: int = 0
-    raw: Log = msgspec.field(default_factory=Log)
-    rejected: Log = msgspec.field(default_factory=Log)
-    readings: int = 0
-    series: int = 0
-    coverage: dict[int, Coverage] = {}
-    # The first ledger and close time of the current run of ledgers without classic events.
-    eventless_since: tuple[int, int] | None = None
+    archive: ArchiveState = msgspec.field(name="archive part", default_factory=ArchiveState)
+    metering: MeteringState = msgspec.field(name="metering part", default_factory=MeteringState)
 
     @classmethod
     def load(cls, db: Database) -> "State":
-        return msgspec.json.decode(db.value("SELECT json FROM state WHERE id = 1") or "{}", type=cls)
+        text = db.value("SELECT json FROM state WHERE id = 1") or "{}"
+        state = msgspec.json.decode(text, type=cls)
+        state.archive = msgspec.json.decode(text, type=ArchiveState)
+        state.metering = msgspec.json.decode(text, type=MeteringState)
+        return state
 
     def save(self, db: Database) -> None:
-        db.save("state", [(1, msgspec.json.encode(self).decode())])
+        fields = msgspec.to_builtins(self)
+        fields |= fields.pop("archive part") | fields.pop("metering part")
+        db.save("state", [(1, msgspec.json.encode(fields).decode())])
 
     def ledger(self, db: Database, sequence: int) -> StoredLedger | None:
         if self.tip and sequence == self.tip.sequence:
@@ -91,4 +65,4 @@ class State(Struct, kw_only=True):
 
     @property
     def archived(self) -> range:
-        return range(self.archive_first, self.tip.sequence + 1) if self.tip else range(0)
+        return range(self.archive.first, self.tip.sequence + 1) if self.tip else range(0)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.metering.extract.fields import MAX_UNITS, MIN_UNITS
 
+MIN_UNITS, MAX_UNITS = -(2**127), 2**127 - 1
 QUARTER, HOUR, DAY = 900, 3600, 86_400
 # Columns. Both tables begin with start and series; an hour has four units and four counts.
 START, SERIES = 0, 1

@@ -103,7 +103,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         raise UsageError(f"meters.{self.name}.{key}: {cause}")
 
     @classmethod
-    def _built_in(cls, text: str) -> "Meter":
+    def built_in(cls, text: str) -> "Meter":
         name, limited, contracts = text.partition(":")
         if name not in BUILT_IN:
             raise UsageError(
@@ -113,7 +113,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         return cls(name, contracts=tuple(contracts.split(",")) if limited else ())
 
     @property
-    def _needs_classic_events(self) -> bool:
+    def needs_classic_events(self) -> bool:
         """Whether classic operations emit what this meter matches."""
         return self.kind == "transfers" or self.topics[:1] in [
             (t,) for t in ("transfer", "mint", "burn", "clawback", "*")

@@ -26,7 +26,7 @@ def with_meters(db: Database, state: State, wanted: Sequence[Meter]) -> dict[int
     for meter in wanted or ([] if meters else [Meter("readings")]):
         number = next((n for n, other in meters.items() if other.name == meter.name), len(meters) + 1)
         known = meters.get(number)
-        if known and known != meter and (number in state.coverage or meter.name in given):
+        if known and known != meter and (number in state.metering.coverage or meter.name in given):
             changed = [key for key in Meter.__struct_fields__ if getattr(known, key) != getattr(meter, key)]
             raise UsageError(
                 f"the meter {meter.name} is already defined, with other {', '.join(changed)}",

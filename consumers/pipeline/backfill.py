@@ -17,7 +17,7 @@ from distributed.comm.addressing import get_address_host_port
 from headerlast.consumers.consumer import Shipping
 from headerlast.consumers.pipeline.backfill_task import Task, run_task
 from headerlast.consumers.pipeline.engine import Engine, Step
-from headerlast.stream.errors import DataError, UnavailableError
+from headerlast.stream.errors import UnavailableError
 from headerlast.stream.source import Request, Seekable
 from headerlast.stream.tasks import ByteQueue
 
@@ -67,11 +67,6 @@ async def backfill(
     engine: Engine,
     queue: ByteQueue[Step],
 ) -> None:
-    keep_from = None
-    if shipping and shipping.ledger_retention is not None:
-        keep_from = 0
-        with contextlib.suppress(DataError):  # a bad last batch stops the run only in its turn
-            keep_from = await source.close_time(ledgers[-1]) - shipping.ledger_retention
     stack = contextlib.ExitStack()
     try:
         client = await trio.to_thread.run_sync(_connect, scheduler, workers, stack)
@@ -87,8 +82,7 @@ async def backfill(
                     request=request,
                     is_first=first == ledgers.start,
                     verify=engine.verify,
-                    extractor=shipping.extractor if shipping else None,
-                    keep_from=keep_from,
+                    extractors=shipping or [],
                 )
                 flying.append(client.submit(run_task, task, pure=False, retries=_RETRIES, priority=-first))
                 first = stop

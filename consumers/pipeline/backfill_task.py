@@ -1,19 +1,16 @@
 """A worker's part of a backfill: the plain pipeline over a range, with a consumer that packs what the store needs."""
 
 import functools
+from typing import Any
 
 import trio
 from msgspec import Struct
-from msgspec.structs import astuple
 
-from headerlast.consumers.archive.part import Unarchived
-from headerlast.consumers.archive.pieces import Cutter, compress
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.cursor import Position
-from headerlast.consumers.metering.extract.extraction import Extractor
+from headerlast.consumers.db.part import Extractor
 from headerlast.consumers.pipeline.engine import Shipped
 from headerlast.consumers.pipeline.run import consume
-from headerlast.consumers.store.parcel import Parcel
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.verifier import Ledger
@@ -22,15 +19,12 @@ from headerlast.stream.wire.records import Open, Trailer
 
 
 class Task(Struct, kw_only=True):
-    """Ledgers that closed before `keep_from`, or all if it is None, would not stay in the archive."""
-
     source: Seekable
     ledgers: range
     request: Request
     is_first: bool
     verify: bool
-    extractor: Extractor | None
-    keep_from: int | None
+    extractors: list[Extractor[Any]]
 
 
 class _Packer(Consumer):
@@ -42,34 +36,24 @@ class _Packer(Consumer):
         request = self._task.request
         return Position(str(request.network), request.after) if request.after and self._task.is_first else None
 
-    def _keeps(self, ledger: Open) -> bool:
-        return self._task.keep_from is not None and ledger.close_time >= self._task.keep_from
-
-    def extract(self, batch: TxBatch) -> Parcel | None:
-        extractor = self._task.extractor
-        return Parcel.of(batch, extractor, archive=self._keeps(batch.ledger)) if extractor else None
+    def extract(self, batch: TxBatch) -> list[Any]:
+        return [extractor.extract(batch.columns) for extractor in self._task.extractors]
 
     def open(self, ledger: Open) -> None:
-        self._opened = ledger if self._keeps(ledger) else Unarchived(*astuple(ledger))
-        self._parcels: list[Parcel] = []
+        self._opened = ledger
+        self._extracts: list[list[Any]] = []
         self._trailers: list[Trailer] = []
-        self._cutter = Cutter()
 
-    def transactions(self, parcel: Parcel | None) -> None:
-        if parcel:
-            if parcel.run:
-                parcel.pieces, parcel.run = compress(self._cutter.feed(parcel.run)), None
-            self._parcels.append(parcel)
+    def transactions(self, extracts: list[Any]) -> None:
+        self._extracts.append(extracts)
 
     def _trailer(self, record: Trailer) -> None:
-        if self._keeps(self._opened):
-            self._trailers.append(record)
+        self._trailers.append(record)
 
     def commit(self, ledger: Ledger) -> None:
-        if self._parcels:
-            self._parcels[-1].pieces += compress(self._cutter.finish())
+        packed = [extractor.pack(list(own)) for extractor, own in zip(self._task.extractors, zip(*self._extracts))]
         if ledger.sequence in self._task.ledgers:
-            self.shipped.append(Shipped(self._opened, self._parcels, self._trailers, ledger))
+            self.shipped.append(Shipped(self._opened, list(zip(*packed)), self._trailers, ledger))
 
 
 def run_task(task: Task) -> tuple[list[Shipped], DataError | None]:

@@ -16,7 +16,7 @@ from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.pipeline.trust import Trust
 from headerlast.consumers.summary import Summary
 from headerlast.stream import limits
-from headerlast.stream.errors import UsageError, require_extra
+from headerlast.stream.errors import DataError, UsageError, require_extra
 from headerlast.stream.ledger.selection import Repeat, select, warn_if_late
 from headerlast.stream.source import Bound, Request, Seekable, Source
 from headerlast.stream.tasks import ByteQueue, open_nursery
@@ -93,12 +93,15 @@ async def _spread(
 
     if not isinstance(source, Seekable):
         raise UsageError("--scheduler needs one data lake as the source", hint="Follow other sources in a later run.")
-    shippings = [consumer._shipping() for consumer in consumers]
     ledgers = await source.span(request)
     if not ledgers or (request.after and ledgers.start <= request.after.sequence):
         return None
     if isinstance(request.first(), datetime):
         warn_if_late(request, ledgers.start, await source.close_time(ledgers.start))
+    until = 0
+    with contextlib.suppress(DataError):
+        until = await source.close_time(ledgers[-1])
+    shippings = [consumer._shipping(until) for consumer in consumers]
     return functools.partial(backfill, source, ledgers, request, scheduler, workers, next(iter(shippings), None))
 
 

@@ -9,7 +9,6 @@ import trio
 from headerlast.consumers.consumer import Consumer, Done, Shipping
 from headerlast.consumers.cursor import Position
 from headerlast.consumers.db.database import ConnectionLostError, LockedError
-from headerlast.consumers.store.parcel import Parcel
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import UnavailableError
@@ -75,17 +74,17 @@ class Recovering(Consumer):
         except ConnectionLostError:  # the next new ledger recovers, and is checked against the tip
             return None
 
-    def _shipping(self) -> Shipping:
-        return self.writer._shipping()
+    def _shipping(self, until: int) -> Shipping:
+        return self.writer._shipping(until)
 
-    def extract(self, batch: TxBatch) -> Parcel:
+    def extract(self, batch: TxBatch) -> list[Any]:
         return self.writer.extract(batch)
 
     def open(self, ledger: Open) -> Done:
         self._sequence = ledger.sequence
         return self._call("open", ledger)
 
-    def transactions(self, parcel: Parcel) -> Done:
+    def transactions(self, parcel: list[Any]) -> Done:
         return self._call("transactions", parcel)
 
     def _trailer(self, record: Trailer) -> Done:
@@ -135,7 +134,7 @@ class Recovering(Consumer):
         while self._lost:
             self.writer.close()
             old, self.writer = self.writer, await wait_for_writer(self._open_writer)
-            if (self.writer.meters, self.writer.state.archive) != (old.meters, old.state.archive):
+            if (self.writer.meters, self.writer.state.archive.enabled) != (old.meters, old.state.archive.enabled):
                 raise UnavailableError("another writer changed the store's settings", hint="Run the command again.")
             try:
                 await trio.to_thread.run_sync(self._repeat)

@@ -17,12 +17,11 @@ from headerlast.consumers.archive.part import Archive
 from headerlast.consumers.consumer import Consumer, Shipping
 from headerlast.consumers.cursor import Position
 from headerlast.consumers.db.locations import Location, connect
+from headerlast.consumers.db.part import Due, Part
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.extract.extraction import Extractor
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.registry import save_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
-from headerlast.consumers.store.parcel import Parcel
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.verifier import Ledger, check_chain
@@ -65,9 +64,9 @@ class Writer(Consumer):
         self._pending = self._warned = False
         self._settings = settings
         self._unsaved = True
+        self.until = 0
         try:
             self.meters = with_meters(self.db, State.load(self.db), meters)
-            self.extractor = Extractor(self.meters)
             self._reload()
         except BaseException:
             self.close()
@@ -86,10 +85,15 @@ class Writer(Consumer):
 
     def _reload(self) -> None:
         """Forget all that is in memory, and go on from what the database shows."""
-        self.state = replace(State.load(self.db), **self._settings)
+        self.state = State.load(self.db)
+        for name, value in self._settings.items():
+            part, field = {"archive": ("archive", "enabled"), "ledger_retention": ("archive", "retention")}.get(
+                name, ("metering", name)
+            )
+            setattr(getattr(self.state, part), field, value)
         self._tip = self.state.tip.header if self.state.tip else None
-        self._archive = Archive(self.db, self.state, self._compressor)
         self._rollup = Rollup(self.db, self.state, self.meters)
+        self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, self.state, self._compressor, self.until)]
 
     @property
     def _resumes(self) -> bool:
@@ -102,11 +106,13 @@ class Writer(Consumer):
         ledger = self.state.ledger(self.db, sequence)
         return ledger.header.hash if ledger else None
 
-    def _shipping(self) -> Shipping:
-        return Shipping(self.extractor, self.state.ledger_retention if self.state.archive else None)
+    def _shipping(self, until: int) -> Shipping:
+        self.until = until
+        self._reload()
+        return [part.extractor for part in self._parts]
 
-    def extract(self, batch: TxBatch) -> Parcel:
-        return Parcel.of(batch, self.extractor, archive=self.state.archive)
+    def extract(self, batch: TxBatch) -> list[Any]:
+        return [part.extractor.extract(batch.columns) for part in self._parts]
 
     def open(self, ledger: Open) -> None:
         check_chain(self._tip, ledger.sequence, ledger.previous_hash)
@@ -121,25 +127,29 @@ class Writer(Consumer):
         self._pending = True
         if self._unsaved and not self._closed:
             save_meters(self.db, self.meters)
-        self._archive.open(ledger)
-        self._rollup.open(ledger)
+        self._prepared = False
+        for part in self._parts:
+            part.open(ledger)
 
-    def transactions(self, parcel: Parcel) -> None:
-        self._archive.transactions(parcel)
-        self._rollup.transactions(parcel)
+    def transactions(self, extracts: list[Any]) -> None:
+        for part, extract in zip(self._parts, extracts):
+            part.add(extract)
 
     def _trailer(self, record: Trailer) -> None:
-        self._archive._trailer(record)
+        for part in self._parts:
+            part.trailer(record)
 
     def prepare(self) -> None:
-        self._archive.compress_rest()
-        self._rollup.prepare()
-        self._archive.prepare()
+        if not self._prepared:
+            self._prepared = True
+            for part in self._parts:
+                part.prepare()
         if not self._closed:  # else this is catching up, and nobody waits on the close
             self.db.presync()
 
     def commit(self, ledger: Ledger) -> None:
-        self._archive.commit(ledger)
+        for part in self._parts:
+            part.commit(ledger)
         state = self.state
         state.network, state.first_ledger = ledger.network, state.first_ledger or ledger.sequence
         state.transactions += ledger.transactions
@@ -182,6 +192,11 @@ class Writer(Consumer):
         self._unsaved = False
         for committed in closed:
             self.report(committed)
+        for part in self._parts:
+            while part.due() >= Due.NOW:
+                with self.db.transaction(write=True):
+                    part.tidy()
+                    self.state.save(self.db)
         self.db.tidy()
 
     def report(self, committed: Committed) -> None:

@@ -99,7 +99,7 @@ class Transaction(Struct, frozen=True, dict=True):
         wanted = contract_id(contract) if contract else b""
         if not self.successful:
             return
-        for operation, events in enumerate(self._events_xdr()[0]):
+        for operation, events in enumerate(self.events_xdr()[0]):
             for index, xdr in enumerate(events):
                 emitter, kind, count = EVENT_HEAD.unpack_from(xdr) if xdr[7] else (b"", None, 0)
                 if kind != CONTRACT_EVENT or not emitter.startswith(wanted):
@@ -117,7 +117,7 @@ class Transaction(Struct, frozen=True, dict=True):
                     xdr,
                 )
 
-    def _events_xdr(self) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:
+    def events_xdr(self) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:
         """Each operation's events, the transaction's own (fees), and the diagnostic ones."""
         operations, events, own, diagnostic = _EVENTS.walk(self._body)
         starts = operations.starts()

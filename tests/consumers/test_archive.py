@@ -1,4 +1,9 @@
+import contextlib
+
+import pytest
+
 from headerlast.consumers import Consumer, Store
+from headerlast.consumers.db.locations import connect
 from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.stores import contents, rows, status
 
@@ -41,3 +46,24 @@ def test_the_archive_can_be_turned_off_and_on(db):
     )
     run_ingest(Bytes(encode(emulated(9))), db, archive=True)
     assert contents(db)["status"].archive_first_ledger == 8
+
+
+@pytest.mark.parametrize(
+    ("damage", "problem"),
+    [
+        ("DELETE FROM pieces WHERE id = 3 << 20", "ledger 3 fails the order check"),
+        (
+            "UPDATE pieces SET data = (SELECT data FROM pieces WHERE id = 2 << 20) WHERE id = 3 << 20",
+            "ledger 3",
+        ),
+        ("UPDATE pieces SET data = substr(data, 1, 99) WHERE id = 3 << 20", "archive of ledger 3 is damaged"),
+        ("DELETE FROM tx_index WHERE ledger = 4", "ledger 4 are missing from the index"),
+        ("DELETE FROM ledgers WHERE sequence = 3", "a part is missing"),
+    ],
+)
+def test_the_check_finds_damage(db, damage, problem):
+    run_ingest(Bytes(encode(emulated(4))), db)
+    with contextlib.closing(connect(db, write=True)) as connection:
+        connection.query(damage)
+    with Store(db) as store:
+        assert problem in "\n".join(store.check())

@@ -33,7 +33,7 @@ def test_pubnet_gives_its_transfers_and_every_transaction(db, ledgers, pubnet_lc
             )
             found += (
                 "" if tx.record.base_fee is None else tx.record.base_fee,
-                sum(map(len, tx._events_xdr()[0])),
+                sum(map(len, tx.events_xdr()[0])),
             )
             assert list(map(str, found)) == list(row.values())
             if row["inner_hash"]:

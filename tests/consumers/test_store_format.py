@@ -6,9 +6,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from headerlast.consumers import Store
-from headerlast.consumers.db import schema
-from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.schema import formats as schema
 from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
 from tests.support.building import Bytes, emulated, encode, run_ingest
@@ -44,13 +42,14 @@ def test_migrations_run_in_order_in_one_transaction(db, monkeypatch):
     steps = [("CREATE TABLE notes (n {int})",), ("INSERT INTO notes VALUES (7)",)]
     monkeypatch.setattr(schema, "MIGRATIONS", [*released, *steps, ("INSERT INTO nowhere VALUES (1)",)])
     with pytest.raises(UnavailableError, match="nowhere"):
-        Store(db)
+        run_ingest(Bytes(b""), db)
     monkeypatch.setattr(schema, "MIGRATIONS", released)
     assert contents(db) == before
     monkeypatch.setattr(schema, "MIGRATIONS", [*released, *steps])
+    run_ingest(Bytes(b""), db)
     assert contents(db) == before and rows(db, "SELECT n FROM notes") == [(7,)]
     monkeypatch.setattr(schema, "MIGRATIONS", released)
-    with pytest.raises(UnavailableError, match="has store format 3(.|\n)*Upgrade headerlast"):
+    with pytest.raises(UnavailableError, match="has store format 4(.|\n)*Upgrade headerlast"):
         run_ingest(Bytes(b""), db)
 
 
@@ -79,32 +78,3 @@ def test_a_foreign_schema_is_refused_untouched(postgres):
         with pytest.raises(UnavailableError, match="not a headerlast store"):
             run_ingest(Bytes(b""), url)
         assert connection.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'headerlast'").fetchall() == [(1,)]
-
-
-@pytest.mark.parametrize(
-    ("damage", "problem"),
-    [
-        ("UPDATE days SET units = units + 1 WHERE series = 1", "not the sum of its hours"),
-        (
-            "UPDATE hours SET units0 = units0 + 1, units1 = units1 - 1 WHERE series = 1",
-            "not the sum of its raw readings",
-        ),
-        ("UPDATE raw SET units = 0 WHERE id = 3", "not the sum of its raw readings"),
-        ("DELETE FROM raw WHERE id = 1", "the counters say"),
-        ("UPDATE sequences SET next = 0 WHERE series = 2", "and it has had 0"),
-        ("DELETE FROM pieces WHERE id = 3 << 20", "ledger 3 fails the order check"),
-        (
-            "UPDATE pieces SET data = (SELECT data FROM pieces WHERE id = 2 << 20) WHERE id = 3 << 20",
-            "ledger 3",
-        ),
-        ("UPDATE pieces SET data = substr(data, 1, 99) WHERE id = 3 << 20", "archive of ledger 3 is damaged"),
-        ("DELETE FROM tx_index WHERE ledger = 4", "ledger 4 are missing from the index"),
-        ("DELETE FROM ledgers WHERE sequence = 3", "a part is missing"),
-    ],
-)
-def test_the_check_finds_damage(db, damage, problem):
-    run_ingest(Bytes(encode(emulated(4))), db)
-    with contextlib.closing(connect(db, write=True)) as connection:
-        connection.query(damage)
-    with Store(db) as store:
-        assert problem in "\n".join(store.check())

@@ -31,7 +31,7 @@ def targets():
     import trio.testing
 
     from headerlast.consumers import Consumer, Meter, consume
-    from headerlast.consumers.metering.extract.extraction import Extractor
+    from headerlast.consumers.metering.extract.extraction import MeterExtractor
     from headerlast.producers.files.content import read_content
     from headerlast.producers.files.reader import Reader
     from headerlast.producers.sockets.backlog import Backlog
@@ -57,7 +57,7 @@ def targets():
         timestamp="data",
         source="topics[1]",
     )
-    extractor = Extractor({1: Meter("readings"), 2: Meter("transfers"), 3: own})
+    extractor = MeterExtractor({1: Meter("readings"), 2: Meter("transfers"), 3: own})
     ours = contextlib.suppress(HeaderlastError)
 
     class Reading(Consumer):

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import random
 import resource
@@ -7,8 +8,8 @@ from pathlib import Path
 import pytest
 import trio.testing
 
-from headerlast.consumers import Store
 from headerlast.consumers.db import sqlite
+from headerlast.consumers.db.locations import connect
 from headerlast.stream import Framer, Source, UnavailableError
 from tests.faults.disk import Disk
 from tests.faults.kills import kill_repeatedly
@@ -117,15 +118,15 @@ def test_the_power_loss_test_can_fail(disk, monkeypatch):
 def test_the_wal_shrinks_after_a_reader_lets_go_of_its_snapshot():
     chain, sizes = emulated(1100, txs=2), []
     run_ingest(Bytes(encode(chain[:1])), "store.db")
-    with Store("store.db") as reader:
-        reader._db.begin(write=False)
-        seen = reader._db.query("SELECT * FROM state")
+    with contextlib.closing(connect("store.db", write=False)) as reader:
+        reader.begin(write=False)
+        seen = reader.query("SELECT * FROM state")
 
         def report(committed):
             sizes.append(os.path.getsize("store.db-wal"))
             if len(sizes) == 1000:
-                assert reader._db.query("SELECT * FROM state") == seen
-                reader._db.rollback()
+                assert reader.query("SELECT * FROM state") == seen
+                reader.rollback()
 
         run_ingest(Live(chain[1:]), "store.db", workers=0, on_commit=report)
     assert sizes[999] > 1.2 * sqlite._WAL_LIMIT_BYTES >= sizes[-1] * 1.2

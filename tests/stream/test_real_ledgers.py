@@ -26,7 +26,7 @@ class Counter(Consumer):
         self.counts = {"operation_events": 0, "upgrades": 0, "evicted_keys": 0}
 
     def transactions(self, batch):
-        self.counts["operation_events"] += sum(len(events) for tx in batch for events in tx._events_xdr()[0])
+        self.counts["operation_events"] += sum(len(events) for tx in batch for events in tx.events_xdr()[0])
 
     def upgrade(self, upgrade):
         self.counts["upgrades"] += 1

@@ -17,8 +17,8 @@ def status(db):
 
 
 def rows(db, sql):
-    with Store(db) as store:
-        return store._db.query(sql)
+    with Store(db) as store, store._readers.snapshot() as (connection, _):
+        return connection.query(sql)
 
 
 def contents(db):
@@ -26,14 +26,14 @@ def contents(db):
     with Store(db) as store:
         assert store.check() == []
         found = {"status": store.status()}
-        with store._snapshot() as state:
+        with store._readers.snapshot() as (connection, state):
             for table in ("series", "sequences", "days", "hours", "raw", "rejected", "eventless", "meters"):
                 found[table] = sorted(
-                    str([str(value) for value in row]) for row in store._db.query(f"SELECT * FROM {table}")
+                    str([str(value) for value in row]) for row in connection.query(f"SELECT * FROM {table}")
                 )
             found["archive"] = [
-                sha256(b"".join(r.encode() for r in lookup.ledger_records(store._db, state, sequence))).hexdigest()
+                sha256(b"".join(r.encode() for r in lookup.ledger_records(connection, state, sequence))).hexdigest()
                 for sequence in state.archived
             ]
-            found["beyond the tip"] = store._db.query("SELECT id FROM pieces WHERE id >= ?", state.archived.stop << 20)
+            found["beyond the tip"] = connection.query("SELECT id FROM pieces WHERE id >= ?", state.archived.stop << 20)
     return found

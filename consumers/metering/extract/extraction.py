@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from headerlast.consumers.db.part import Extractor
 from headerlast.consumers.metering.buckets import HOUR
 from headerlast.consumers.metering.extract.fields import UnreadableError
 from headerlast.consumers.metering.extract.matching import matcher
@@ -40,7 +41,15 @@ class Rejection(Struct, gc=False):
     reason: str
 
 
-class Extractor:
+class Readings(Struct):
+    """What the meters found in a batch."""
+
+    accepted: list[Reading]
+    rejections: list[Rejection]
+    classic_events: bool | None
+
+
+class MeterExtractor(Extractor[Readings]):
     def __init__(self, meters: dict[int, Meter]) -> None:
         self._meters = meters
         self._rules = [
@@ -55,9 +64,9 @@ class Extractor:
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Extractor, (self._meters,)
+        return MeterExtractor, (self._meters,)
 
-    def extract(self, columns: Columns) -> tuple[list[Reading], list[Rejection]]:
+    def extract(self, columns: Columns) -> Readings:
         """Readings come by transaction and then by meter, so their order doesn't depend on batching."""
         readings: list[Reading] = []
         rejections: list[Rejection] = []
@@ -106,4 +115,4 @@ class Extractor:
                 rejections.append(Rejection(number, contract, device, first + row, columns.hash(row), reason))
         if len(self._rules) > 1:
             readings.sort(key=attrgetter("position"))
-        return readings, rejections
+        return Readings(readings, rejections, columns.classic_events())

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
+from headerlast.consumers.metering.buckets import MAX_UNITS, MIN_UNITS
 from headerlast.stream.text import printable
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import opaque, read_opaque, u32
 
-MIN_UNITS, MAX_UNITS = -(2**127), 2**127 - 1
 # An id that is not an address is a short name, and has to fit an index.
 _MAX_NAME_BYTES = 128
 

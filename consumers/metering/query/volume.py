@@ -12,9 +12,8 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import buckets
-from headerlast.consumers.metering.buckets import DAY, START
+from headerlast.consumers.metering.buckets import DAY, MAX_UNITS, MIN_UNITS, START
 from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
-from headerlast.consumers.metering.extract.fields import MAX_UNITS, MIN_UNITS
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.query.exactness import is_exact, nearest_range
 from headerlast.consumers.metering.query.periods import By, boundaries
@@ -76,7 +75,7 @@ class Answer:
         assert state.tip
         self._db, self._state, self._meter, self._question = db, state, meter, question
         self._through = state.tip.sequence
-        self._coverage = coverage = state.coverage[number]
+        self._coverage = coverage = state.metering.coverage[number]
         self._seen = range(coverage.first_time, state.tip.close_time + 1)
         start = self._seen.start if question.start is None else question.start
         end = self._seen.stop if question.end is None else question.end
@@ -145,7 +144,7 @@ class Answer:
         )
 
     def _check_horizons(self, edges: list[int]) -> None:
-        horizons = self._state.raw_horizon, self._state.hour_horizon
+        horizons = self._state.metering.raw_horizon, self._state.metering.hour_horizon
         wrong = [edge for edge in edges if not is_exact(edge, *horizons)]
         if not wrong:
             return
@@ -165,7 +164,7 @@ class Answer:
         )
 
     def _find_eventless(self, start: int, end: int) -> list[tuple[int, int]]:
-        if not self._meter._needs_classic_events:
+        if not self._meter.needs_classic_events:
             return []
         runs = self._db.query(
             "SELECT * FROM eventless WHERE last_time >= ? AND first_time < ? ORDER BY first_ledger",

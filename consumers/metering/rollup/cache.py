@@ -34,7 +34,7 @@ class RowCache:
         if len(self._series) > _MAX_PLACES:
             self._series.clear()
             self._epoch = (0, 0)
-        epoch = close_time // HOUR, self._state.hour_horizon
+        epoch = close_time // HOUR, self._state.metering.hour_horizon
         if epoch != self._epoch or len(self._places) > _MAX_PLACES:
             self._epoch = epoch
             self._places.clear()
@@ -61,13 +61,13 @@ class RowCache:
         self._touched.clear()
 
     def _load(self, places: list[Place]) -> None:
-        known_before = self._state.series
+        known_before = self._state.metering.series
         self._load_series([place[:3] for place in places if place[:3] not in self._series])
         by_hour: dict[int, list[tuple[Place, list[int]]]] = defaultdict(list)
         for place in places:
             by_hour[place[3]].append((place, self._series[place[:3]]))
         for start, members in by_hour.items():
-            midnight, kept = start - start % DAY, start >= self._state.hour_horizon
+            midnight, kept = start - start % DAY, start >= self._state.metering.hour_horizon
             days, stored = self._days[midnight], [row[0] for _, row in members if row[0] <= known_before]
             days |= self._buckets("days", midnight, [series for series in stored if series not in days])
             hours = self._buckets("hours", start, stored if kept else [])
@@ -91,7 +91,7 @@ class RowCache:
         created = []
         for key in keys:
             if key not in self._series:
-                self._state.series += 1
-                self._series[key] = [self._state.series, 0]
-                created.append((self._state.series, *key))
+                self._state.metering.series += 1
+                self._series[key] = [self._state.metering.series, 0]
+                created.append((self._state.metering.series, *key))
         self._db.insert("series", created)

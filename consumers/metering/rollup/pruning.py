@@ -1,7 +1,8 @@
 """Horizons, and the bounded work that each ledger does to delete what lies behind them."""
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.state import Log, State
+from headerlast.consumers.db.schema.metering import Log
+from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.buckets import HOUR
 from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
 
@@ -12,11 +13,15 @@ PER_READING, PER_LEDGER = 10, 1000
 def advance_horizons(state: State, close_time: int) -> None:
     """A horizon never moves back, so a lengthened retention can't open a hole."""
     # With no retention even a reading that is dated ahead lies behind the horizon, and none is kept.
-    raw = close_time - state.raw_retention if state.raw_retention else close_time + MAX_AHEAD_SECONDS + 1
-    state.raw_horizon = max(state.raw_horizon, raw)
+    raw = (
+        close_time - state.metering.raw_retention
+        if state.metering.raw_retention
+        else close_time + MAX_AHEAD_SECONDS + 1
+    )
+    state.metering.raw_horizon = max(state.metering.raw_horizon, raw)
     # Raw readings are found through their hours, so those are kept at least as long.
-    hourly = min(close_time - state.hourly_retention, state.raw_horizon)
-    state.hour_horizon = max(state.hour_horizon, hourly - hourly % HOUR)
+    hourly = min(close_time - state.metering.hourly_retention, state.metering.raw_horizon)
+    state.metering.hour_horizon = max(state.metering.hour_horizon, hourly - hourly % HOUR)
 
 
 def prune_log(db: Database, table: str, log: Log, horizon: int, added: int) -> int:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import click
 
+from headerlast.cli.commands.volume import show_periods
 from headerlast.cli.running import run
-from headerlast.cli.volume import show_periods
 from headerlast.consumers import Committed, Store, ingest
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import DataError, UnavailableError, UsageError

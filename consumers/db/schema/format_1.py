@@ -1,10 +1,10 @@
-"""The tables. A store's format version is the number of migrations that it has had: never edit a released one.
+"""The tables of store format 1. It is released, so this file never changes.
 
 Keys put time first, so that a ledger's writes land side by side however much history there is, and so that
 what expires is a prefix. Times are Unix seconds.
 """
 
-_FORMAT_1 = (
+STATEMENTS = (
     # One row of JSON (state.py): all that a commit writes once CLOSE has come.
     "CREATE TABLE state (id {rowid}, json TEXT NOT NULL)",
     "CREATE TABLE meters (id {rowid}, name TEXT NOT NULL UNIQUE, decimals {int} NOT NULL, definition TEXT NOT NULL)",
@@ -39,7 +39,3 @@ _FORMAT_1 = (
     "CREATE TABLE eventless (first_ledger {rowid}, last_ledger {int} NOT NULL, first_time {int} NOT NULL,"
     " last_time {int} NOT NULL)",
 )
-
-MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1]
-# How many leading columns make the key, in the tables whose rows are replaced.
-KEY_COLUMNS = {"state": 1, "sequences": 1, "eventless": 1, "days": 2, "hours": 2}

@@ -10,7 +10,8 @@ import click
 
 from headerlast.cli import options
 from headerlast.cli.running import progress, run
-from headerlast.producers import CoreTiming, Emulator, Paced, open_source, publish
+from headerlast.cli.sources import typed, with_source
+from headerlast.producers import CoreTiming, Emulator, Paced, publish
 from headerlast.stream import Close, Record, Request, Source, UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Send
@@ -79,30 +80,29 @@ def emulate(
 
 
 @click.command()
-@options.sources
+@with_source
 @options.speed
 @options.form
 @options.target
-def replay(sources: tuple[str, ...], follow: bool, speed: float, target: str, window: int, **flags: Any) -> None:
+def replay(source: Source, speed: float, target: str, window: int, **flags: Any) -> None:
     """Send a source's ledgers on, paced by their close times.
 
     Example: headerlast replay ledgers/ --speed 10 --to tcp://7000
     """
-    _refuse_overwriting(sources, target)
-    _send(open_source(*sources, follow=follow), speed, target, window_bytes=window * MIB, **flags)
+    _refuse_overwriting(typed("sources"), target)
+    _send(source, speed, target, window_bytes=window * MIB, **flags)
 
 
 @click.command()
-@options.sources
+@with_source
 @options.form
 @click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to standard output.")
-def convert(sources: tuple[str, ...], follow: bool, output: str, **flags: Any) -> None:
+def convert(source: Source, output: str, **flags: Any) -> None:
     """Convert between LedgerCloseMeta and the record stream. This does not verify.
 
     Example: headerlast convert ledgers/ -o ledgers.records
     """
-    _refuse_overwriting(sources, output)
-    source = open_source(*sources, follow=follow)
+    _refuse_overwriting(typed("sources"), output)
     if not _send(source, math.inf, output, **flags) and (source.finite or flags["end"]):
         raise UnavailableError("interrupted: the output is not complete")
 

@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from headerlast.cli import options, printing
+from headerlast.cli.commands.verify import caveats, describe
 from headerlast.cli.running import progress, run
-from headerlast.cli.verify import caveats, describe
+from headerlast.cli.sources import typed, with_source
 from headerlast.consumers import Committed, Meter, Store, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
-from headerlast.producers import open_source
-from headerlast.stream import UnavailableError, UsageError
+from headerlast.stream import Source, UnavailableError, UsageError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.transport import Endpoint
 
@@ -22,7 +22,7 @@ _log = logging.getLogger("headerlast")
 
 
 @click.command()
-@options.sources
+@with_source
 @options.db
 @click.option(
     "--meter",
@@ -44,8 +44,7 @@ _log = logging.getLogger("headerlast")
 @click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics here.")
 @options.as_json
 def ingest(
-    sources: tuple[str, ...],
-    follow: bool,
+    source: Source,
     built_in: tuple[str, ...],
     files: tuple[str, ...],
     no_verify: bool,
@@ -57,9 +56,9 @@ def ingest(
 
     Example: headerlast ingest ledgers/ --meter transfers
     """
-    if follow and flags["scheduler"]:
+    if typed("follow") and flags["scheduler"]:
         raise UsageError("--scheduler reads a lake to its present end: follow it in a later run, without the flag")
-    source, summary = open_source(*sources, follow=follow), Summary()
+    summary = Summary()
     meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
     listeners = [_print_json] if as_json else []
 

@@ -1,11 +1,9 @@
-"""Checks a store against itself."""
+"""Compares the days, hours and raw readings with each other."""
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 
-from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.pieces import index_entries
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import buckets
@@ -21,52 +19,13 @@ from headerlast.consumers.metering.buckets import (
     UNITS,
     Bucket,
 )
-from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.verifier import Verifier
 from headerlast.stream.times import LAST_SECOND, format_time
-from headerlast.stream.wire.header import Header
-from headerlast.stream.wire.order import Order
-from headerlast.stream.wire.records import Close, Open, Trailer, TxRun
 
-_MAX_PROBLEMS = 100
 _HOURS_AT_ONCE = 1000
 
 
-def check_store(db: Database, state: State) -> list[str]:
-    return db.damage() or list(islice(chain(_archive(db, state), _days(db, state), _raw(db, state)), _MAX_PROBLEMS))
-
-
-def _archive(db: Database, state: State) -> Iterator[str]:
-    previous = state.ledger(db, state.archive_first - 1)
-    header = previous.header if previous else None
-    for sequence in state.archived:
-        try:
-            header = _verify(db, state, sequence, header)
-        except DataError as error:
-            header = None
-            yield error.message
-
-
-def _verify(db: Database, state: State, sequence: int, previous: Header | None) -> Header:
-    order, network, position = Order(), str(state.network), 0
-    segment = lookup.stored_ledger(db, state, sequence).segment
-    for record in lookup.ledger_records(db, state, sequence):
-        order.check(record)
-        if isinstance(record, Open):
-            opened, verifier = record, Verifier(record, previous, network)
-        elif isinstance(record, TxRun):
-            columns = Columns(record, opened, position, network)
-            verifier.add(columns)
-            entries = set(index_entries(columns))
-            sql = "SELECT count(*) FROM tx_index WHERE segment = ? AND entry = ANY(?) AND ledger = ?"
-            if db.value(sql, segment, list(entries), sequence) != len(entries):
-                raise DataError(f"transactions of ledger {sequence} are missing from the index")
-            position += record.count
-        elif isinstance(record, Trailer):
-            verifier.note(record)
-    assert isinstance(record, Close)
-    return verifier.close(record, 0).header
+def check_metering(db: Database, state: State) -> Iterator[str]:
+    return chain(_days(db, state), _raw(db, state))
 
 
 def _rows(db: Database, table: str, start: int) -> list[Bucket]:
@@ -76,11 +35,11 @@ def _rows(db: Database, table: str, start: int) -> list[Bucket]:
 def _days(db: Database, state: State) -> Iterator[str]:
     """Each day against its hours, where they are all kept; and all days against the counters."""
     counts: Counter[int] = Counter()
-    hours = buckets.starts_between(db, "hours", state.hour_horizon, LAST_SECOND)
+    hours = buckets.starts_between(db, "hours", state.metering.hour_horizon, LAST_SECOND)
     for start in sorted({*buckets.starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
         days = {day[SERIES]: (day[DAY_UNITS], day[DAY_COUNT]) for day in _rows(db, "days", start)}
         counts.update({series: count for series, (_, count) in days.items()})
-        if start < state.hour_horizon:
+        if start < state.metering.hour_horizon:
             continue
         summed: dict[int, tuple[int, int]] = {}
         for hour in chain.from_iterable(_rows(db, "hours", time) for time in range(start, start + DAY, HOUR)):
@@ -93,14 +52,16 @@ def _days(db: Database, state: State) -> Iterator[str]:
     for series in counts.keys() | following.keys():
         if counts[series] != following[series]:
             yield f"{_name(db, series)}: its days count {counts[series]} readings, and it has had {following[series]}"
-    if counts.total() != state.readings:
-        yield f"the days count {counts.total()} readings, and the store has had {state.readings}"
+    if counts.total() != state.metering.readings:
+        yield f"the days count {counts.total()} readings, and the store has had {state.metering.readings}"
 
 
 def _raw(db: Database, state: State) -> Iterator[str]:
     """Each quarter against its raw readings, where they are all kept; and that no raw reading is astray."""
     reached = 0
-    for start in buckets.starts_between(db, "hours", state.raw_horizon - state.raw_horizon % HOUR, LAST_SECOND):
+    for start in buckets.starts_between(
+        db, "hours", state.metering.raw_horizon - state.metering.raw_horizon % HOUR, LAST_SECOND
+    ):
         all_hours = _rows(db, "hours", start)
         for index in range(0, len(all_hours), _HOURS_AT_ONCE):
             hours, summed = (
@@ -110,15 +71,17 @@ def _raw(db: Database, state: State) -> Iterator[str]:
             for series, time, value in buckets.raw_of(db, hours, "series, time, units"):
                 units, count = summed.get((series, time - time % QUARTER), (0, 0))
                 summed[series, time - time % QUARTER] = units + int(value), count + 1
-                reached += time >= state.raw_horizon
+                reached += time >= state.metering.raw_horizon
             for hour in hours:
                 for quarter, time in enumerate(range(hour[START], hour[START] + HOUR, QUARTER)):
                     stored = hour[UNITS + quarter], hour[COUNTS + quarter]
-                    if time >= state.raw_horizon and stored != summed.get((hour[SERIES], time), (0, 0)):
+                    if time >= state.metering.raw_horizon and stored != summed.get((hour[SERIES], time), (0, 0)):
                         name = _name(db, hour[SERIES])
                         yield f"{name}: the quarter from {format_time(time)} is not the sum of its raw readings"
-    ((rows, live),) = db.query("SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", state.raw_horizon)
-    counted = state.raw.end - state.raw.watermark
+    ((rows, live),) = db.query(
+        "SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", state.metering.raw_horizon
+    )
+    counted = state.metering.raw.end - state.metering.raw.watermark
     if (rows, live) != (counted, reached):
         yield f"there are {rows} raw readings, {live} live; the counters say {counted}, and the hours lead to {reached}"
 

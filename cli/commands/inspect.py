@@ -7,8 +7,8 @@ import click
 
 from headerlast.cli import options, printing
 from headerlast.cli.running import run
-from headerlast.producers import open_source
-from headerlast.stream import Close, Eviction, Network, Open, Record, Request, TxRun, Unknown, Upgrade
+from headerlast.cli.sources import with_source
+from headerlast.stream import Close, Eviction, Network, Open, Record, Request, Source, TxRun, Unknown, Upgrade
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.networks import name_of
 from headerlast.stream.times import format_time
@@ -68,13 +68,13 @@ class _Records:
 
 
 @click.command()
-@options.sources
+@with_source
 @click.option("--records", "each_record", is_flag=True, help="One line for each record, not for each ledger.")
 @options.as_json
-def inspect(sources: tuple[str, ...], follow: bool, each_record: bool, as_json: bool, **bounds: Any) -> None:
+def inspect(source: Source, each_record: bool, as_json: bool, **bounds: Any) -> None:
     """List what a source holds, without verifying it.
 
     Example: headerlast inspect ledgers/
     """
-    source, lister = open_source(*sources, follow=follow), (_Records if each_record else _Ledgers)(as_json)
+    lister = (_Records if each_record else _Ledgers)(as_json)
     run(lambda: select(source, Request.of(**bounds), lister.show))

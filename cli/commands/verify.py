@@ -7,10 +7,10 @@ import click
 
 from headerlast.cli import options, printing
 from headerlast.cli.running import progress, run
+from headerlast.cli.sources import with_source
 from headerlast.consumers import Summary, consume
 from headerlast.consumers.json_forms import to_json
-from headerlast.producers import open_source
-from headerlast.stream import DataError, UnavailableError
+from headerlast.stream import DataError, Source, UnavailableError
 from headerlast.stream.networks import name_of
 
 _FIELDS = (
@@ -38,15 +38,15 @@ def caveats(summary: Summary) -> list[str]:
 
 
 @click.command()
-@options.sources
+@with_source
 @options.checking
 @options.as_json
-def verify(sources: tuple[str, ...], follow: bool, as_json: bool, **flags: Any) -> None:
+def verify(source: Source, as_json: bool, **flags: Any) -> None:
     """Check that each ledger agrees with its header, and that the headers form a chain.
 
     Example: headerlast verify ledgers/
     """
-    source, summary = open_source(*sources, follow=follow), Summary()
+    summary = Summary()
     bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"])
     finished = run(functools.partial(consume, source, summary=summary, **flags), bar)
     if not finished and (source.finite or flags["trust"] or flags["end"] or not summary.ledgers):

@@ -1,0 +1,17 @@
+"""An earlier release, installed beside the checkout, that a benchmark takes turns with."""
+
+import os
+import sys
+
+VARIABLE = "HEADERLAST_RELEASE_PYTHON"
+
+
+def python() -> str:
+    """The interpreter of the environment that has it."""
+    if VARIABLE not in os.environ:
+        sys.exit("this benchmark compares with an earlier release: name its Python with --against")
+    return os.environ[VARIABLE]
+
+
+def command() -> list[str]:
+    return [python(), "-P", "-m", "headerlast.cli"]

@@ -1,0 +1,1 @@
+"""The commands. Each is a few lines over a library call."""

@@ -1,0 +1,70 @@
+"""`readings`, `rejected` and `series`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headerlast.cli import options, printing
+from headerlast.consumers import RawReading, RejectedReading, SeriesCursor, Store
+from headerlast.consumers.json_forms import to_json
+from headerlast.stream.times import parse_zone
+
+
+def _list(results: Sequence[Struct], kind: type[Struct], as_json: bool, as_csv: bool, tz: str = "UTC") -> None:
+    zone, columns = parse_zone(tz), kind.__struct_fields__
+    times = [name for name in columns if results and isinstance(getattr(results[0], name), datetime)]
+    rows = [to_json(replace(r, **{name: getattr(r, name).astimezone(zone) for name in times})) for r in results]
+    if printing.for_machines(rows, columns, as_json, as_csv):
+        return
+    if rows:
+        printing.table(rows, [column for column in columns if column != "units"])
+    else:
+        print("none are kept")
+
+
+@click.command()
+@click.argument("devices", metavar="DEVICE...", nargs=-1, required=True)
+@options.series
+@options.times
+@options.as_json
+@options.as_csv
+def readings(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, **query: Any) -> None:
+    """List a device's raw readings that are still kept, with their transactions.
+
+    Example: headerlast readings GDEVICE… --from 2026-01-01T12:00 --csv
+    """
+    with Store(db) as store:
+        _list(store.readings(devices, **query), RawReading, as_json, as_csv, query["tz"])
+
+
+@click.command()
+@click.argument("devices", metavar="[DEVICE]...", nargs=-1)
+@options.series
+@options.times
+@options.as_json
+@options.as_csv
+def rejected(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, **query: Any) -> None:
+    """List the readings that did not count, and why. They are kept as long as raw readings.
+
+    Example: headerlast rejected --meter readings
+    """
+    with Store(db) as store:
+        _list(store.rejected(devices, **query), RejectedReading, as_json, as_csv, query["tz"])
+
+
+@click.command()
+@click.argument("devices", metavar="[DEVICE]...", nargs=-1)
+@options.series
+@options.as_json
+@options.as_csv
+def series(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, **query: Any) -> None:
+    """List series, with the oldest sequence number that is still kept raw and the next one.
+
+    Example: headerlast series --meter readings
+    """
+    with Store(db) as store:
+        _list(store.series(devices, **query), SeriesCursor, as_json, as_csv)

@@ -1,0 +1,96 @@
+"""Reading a store."""
+
+from datetime import UTC, datetime
+from itertools import chain, islice
+from typing import Self
+
+from msgspec import Struct
+
+from headerlast.consumers.archive.checking import check_archive
+from headerlast.consumers.archive.queries import ArchiveQueries
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.locations import DEFAULT_DB, Location
+from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.checking import check_metering
+from headerlast.consumers.metering.query.queries import MeterQueries
+from headerlast.consumers.metering.registry import stored_meters
+
+_MAX_PROBLEMS = 100
+
+
+class Status(Struct, frozen=True):
+    """What a store holds. Retentions are in seconds. `meters` gives each one's first ledger, if it has seen one."""
+
+    network: str | None
+    first_ledger: int | None
+    last_ledger: int | None
+    last_hash: bytes | None
+    last_close_time: datetime | None
+    transactions: int
+    readings: int
+    raw_readings: int
+    rejected_readings: int
+    series: int
+    meters: dict[str, int | None]
+    archive_first_ledger: int | None
+    raw_horizon: datetime
+    hourly_horizon: datetime
+    raw_retention: int
+    hourly_retention: int
+    ledger_retention: int
+
+
+class Store(ArchiveQueries, MeterQueries):
+    """A store, open for reading: a SQLite path or a `postgresql://` URL. Threads may share it.
+
+    It can be read beside its writer. Each call sees whole, closed ledgers as of one moment. Times are ISO 8601,
+    Unix seconds or datetimes, and are in `tz` if they have no offset. A range includes `start` and not `end`.
+    """
+
+    def __init__(self, db: Location = DEFAULT_DB) -> None:
+        self._readers = Readers(db)
+
+    def close(self) -> None:
+        self._readers.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def status(self) -> Status:
+        with self._readers.snapshot() as (db, state):
+            return status_of(db, state)
+
+    def check(self) -> list[str]:
+        """Verify the archive again, and compare the tiers with each other. Returns what is wrong, up to 100 things."""
+        with self._readers.snapshot() as (db, state):
+            problems = chain(check_archive(db, state), check_metering(db, state))
+            return db.damage() or list(islice(problems, _MAX_PROBLEMS))
+
+
+def status_of(db: Database, state: State) -> Status:
+    meters, tip = stored_meters(db), state.tip
+    return Status(
+        network=state.network,
+        first_ledger=state.first_ledger,
+        last_ledger=tip.sequence if tip else None,
+        last_hash=tip.header.hash if tip else None,
+        last_close_time=datetime.fromtimestamp(tip.close_time, UTC) if tip else None,
+        transactions=state.transactions,
+        readings=state.metering.readings,
+        raw_readings=state.metering.raw.end - state.metering.raw.watermark,
+        rejected_readings=state.metering.rejected.end - 1,
+        series=state.metering.series,
+        meters={
+            m.name: seen.first_ledger if (seen := state.metering.coverage.get(n)) else None for n, m in meters.items()
+        },
+        archive_first_ledger=next(iter(state.archived), None),
+        raw_horizon=datetime.fromtimestamp(state.metering.raw_horizon, UTC),
+        hourly_horizon=datetime.fromtimestamp(state.metering.hour_horizon, UTC),
+        raw_retention=state.metering.raw_retention,
+        hourly_retention=state.metering.hourly_retention,
+        ledger_retention=state.archive.retention,
+    )
