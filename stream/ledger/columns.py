@@ -4,13 +4,15 @@ A column is either a `Spans`, whose rows count the run's transactions from 0, or
 each row. A run depends on no other, so any thread can build its columns.
 """
 
+import functools
+from array import array
 from hashlib import sha256
 from itertools import chain
 
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.hashing import inner_hashes, signed_paths, tx_hashes
-from headerlast.stream.wire.records import Open, TxRun
-from headerlast.stream.xdr.pack import u32
+from headerlast.stream.wire.records import Open, Tx, TxRun
+from headerlast.stream.xdr.pack import read_optional_i64, u32
 from headerlast.stream.xdr.plan import Plan, ShapeError
 from headerlast.stream.xdr.walker import Spans
 
@@ -27,6 +29,7 @@ _PATHS = {
     "fee_changes": "feeProcessing",
     "metas": "txApplyProcessing",
     "refunds": "postTxApplyFeeProcessing",
+    "operations": "txApplyProcessing.operations.* txApplyProcessing.v1|v2|v3|v4.operations.*",
     "v3_values": "txApplyProcessing.v3.sorobanMeta.returnValue",
     "v4_values": "txApplyProcessing.v4.sorobanMeta.returnValue",
     "events": "txApplyProcessing.v3.sorobanMeta.events.* txApplyProcessing.v4.operations.*.events.*",
@@ -62,6 +65,8 @@ class Columns:
         self.fee_changes, self.refunds, self.base_fees = spans["fee_changes"], spans["refunds"], spans["base_fees"]
         # Each operation's `ContractEvent`s, each `TransactionEvent`, and each `ContractDataEntry` that was created.
         self.events, self.fee_events, self.created = spans["events"], spans["fee_events"], spans["created"]
+        # Each `OperationMeta`, which is an `OperationMetaV2` in the rows that `v4` lists.
+        self.operations = spans["operations"]
         self._soroban, self.v4 = spans["soroban"], spans["v4"]
         hashes = tx_hashes(network, self.envelopes.slices(data), spans["signed"].slices(data))
         self.hashes = b"".join(hashes)
@@ -89,6 +94,20 @@ class Columns:
         ]
         proven = set(rows).difference(self.unproven)
         self.proven = bytes(row in proven for row in range(self.count))
+
+    @functools.cached_property
+    def event_operations(self) -> "array[int]":
+        """The operation of each of `events`, from 0. V3 meta keeps those of its one operation apart from it."""
+        return self.events.within(self.operations, by_row=True, otherwise=0)
+
+    def base_fee(self, row: int) -> int | None:
+        return read_optional_i64(self.base_fees.slice(self.data, row))
+
+    def record(self, row: int) -> Tx:
+        result, fee_changes, meta, refunds = (
+            column.slice(self.data, row) for column in (self.results, self.fee_changes, self.metas, self.refunds)
+        )
+        return Tx(self.envelopes.slice(self.envelope_data, row), result, self.base_fee(row), fee_changes, meta, refunds)
 
     def hash(self, row: int) -> bytes:
         return self.hashes[row * HASH_BYTES : (row + 1) * HASH_BYTES]

@@ -159,10 +159,13 @@ class Plan:
         steps, jumps = array("I", chain.from_iterable(compiler.steps)), array("I", compiler.jumps)
         return Machine(steps, jumps, entry, len(self._columns), limits.MAX_WALK_DEPTH, limits.MAX_WALK_MARKS)
 
-    def walk(self, data: bytes, values: Spans | None = None) -> list[Spans]:
-        """One column of spans for each wanted path. `data`, or each of `values`, must be exactly one value."""
+    def walk(self, data: bytes, values: Spans | None = None, *, keep_rows: bool = False) -> list[Spans]:
+        """One column of spans for each wanted path. `data`, or each of `values`, must be exactly one value.
+
+        A span's row is the index of the value that holds it or, with `keep_rows`, that value's own row.
+        """
         try:
-            return self.machine.walk(data, Spans.one(0, len(data)) if values is None else values)
+            return self.machine.walk(data, Spans.one(0, len(data)) if values is None else values, keep_rows)
         except WalkError as error:
             raise self._explain(error, data) from None
 

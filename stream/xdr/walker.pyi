@@ -1,4 +1,5 @@
 from array import array
+from collections.abc import Iterable
 from enum import IntEnum
 
 class Op(IntEnum):
@@ -30,6 +31,18 @@ class WalkError(Exception): ...
 
 class Spans:
     def __len__(self) -> int: ...
+    def __getitem__(self, index: int) -> tuple[int, int, int]:
+        """A span's row, start and end."""
+    def __buffer__(self, flags: int) -> memoryview:
+        """Row, start and end of each span in turn. Compiled code takes this as `const uint32_t[::1]`."""
+    def slice(self, data: bytes, index: int) -> bytes:
+        """A copy of one span."""
+    def pick(self, indexes: Iterable[int]) -> Spans:
+        """Some of the spans, with their rows."""
+    def of_row(self, row: int) -> range:
+        """The indexes of a row's spans."""
+    def within(self, parents: Spans, *, by_row: bool = False, otherwise: int = -1) -> array[int]:
+        """For each span, the index of the parent that holds it: among all, or `by_row` among those of its row."""
     @staticmethod
     def one(start: int, end: int) -> Spans: ...
     def rows(self) -> list[int]: ...
@@ -52,7 +65,7 @@ class Machine:
     def __init__(
         self, steps: array[int], jumps: array[int], entry: int, columns: int, max_depth: int, max_marks: int
     ) -> None: ...
-    def walk(self, data: bytes, values: Spans) -> list[Spans]:
+    def walk(self, data: bytes, values: Spans, keep_rows: bool = False) -> list[Spans]:
         """Check that each span is exactly one value, and return the marks by column. Releases the GIL."""
     def end(self, data: bytes | bytearray, start: int) -> int:
         """Where the value at `start` ends. Releases the GIL."""

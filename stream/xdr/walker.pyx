@@ -5,6 +5,9 @@ The table comes from plan.py and is trusted. The bytes are not: every read is ch
 the span, nothing recurses, and the only allocation is the list of marks, which has a limit.
 """
 
+from array import array
+
+from cpython.buffer cimport PyBUF_WRITABLE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
@@ -81,12 +84,69 @@ cdef class Spans:
     """Places in a buffer, in order. A span's row is the index of the walked value that holds it."""
 
     cdef Column column
+    cdef Py_ssize_t words_held
 
     def __dealloc__(self):
         free(self.column.spans)
 
     def __len__(self):
         return self.column.count
+
+    def __getitem__(self, size_t index):
+        if index >= self.column.count:
+            raise IndexError("no such span")
+        return self.column.spans[index].row, self.column.spans[index].start, self.column.spans[index].end
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        if flags & PyBUF_WRITABLE:
+            raise BufferError("spans are read-only")
+        self.words_held = 3 * self.column.count
+        view.buf = <void*>self.column.spans if self.column.count else <void*>&self.words_held
+        view.obj, view.readonly, view.format, view.itemsize, view.len = self, True, "I", 4, 4 * self.words_held
+        view.ndim, view.shape, view.strides = 1, &self.words_held, &view.itemsize
+        view.suboffsets = view.internal = NULL
+
+    def slice(self, const unsigned char[::1] data, size_t index):
+        _, start, end = self[index]
+        check_bounds(data, start, end)
+        return PyBytes_FromStringAndSize(<const char*>&data[0] + <size_t>start, end - start)
+
+    def pick(self, indexes):
+        cdef Spans picked = Spans()
+        for index in indexes:
+            row, start, end = self[index]
+            if not append(&picked.column, row, start, end):
+                raise MemoryError
+        return picked
+
+    cdef size_t first_from(self, size_t row) noexcept nogil:
+        cdef size_t low = 0, high = self.column.count
+        while low < high:
+            if self.column.spans[(low + high) // 2].row < row:
+                low = (low + high) // 2 + 1
+            else:
+                high = (low + high) // 2
+        return low
+
+    def of_row(self, size_t row):
+        return range(self.first_from(row), self.first_from(row + 1))
+
+    def within(self, Spans parents not None, *, bint by_row=False, int otherwise=-1):
+        found = array("i", [otherwise]) * self.column.count
+        cdef int[::1] out = found
+        cdef Span* outer = parents.column.spans
+        cdef Span span
+        cdef size_t i, at = 0, first = 0, count = parents.column.count
+        for i in range(self.column.count):
+            span = self.column.spans[i]
+            while at < count and outer[at].row < span.row:
+                at += 1
+                first = at
+            while at < count and outer[at].row == span.row and outer[at].end < span.end:
+                at += 1
+            if at < count and outer[at].row == span.row and outer[at].start <= span.start:
+                out[i] = <int>(at - first if by_row else at)
+        return found
 
     @staticmethod
     def one(uint32_t start, uint32_t end):
@@ -123,15 +183,15 @@ cdef class Spans:
                 check_bounds(data, spans[end].start, spans[end].end)
                 size += spans[end].end - spans[end].start
                 end += 1
-            array = PyBytes_FromStringAndSize(NULL, size)
-            to = <unsigned char*>PyBytes_AS_STRING(array)
+            packed = PyBytes_FromStringAndSize(NULL, size)
+            to = <unsigned char*>PyBytes_AS_STRING(packed)
             for i in range(4):
                 to[i] = (end - first) >> (24 - 8 * i) & 0xFF
             to += 4
             for i in range(first, end):
                 memcpy(to, &data[0] + spans[i].start, spans[i].end - spans[i].start)
                 to += spans[i].end - spans[i].start
-            out.append(array)
+            out.append(packed)
             first = end
         return out
 
@@ -320,7 +380,7 @@ cdef class Machine:
         walk.step = <uint32_t>(step - steps)
         return fault
 
-    def walk(self, const unsigned char[::1] data, Spans values not None):
+    def walk(self, const unsigned char[::1] data, Spans values not None, bint keep_rows=False):
         cdef Span span
         cdef Spans spans
         cdef Fault fault = OK
@@ -334,7 +394,7 @@ cdef class Machine:
         with nogil:
             for i in range(values.column.count):
                 span = values.column.spans[i]
-                walk.row, walk.at = <uint32_t>i, span.start
+                walk.row, walk.at = span.row if keep_rows else <uint32_t>i, span.start
                 fault = self.run(&walk, span.end)
                 if fault == OK and walk.at != span.end:
                     fault = TRAILING
