@@ -6,7 +6,7 @@ import trio
 from msgspec import Struct
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.source import Request, Send, Source
+from headerlast.stream.source import Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Goodbye, Open, Record, TxRun, in_chunks
 
 _MEASURED_TRANSACTIONS = 9000
@@ -28,13 +28,7 @@ class CoreTiming(Struct, frozen=True, kw_only=True):
             raise UsageError("core's timings must be numbers of milliseconds, from 0")
 
 
-class _Wrapper(Source):
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.finite, self.repeatable = source.finite, source.repeatable
-
-
-class Paced(_Wrapper):
+class Paced(Wrapper):
     """Opens each ledger when its close time says, `speed` times as fast. A late ledger goes at once.
 
     With a `timing`, the rest of a ledger follows when core would have it final.
@@ -44,10 +38,24 @@ class Paced(_Wrapper):
         super().__init__(source)
         self._speed = speed
         self._timing = timing
+        self._stopping = False
+        self._sleep = trio.CancelScope()
+
+    def stop(self) -> bool:
+        """What is left goes at once."""
+        self._stopping = super().stop()
+        if self._stopping:
+            self._sleep.cancel()
+        return self._stopping
+
+    async def _sleep_until(self, deadline: float) -> None:
+        if not self._stopping:
+            with trio.CancelScope() as self._sleep:
+                await trio.sleep_until(deadline)
 
     async def produce(self, request: Request, send: Send) -> None:
         if self._speed == math.inf:
-            return await self._source.produce(request, send)
+            return await self.source.produce(request, send)
         origin: tuple[float, int] | None = None  # when the first ledger opened, and its close time
         opened = apply = finish = 0.0
         count = sent = 0
@@ -55,11 +63,13 @@ class Paced(_Wrapper):
         async def pace(records: list[Record]) -> None:
             nonlocal origin, opened, apply, finish, count, sent
             for record in records:
-                if isinstance(record, Open):
+                if self._stopping:
+                    pass
+                elif isinstance(record, Open):
                     wanted = not request.precedes(record.sequence, record.close_time)
                     if wanted and not request.exceeds(record.sequence, record.close_time):
                         origin = origin or (trio.current_time(), record.close_time)
-                        await trio.sleep_until(origin[0] + (record.close_time - origin[1]) / self._speed)
+                        await self._sleep_until(origin[0] + (record.close_time - origin[1]) / self._speed)
                     opened, count, sent = trio.current_time(), record.tx_count, 0
                     share = wanted * count / _MEASURED_TRANSACTIONS / 1000 / self._speed
                     apply, finish = (
@@ -70,10 +80,10 @@ class Paced(_Wrapper):
                     sent += record.count
                     continue
                 elif apply or finish:
-                    await trio.sleep_until(opened + apply + (finish if isinstance(record, Close) else 0))
+                    await self._sleep_until(opened + apply + (finish if isinstance(record, Close) else 0))
                 await send([record])
 
-        return await self._source.produce(request, pace)
+        return await self.source.produce(request, pace)
 
 
 async def _trickle(run: TxRun, begin: float, each: float, send: Send) -> None:
@@ -86,7 +96,7 @@ async def _trickle(run: TxRun, begin: float, each: float, send: Send) -> None:
         done = due
 
 
-class HeldBack(_Wrapper):
+class HeldBack(Wrapper):
     """Sends nothing of a ledger until it has closed."""
 
     async def produce(self, request: Request, send: Send) -> None:
@@ -103,5 +113,5 @@ class HeldBack(_Wrapper):
                 await send(chunk)
             held.clear()
 
-        await self._source.produce(request, hold)
+        await self.source.produce(request, hold)
         await release()

@@ -75,6 +75,12 @@ class Chain(Source):
         self.sources = sources
         self.finite = all(source.finite for source in sources)
         self.repeatable = all(source.repeatable for source in sources)
+        self._current = sources[0]
+        self._stopping = False
+
+    def stop(self) -> bool:
+        self._stopping = self._current.stop()
+        return self._stopping
 
     @property
     def reconnects(self) -> int:  # type: ignore[override]
@@ -93,5 +99,7 @@ class Chain(Source):
             self.last_ledger = max(source.last_ledger or 0 for source in self.sources) or None
             await send(records)
 
-        for source in self.sources:
-            await source.produce(request, track)
+        for self._current in self.sources:
+            await self._current.produce(request, track)
+            if self._stopping:
+                return

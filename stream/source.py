@@ -70,6 +70,33 @@ class Source(ABC):
     async def produce(self, request: Request, send: Send) -> None:
         """Call `send` with whatever records have arrived, until the source ends or this is cancelled."""
 
+    def stop(self) -> bool:
+        """The run is being cancelled. This is called in trio's thread, and does not block.
+
+        True means that the source holds ledgers that can't be had again: it will send every whole one, and
+        then `produce` returns soon by itself. After False, `produce` is simply cancelled.
+        """
+        return False
+
+
+class Wrapper(Source):
+    """A source that passes on another's records, and answers for it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.finite, self.repeatable = source.finite, source.repeatable
+
+    @property
+    def last_ledger(self) -> int | None:  # type: ignore[override]
+        return self.source.last_ledger
+
+    @property
+    def reconnects(self) -> int:  # type: ignore[override]
+        return self.source.reconnects
+
+    def stop(self) -> bool:
+        return self.source.stop()
+
 
 class Seekable(Source):
     """A source that knows its ledgers' range and can be pickled, so that workers can read parts of it."""

@@ -14,7 +14,7 @@ from headerlast.cli.sources import typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
 from headerlast.stream import Close, Record, Request, Source, UnavailableError, UsageError
 from headerlast.stream.limits import MIB
-from headerlast.stream.source import Send
+from headerlast.stream.source import Send, Wrapper
 
 
 @click.command()
@@ -124,9 +124,9 @@ def _refuse_overwriting(sources: tuple[str, ...], target: str) -> None:
                 raise UsageError(f"{target} is also a source, and writing to it would destroy it")
 
 
-class _Counted(Source):
+class _Counted(Wrapper):
     def __init__(self, source: Source) -> None:
-        self._source, self.finite = source, source.finite
+        super().__init__(source)
         self.count = 0
         self.latest: int | None = None
 
@@ -137,4 +137,4 @@ class _Counted(Source):
                     self.count, self.latest = self.count + 1, record.header.sequence
             await send(records)
 
-        await self._source.produce(request, count)
+        await self.source.produce(request, count)
