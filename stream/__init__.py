@@ -1,6 +1,7 @@
 """The record stream: its records, the transactions in them, its sources and its errors."""
 
 from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.contents.transaction import Event, Transaction
 from headerlast.stream.errors import (
     DataError,
@@ -33,6 +34,7 @@ from headerlast.stream.wire.tx_set import Component, Parallel
 
 __all__ = [
     "Close",
+    "ClosedLedger",
     "Component",
     "DataError",
     "Event",
