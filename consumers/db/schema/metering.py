@@ -1,10 +1,35 @@
-"""The meters' share of the state, and what format 2 adds to their tables."""
+"""The meters' share of the state, and what format 2 adds to their tables.
+
+Format 2 adds no row to `raw` or `sequences`. The former drains as it is pruned, and the latter goes on saying how
+many readings each series had in format 1.
+"""
 
 from msgspec import Struct, field
 
-FORMAT_2: tuple[str, ...] = ()
+FORMAT_2: tuple[str, ...] = (
+    # Accepted readings that are not in `days`, `hours` and `spans` yet, as a JSON array of [series, time, units].
+    # Units that don't fit 64 bits are a string. In the order of ids, each series' readings are as they arrived.
+    "CREATE TABLE unfolded (id {rowid}, readings TEXT NOT NULL)",
+    # How many of a series' readings have been folded, between which timestamps, and the units of the latest.
+    "CREATE TABLE spans (series {rowid}, count {int} NOT NULL, earliest {int} NOT NULL, latest {int} NOT NULL,"
+    " last_units {units} NOT NULL) {updated}",
+    # Raw readings (blocks.py). They are numbered on from `raw`, and a block's id is the number of its last.
+    "CREATE TABLE blocks (id {rowid}, latest {int} NOT NULL, data {bytes} NOT NULL)",
+    # Which blocks, from the id `segment` on, hold readings of an hour for each series of a shard (blocks.py).
+    "CREATE TABLE block_index (start {int}, shard {int}, segment {int}, entries {bytes} NOT NULL,"
+    " PRIMARY KEY (start, shard, segment))",
+    # Series that have had a value so large that their buckets could leave i128.
+    "CREATE TABLE heavy_series (series {rowid})",
+    # A cumulative series' last value. Less the series' total it gives `base`, which is text as it has no bound.
+    "CREATE TABLE registers (series {rowid}, time {int} NOT NULL, value {units} NOT NULL, base TEXT NOT NULL)"
+    " {updated}",
+    # Rejections by the quarter hour in which their ledgers closed. The device is '' where it could not be read.
+    "CREATE TABLE rejection_counts (device {key_text}, contract {key_text}, meter {int}, start {int},"
+    " count {int} NOT NULL, PRIMARY KEY (device, contract, meter, start)) {clustered} {updated}",
+    "CREATE TABLE meter_checksums (meter {rowid}, checksum {int} NOT NULL)",
+)
 # How many leading columns make the key, in the tables whose rows are replaced.
-KEY_COLUMNS = {"sequences": 1, "eventless": 1, "days": 2, "hours": 2}
+KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1, "sequences": 1}
 
 
 class Log(Struct):
@@ -21,6 +46,29 @@ class Coverage(Struct):
     first_time: int
     earliest: int
     latest: int
+    # Each `max_lateness` that it has had, after the close time of the first ledger that is known to have obeyed it.
+    lateness: list[tuple[int, int]] = []
+    # A retired meter's ledgers end here, and not at the tip.
+    last_ledger: int | None = None
+    last_time: int | None = None
+
+
+class Inherited(Struct):
+    """What format 1 left: raw readings before an id, series up to an id, and buckets before a midnight."""
+
+    raw_end: int
+    series: int
+    until: int
+
+
+class Backlog(Struct):
+    """The rows of `unfolded`. Those that ledgers append count up from 1, and sorted ones count up to -1."""
+
+    appended: Log = field(default_factory=Log)
+    sorted_rows: int = 0
+    # The readings in all these rows, and how many were ever folded.
+    readings: int = 0
+    folded: int = 0
 
 
 class MeteringState(Struct, kw_only=True):
@@ -36,3 +84,11 @@ class MeteringState(Struct, kw_only=True):
     coverage: dict[int, Coverage] = {}
     # The first ledger and close time of the current run of ledgers without classic events.
     eventless_since: tuple[int, int] | None = None
+    # None until a writer of format 2 has saved the state.
+    inherited: Inherited | None = None
+    backlog: Backlog = field(default_factory=Backlog)
+    # The first raw reading that `block_index` lacks, and the first rejection that `rejection_counts` lacks.
+    unindexed_raw: int = 1
+    uncounted_rejected: int = 1
+    # By meter, the sum of the checksums of the series that format 2 added.
+    series_checksums: dict[int, int] = {}

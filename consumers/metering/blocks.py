@@ -1,0 +1,107 @@
+"""Raw readings, kept in blocks in the order that they arrived, and the index that finds a series' blocks.
+
+A ledger only appends blocks. The index is made later, for a run of blocks at a time, which is called a segment.
+It has a row for each segment, hour and shard, where a shard is 1,024 series with neighbouring ids. So a query reads
+the rows of its own hours and shards, the blocks that those name, and the few blocks that are not indexed yet.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import msgspec
+from msgspec import Struct
+
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.schema.metering import MeteringState
+from headerlast.consumers.metering.buckets import HOUR, starts_between
+from headerlast.stream.errors import UnavailableError
+from headerlast.stream.ledger.columns import HASH_BYTES
+
+# To read one reading is to decode its block.
+MAX_BLOCK_READINGS = 256
+# An entry of the index is 32 bits, little-endian: a series' place in its shard, and its block's id less the segment.
+SHARD_BITS, OFFSET_BITS = 10, 22
+_BLOCKS_AT_ONCE = 64
+
+
+class Raw(Struct, gc=False):
+    """A raw reading. `source` is None where it is the device."""
+
+    series: int
+    sequence: int
+    time: int
+    units: int
+    source: str | None
+    ledger: int
+    tx_hash: bytes
+
+
+class Block(Struct, array_like=True, gc=False):
+    """Readings of one ledger, by column, stored as MessagePack. Units that don't fit 64 bits are text."""
+
+    ledger: int
+    series: list[int]
+    sequences: list[int]
+    times: list[int]
+    units: list[int | str]
+    sources: list[str | None]
+    hashes: bytes
+
+    def __post_init__(self) -> None:
+        lengths = set(map(len, (self.series, self.sequences, self.times, self.units, self.sources)))
+        if lengths != {len(self.hashes) / HASH_BYTES}:
+            raise ValueError("its columns differ in length")
+
+    def reading(self, at: int) -> Raw:
+        tx_hash = self.hashes[at * HASH_BYTES : (at + 1) * HASH_BYTES]
+        units = int(self.units[at])
+        return Raw(self.series[at], self.sequences[at], self.times[at], units, self.sources[at], self.ledger, tx_hash)
+
+    def readings_of(self, series: set[int]) -> Iterator[Raw]:
+        return map(self.reading, compress(range(len(self.series)), map(series.__contains__, self.series)))
+
+
+_DECODER = msgspec.msgpack.Decoder(Block)
+
+
+def decode(data: bytes) -> Block:
+    try:
+        return _DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UnavailableError(f"a block of raw readings is damaged: {error}", hint="Restore a backup.") from None
+
+
+def following(db: Database, first: int, since: int = 0) -> Iterator[tuple[int, Block]]:
+    """The blocks from an id on that have a reading at or after a time, with their ids."""
+    sql = "SELECT id, data FROM blocks WHERE id >= ? AND latest >= ? ORDER BY id LIMIT ?"
+    while rows := db.query(sql, first, since, _BLOCKS_AT_ONCE):
+        yield from ((number, decode(data)) for number, data in rows)
+        first = rows[-1][0] + 1
+
+
+def holding(db: Database, state: MeteringState, series: set[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Block]:
+    """In order, the blocks that may hold readings of these series in these ranges. The set may shrink meanwhile."""
+    hours = {hour for start, end in ranges for hour in starts_between(db, "block_index", start - start % HOUR, end)}
+    where = "FROM block_index WHERE start = ANY(?) AND shard = ANY(?)"
+    segments: dict[int, list[int]] = {}
+    for segment, hour in db.query(f"SELECT DISTINCT segment, start {where}", sorted(hours), _shards(series)):
+        segments.setdefault(segment, []).append(hour)
+    for segment, starts in sorted(segments.items()):
+        rows = db.query(f"SELECT shard, entries {where} AND segment = ?", starts, _shards(series), segment)
+        found = sorted(
+            {
+                segment + entry % (1 << OFFSET_BITS)
+                for shard, entries in rows
+                for entry in array("I", entries)
+                if (shard << SHARD_BITS | entry >> OFFSET_BITS) in series
+            }
+        )
+        for at in range(0, len(found), _BLOCKS_AT_ONCE):
+            some = db.query("SELECT data FROM blocks WHERE id = ANY(?) ORDER BY id", found[at : at + _BLOCKS_AT_ONCE])
+            yield from (decode(data) for (data,) in some)
+    yield from (block for _, block in following(db, state.unindexed_raw, min(ranges)[0]))
+
+
+def _shards(series: set[int]) -> list[int]:
+    return sorted({one >> SHARD_BITS for one in series})

@@ -1,0 +1,204 @@
+"""What queries need besides `days`, `hours` and `series`, from a store of either format.
+
+A total is its buckets plus the readings that are not folded into them yet. Call these inside one snapshot.
+"""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering import blocks
+from headerlast.consumers.metering.blocks import Raw
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.stream.errors import UnavailableError
+from headerlast.stream.times import LAST_SECOND
+
+# For up to this many series, searching the text of the unfolded readings is quicker than decoding it.
+_FEW_SERIES = 8
+_HOURS_AT_ONCE = 24
+_UNFOLDED = msgspec.json.Decoder(list[tuple[int, int, int | str]])
+
+
+class Span(Struct, gc=False):
+    """A series' readings: how many, between which timestamps, and the units of the one with the latest.
+
+    Format 1 kept times only with raw readings. Where those are gone, `earliest` and `latest` are the first and
+    last second of the finest bucket that remains, and `last_units` is None. `register` is the last value of a
+    cumulative meter's series.
+    """
+
+    count: int
+    earliest: int
+    latest: int
+    last_units: int | None
+    register: int | None = None
+
+
+def decode_unfolded(text: str) -> list[tuple[int, int, int]]:
+    try:
+        readings = _UNFOLDED.decode(text)
+        return [(s, t, int(units)) for s, t, units in readings] if '"' in text else readings  # type: ignore[return-value]
+    except ValueError as error:
+        raise UnavailableError(f"a row of unfolded readings is damaged: {error}", hint="Restore a backup.") from None
+
+
+def unfolded(db: Database, state: State, series: Collection[int] | None = None) -> list[tuple[int, int, int]]:
+    """Series, time and units of the readings that no bucket holds yet. Each series' are as they arrived."""
+    if not state.metering.backlog.readings:
+        return []
+    texts = [text for (text,) in db.query("SELECT readings FROM unfolded ORDER BY id")]
+    if series is not None and len(series) <= _FEW_SERIES:
+        whole = "".join(texts)
+        found = (reading for one in set(series) for reading in re.findall(rf"\[{one},[^\]]*\]", whole))
+        return decode_unfolded(f"[{','.join(found)}]")
+    readings = [reading for text in texts for reading in decode_unfolded(text)]
+    wanted = set(series or ())
+    return readings if series is None else [reading for reading in readings if reading[0] in wanted]
+
+
+def raw(db: Database, state: State, series: Collection[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Raw]:
+    """The raw readings from the horizon on, in ranges [start, end) that don't overlap. They come in no set order."""
+    horizon = state.metering.raw_horizon
+    ranges = sorted((max(start, horizon), end) for start, end in ranges if end > max(start, horizon))
+    if not (ranges and series):
+        return
+    wanted, edges = set(series), [edge for one in ranges for edge in one]
+    yield from (one for one in _inherited_raw(db, state, wanted, ranges) if bisect_right(edges, one.time) % 2)
+    for block in blocks.holding(db, state.metering, wanted, ranges) if state.metering.inherited else ():
+        yield from (one for one in block.readings_of(wanted) if bisect_right(edges, one.time) % 2)
+
+
+def _inherited_raw(db: Database, state: State, series: set[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Raw]:
+    """Format 1's rows, for the hours that the ranges touch. An hour names its newest, and each row the one before."""
+    inherited = state.metering.inherited
+    if inherited and state.metering.raw.watermark >= inherited.raw_end:
+        return
+    hours = sorted({hour for start, end in ranges for hour in starts_between(db, "hours", start - start % HOUR, end)})
+    for at in range(0, len(hours), _HOURS_AT_ONCE):
+        for one, sequence, time, units, source, ledger, tx_hash in db.query(
+            "WITH RECURSIVE chain AS (SELECT raw.* FROM hours JOIN raw ON raw.id = hours.last_raw"
+            " WHERE hours.start = ANY(?) AND hours.series = ANY(?)"
+            " UNION ALL SELECT raw.* FROM chain JOIN raw ON raw.id = chain.previous AND raw.id < chain.id)"
+            " SELECT series, sequence, time, units, source, ledger, tx_hash FROM chain",
+            *(hours[at : at + _HOURS_AT_ONCE], list(series)),
+        ):
+            yield Raw(one, sequence, time, int(units), source, ledger, tx_hash)
+
+
+def next_sequences(db: Database, state: State, series: Collection[int]) -> Counter[int]:
+    """How many readings each series has had, which is the sequence number of its next."""
+    counts = Counter(one for one, _, _ in unfolded(db, state, series))
+    counts.update(dict(db.query("SELECT series, next FROM sequences WHERE series = ANY(?)", list(series))))
+    if state.metering.inherited:
+        counts.update(dict(db.query("SELECT series, count FROM spans WHERE series = ANY(?)", list(series))))
+    return counts
+
+
+def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dict[int, int]:
+    """The lowest sequence number that is still kept raw, for each series that has one."""
+    horizon, oldest = state.metering.raw_horizon, dict[int, int]()
+    for one in _inherited_raw(db, state, set(series), [(horizon, LAST_SECOND)]):
+        if one.time >= horizon:
+            oldest[one.series] = min(one.sequence, oldest.get(one.series, one.sequence))
+    wanted = set(series) - oldest.keys()
+    for block in (
+        blocks.holding(db, state.metering, wanted, [(horizon, LAST_SECOND)]) if state.metering.inherited else ()
+    ):
+        for one in block.readings_of(wanted):
+            if one.time >= horizon:
+                oldest[one.series] = one.sequence
+                wanted.remove(one.series)
+        if not wanted:
+            break
+    return oldest
+
+
+def spans(db: Database, state: State, series: Collection[int]) -> dict[int, Span]:
+    """The span of each series that has had a reading."""
+    found = _inherited_spans(db, state, series)
+    if not state.metering.inherited:
+        return found
+    folded = db.query("SELECT * FROM spans WHERE series = ANY(?)", list(series))
+    single = ((one, 1, time, time, units) for one, time, units in unfolded(db, state, series))
+    for one, count, earliest, latest, units in (*folded, *single):
+        span = found.get(one) or found.setdefault(one, Span(0, earliest, latest, None))
+        span.count, span.earliest = span.count + count, min(span.earliest, earliest)
+        if latest >= span.latest:
+            span.latest, span.last_units = latest, int(units)
+    for one, value in db.query("SELECT series, value FROM registers WHERE series = ANY(?)", list(series)):
+        found[one].register = int(value)
+    return found
+
+
+def _inherited_spans(db: Database, state: State, series: Collection[int]) -> dict[int, Span]:
+    """For series of format 1, which kept no spans: both ends are found in the days, and then in the finer tiers."""
+    counts = dict(db.query("SELECT series, next FROM sequences WHERE series = ANY(?) AND next > 0", list(series)))
+    until = state.metering.inherited.until if state.metering.inherited else LAST_SECOND
+    days = starts_between(db, "days", 0, until) if counts else []
+    first, last = (_outermost(db, state, set(counts), days, side) for side in (0, -1))
+    return {one: Span(counts[one], first[one][0], *last[one]) for one in first}
+
+
+def _outermost(
+    db: Database, state: State, series: set[int], days: list[int], side: int
+) -> dict[int, tuple[int, int | None]]:
+    """The time and units of each series' first reading if `side` is 0, and of its last if it is -1."""
+    found: dict[int, tuple[int, int | None]] = {}
+    for day in days[:: side or 1]:
+        if not series:
+            break
+        here = [
+            one for (one,) in db.query("SELECT series FROM days WHERE start = ? AND series = ANY(?)", day, list(series))
+        ]
+        series.difference_update(here)
+        bounds = dict.fromkeys(here, (day, day + DAY))
+        starts = list(range(max(day, state.metering.hour_horizon), day + DAY, HOUR))
+        # Where the horizon cuts the day, its last hours are known and its first are not.
+        if here and starts and (side or starts[0] == day):
+            sql = "SELECT series, start, count0, count1, count2, count3 FROM hours"
+ " WHERE start = ANY(?) AND series = ANY(?)"
+            for one, start, *counts in db.query(f"{sql} ORDER BY start {'' if side else 'DESC'}", starts, here):
+                quarters = [start + QUARTER * quarter for quarter, count in enumerate(counts) if count]
+                bounds[one] = quarters[side], quarters[side] + QUARTER
+        by_bounds: dict[tuple[int, int], list[int]] = {}
+        for one, (start, end) in bounds.items():
+            found[one] = end - 1 if side else start, None
+            if side or start >= state.metering.raw_horizon:
+                by_bounds.setdefault((start, end), []).append(one)
+        for bound, some in by_bounds.items():
+            readings = sorted(raw(db, state, some, [bound]), key=lambda r: (r.time, r.sequence), reverse=not side)
+            found.update((reading.series, (reading.time, reading.units)) for reading in readings)
+    return found
+
+
+def rejection_counts(
+    db: Database, state: State, meter: int, devices: Collection[str], start: int, end: int
+) -> Counter[tuple[str, str, int]]:
+    """By contract, device and quarter hour, the rejections of the ledgers that closed in the quarters of a range.
+
+    The device '' stands for those whose device could not be read. What format 1 had pruned is not counted.
+    """
+    counts: Counter[tuple[str, str, int]] = Counter()
+    bounds = meter, list(devices), start - start % QUARTER, end
+    sql = (
+        "SELECT contract, device, start, count FROM {} WHERE meter = ? AND device = ANY(?) AND start >= ? AND start < ?"
+    )
+    rows = db.query(sql.format("rejection_counts"), *bounds) if state.metering.inherited else []
+    if state.metering.uncounted_rejected < state.metering.rejected.end:
+        rows += db.query(sql.format(f"({COUNT_REJECTED}) counted"), state.metering.uncounted_rejected, 2**62, *bounds)
+    for contract, device, quarter, count in rows:
+        counts[contract, device, quarter] += count
+    return counts
+
+
+# The rows of `rejected` in a range of ids, as rows of `rejection_counts`.
+COUNT_REJECTED = (
+    f"SELECT coalesce(device, '') AS device, contract, meter, time / {QUARTER} * {QUARTER} AS start, count(*) AS count"
+    " FROM rejected WHERE id >= ? AND id < ? GROUP BY 1, 2, 3, 4"
+)
