@@ -161,8 +161,10 @@ def _outermost(
         starts = list(range(max(day, state.metering.hour_horizon), day + DAY, HOUR))
         # Where the horizon cuts the day, its last hours are known and its first are not.
         if here and starts and (side or starts[0] == day):
-            sql = "SELECT series, start, count0, count1, count2, count3 FROM hours"
- " WHERE start = ANY(?) AND series = ANY(?)"
+            sql = (
+                "SELECT series, start, count0, count1, count2, count3 FROM hours"
+                " WHERE start = ANY(?) AND series = ANY(?)"
+            )
             for one, start, *counts in db.query(f"{sql} ORDER BY start {'' if side else 'DESC'}", starts, here):
                 quarters = [start + QUARTER * quarter for quarter, count in enumerate(counts) if count]
                 bounds[one] = quarters[side], quarters[side] + QUARTER
