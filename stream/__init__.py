@@ -2,7 +2,8 @@
 
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.contents.closed import ClosedLedger
-from headerlast.stream.contents.transaction import Event, Transaction
+from headerlast.stream.contents.events import Event
+from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.errors import (
     DataError,
     GapError,

@@ -4,35 +4,43 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.methods import Contents
+from headerlast.stream.contents.rows import Rows
 from headerlast.stream.contents.token import token_of
-from headerlast.stream.contents.transaction import Transaction
+from headerlast.stream.contents.transaction import Transaction, transactions
 from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.wire.records import Trailer
 
 
-class ClosedLedger:
+class ClosedLedger(Contents):
     """A ledger that has closed and passed its checks, with all that it holds. Iterate over it for each `Transaction`.
 
     `close_time` is in Unix seconds, and `network` is the passphrase.
     """
 
+    _WHOLE_LEDGER = True
+
     def __init__(self, ledger: Ledger, batches: Sequence[TxBatch], trailers: Sequence[Trailer]) -> None:
         self.network, self.header = ledger.network, ledger.header
         self.sequence, self.hash, self.close_time = ledger.sequence, ledger.hash, ledger.close_time
-        self._batches, self._trailers = tuple(batches), tuple(trailers)
+        self._rows = [Rows(batch.columns) for batch in batches]
+        self._trailers = tuple(trailers)
 
     def __repr__(self) -> str:
         return f"<ClosedLedger {self.sequence} with {len(self)} transactions>"
 
     def __len__(self) -> int:
-        return sum(map(len, self._batches))
+        return sum(len(rows.range) for rows in self._rows)
 
     def __bool__(self) -> bool:
         """True even without transactions, so that `if ledger:` tells a ledger from None."""
         return True
 
     def __iter__(self) -> Iterator[Transaction]:
-        return chain.from_iterable(self._batches)
+        return chain.from_iterable(map(transactions, self._rows))
+
+    def _batches(self) -> Sequence[Rows]:
+        return self._rows
 
     @property
     def token(self) -> str:

@@ -1,56 +1,34 @@
-"""One transaction as users see it. Nothing is decoded until it is asked for."""
+"""One transaction as users see it. Nothing is decoded until it is asked for.
 
-import functools
-import struct
-from bisect import bisect_right
+A transaction holds a copy of its own bytes, so keeping one does not keep its batch in memory. While the batch
+lives, the transaction reads the batch's columns. After that, or once unpickled, it walks its own bytes.
+"""
+
+import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from headerlast.stream.wire.records import Tx, TxRun
+from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD, events_xdr  # noqa: F401
+from headerlast.stream.contents.methods import Contents
+from headerlast.stream.contents.rows import Memo, Rows
+from headerlast.stream.ledger.columns import HASH_BYTES, Columns
+from headerlast.stream.wire.records import Open, Tx, TxRun
 from headerlast.stream.xdr import pack
-from headerlast.stream.xdr.addresses import contract_id, contract_text
-from headerlast.stream.xdr.plan import Plan
-from headerlast.stream.xdr.scval import VALUE, to_python
 
 if TYPE_CHECKING:
     from stellar_sdk import xdr as sdk
 
-_EVENTS = Plan(
-    "TransactionResultMetaV2",
-    "txApplyProcessing.v3|v4.operations.*",
-    "txApplyProcessing.v3.sorobanMeta.events.* txApplyProcessing.v4.operations.*.events.*",
-    "txApplyProcessing.v4.events.*",
-    "txApplyProcessing.v3.sorobanMeta.diagnosticEvents.* txApplyProcessing.v4.diagnosticEvents.*",
-)
-# A ContractEvent that has a contract, which its byte 7 tells, up to its topics: the contract's id, the event's
-# type and the number of topics.
-EVENT_HEAD = struct.Struct(">8x32sI4xI")
-CONTRACT_EVENT = 1
+_BATCH = "_batch"
 
 
-class Event(Struct, frozen=True):
-    """A contract's event, with its topics and data as Python objects.
+class Transaction(Struct, Contents, frozen=True, dict=True):
+    """A transaction of `ledger`, at `position` (from 0) in apply order.
 
-    `id` has the form of Stellar RPC's event ids: it is the same on every run, and sorts in apply order.
+    A fee bump has an `inner_hash`, and its `source`, `sequence`, `memo` and `result_code` are the inner transaction's.
     """
-
-    id: str
-    contract: str
-    topics: tuple[Any, ...]
-    data: Any
-    operation: int
-    xdr: bytes
-
-    def decode(self) -> "sdk.ContractEvent":
-        from stellar_sdk import xdr as sdk
-
-        return sdk.ContractEvent.from_xdr_bytes(self.xdr)
-
-
-class Transaction(Struct, frozen=True, dict=True):
-    """A transaction of `ledger`, at `position` (from 0) in apply order. A fee bump has an `inner_hash`."""
 
     ledger: int
     close_time: int
@@ -59,70 +37,101 @@ class Transaction(Struct, frozen=True, dict=True):
     inner_hash: bytes | None
     successful: bool
     _body: bytes
+    _network: str = ""
+    _protocol: int = 0
 
     def __repr__(self) -> str:
         return f"<Transaction {self.hash.hex()} at {self.ledger}:{self.position}>"
 
-    @functools.cached_property
-    def record(self) -> Tx:
-        """Its parts, as XDR."""
-        (record,) = TxRun.join([pack.u32(Tx.TYPE) + pack.opaque(self._body)])
-        return record
+    def _run(self) -> TxRun:
+        return TxRun.join([pack.u32(Tx.TYPE) + pack.opaque(self._body)])
+
+    @cached_property
+    def _alone(self) -> Rows:
+        ledger = Open(self.ledger, bytes(HASH_BYTES), self.close_time, self._protocol, self.position + 1)
+        return Rows(Columns(self._run(), ledger, self.position, self._network, check_events=False))
+
+    def _row(self) -> tuple[Rows, int]:
+        batch = self.__dict__.get(_BATCH)
+        rows = (batch and batch()) or self._alone
+        return rows, self.position - rows.columns.first
+
+    def _batches(self) -> Sequence[Rows]:
+        rows, row = self._row()
+        return [Rows(rows.columns, row)]
+
+    @property
+    def source(self) -> str:
+        rows, row = self._row()
+        return rows.sources[row]
+
+    @property
+    def fee_source(self) -> str:
+        """The account that paid the fee."""
+        rows, row = self._row()
+        return rows.fee_source(row)
+
+    @property
+    def sequence(self) -> int:
+        """The source's sequence number."""
+        rows, row = self._row()
+        return rows.sequence(row)
+
+    @property
+    def memo(self) -> Memo:
+        """A `str` for a text, an `int` for an id, `bytes` for a hash or a return hash, or None."""
+        rows, row = self._row()
+        return rows.memos.get(row)
 
     @property
     def fee_charged(self) -> int:
-        return int.from_bytes(self.record.result[:8], signed=True)
+        rows, row = self._row()
+        _, start, _ = rows.columns.results[row]
+        return int.from_bytes(rows.columns.data[start : start + 8], signed=True)
 
-    @functools.cached_property
+    @cached_property
+    def record(self) -> Tx:
+        """Its parts, as XDR."""
+        (record,) = self._run()
+        return record
+
+    @cached_property
     def envelope(self) -> "sdk.TransactionEnvelope":
         from stellar_sdk import xdr as sdk
 
         return sdk.TransactionEnvelope.from_xdr_bytes(self.record.envelope)
 
-    @functools.cached_property
+    @cached_property
     def result(self) -> "sdk.TransactionResult":
         from stellar_sdk import xdr as sdk
 
         return sdk.TransactionResult.from_xdr_bytes(self.record.result)
 
-    @functools.cached_property
+    @cached_property
     def meta(self) -> "sdk.TransactionMeta":
         from stellar_sdk import xdr as sdk
 
         return sdk.TransactionMeta.from_xdr_bytes(self.record.meta)
 
-    def events(self, contract: str | None = None, topics: Sequence[Any] = ()) -> Iterator[Event]:
-        """The events that contracts emitted in its operations; none if it failed.
-
-        `topics` are the leading topics to match, where None matches any.
-        """
-        wanted = contract_id(contract) if contract else b""
-        if not self.successful:
-            return
-        for operation, events in enumerate(self.events_xdr()[0]):
-            for index, xdr in enumerate(events):
-                emitter, kind, count = EVENT_HEAD.unpack_from(xdr) if xdr[7] else (b"", None, 0)
-                if kind != CONTRACT_EVENT or not emitter.startswith(wanted):
-                    continue
-                *own, data = VALUE.machine.split(xdr, EVENT_HEAD.size, count + 1)
-                if len(own) < len(topics) or any(w is not None and w != to_python(t) for w, t in zip(topics, own)):
-                    continue
-                place = self.ledger << 32 | (self.position + 1) << 12 | operation
-                yield Event(
-                    f"{place:019}-{index:010}",
-                    contract_text(emitter),
-                    tuple(map(to_python, own)),
-                    to_python(data),
-                    operation,
-                    xdr,
-                )
-
     def events_xdr(self) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:
         """Each operation's events, the transaction's own (fees), and the diagnostic ones."""
-        operations, events, own, diagnostic = _EVENTS.walk(self._body)
-        starts = operations.starts()
-        # V3 meta keeps the events of its one operation after the operations.
-        grouped: list[list[bytes]] = [[] for _ in range(max(len(starts), bool(events)))]
-        for start, event in zip(events.starts(), events.slices(self._body)):
-            grouped[max(bisect_right(starts, start) - 1, 0)].append(event)
-        return grouped, own.slices(self._body), diagnostic.slices(self._body)
+        return events_xdr(self.record.meta)
+
+
+def transactions(rows: Rows) -> Iterator[Transaction]:
+    columns, batch = rows.columns, weakref.ref(rows)
+    ledger, inner = columns.ledger, columns.inner_hashes_by_row()
+    for row, tx_hash in rows.hashes.items():
+        transaction = Transaction(
+            ledger.sequence,
+            ledger.close_time,
+            columns.first + row,
+            tx_hash,
+            inner.get(row),
+            bool(columns.successful[row]),
+            columns.record(row).encode()[8:],
+            columns.network,
+            ledger.version,
+        )
+        transaction.__dict__[_BATCH] = batch
+        yield transaction

@@ -1,0 +1,48 @@
+"""The filters that users pass: one value or several, each checked, as a set. None lets everything through."""
+
+import functools
+from collections.abc import Collection, Container, Iterable, Set
+
+from headerlast.stream.errors import UsageError
+from headerlast.stream.xdr.addresses import contract_id, is_address
+
+Filter = str | Iterable[str] | None
+# A filter is passed again for each ledger, so a larger set is used as it is: checking it would outlast the ledger.
+_MAX_CHECKED_ADDRESSES = 1000
+
+
+def _texts(wanted: str | Iterable[str], what: str) -> list[str]:
+    values = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes) else [wanted]
+    for value in values:
+        if not isinstance(value, str):
+            raise UsageError(f"{what} must be given as a str, not as {value!r:.80}")
+    return values
+
+
+def names(wanted: Filter, known: Collection[str], what: str) -> frozenset[str]:
+    """The wanted ones among the `known` names."""
+    chosen = frozenset(known if wanted is None else _texts(wanted, what))
+    if unknown := chosen.difference(known):
+        raise UsageError(f"{min(unknown)!r} is not {what}", hint=f"Choose from: {', '.join(known)}.")
+    return chosen
+
+
+def contract_ids(wanted: Filter) -> frozenset[bytes] | None:
+    return None if wanted is None else frozenset(map(contract_id, _texts(wanted, "a contract")))
+
+
+def addresses(wanted: Filter) -> Container[str] | None:
+    if wanted is None or (isinstance(wanted, Set | dict) and len(wanted) > _MAX_CHECKED_ADDRESSES):
+        return wanted
+    return frozenset(map(_checked, _texts(wanted, "an account")))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _checked(address: str) -> str:
+    if not is_address(address):
+        raise UsageError(f"{address!r} is not a valid address")
+    if address.startswith("M"):
+        raise UsageError(
+            f"{address} is a muxed address", hint="Filter by its G address, and compare a transfer's `muxed_id`."
+        )
+    return address
