@@ -4,7 +4,8 @@ from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.following import PendingLedger, follow
 from headerlast.consumers.ingestion import ingest
-from headerlast.consumers.metering.meter import Meter, load_meters
+from headerlast.consumers.metering.meter import Meter
+from headerlast.consumers.metering.meter_file import load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.query.volume import Volume
 from headerlast.consumers.pipeline.run import consume

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from headerlast.consumers.db.schema import formats
-from headerlast.stream.errors import UnavailableError
+from headerlast.stream.errors import DataError, UnavailableError
 
 Row = Sequence[Any]
 
@@ -19,13 +19,22 @@ class ConnectionLostError(UnavailableError):
     """The database server is gone, and the open transaction's fate is unknown."""
 
 
+class NoStoreError(UnavailableError):
+    """There is no store at that place yet."""
+
+
+class ForeignError(UnavailableError):
+    """What is at that place belongs to something else."""
+
+
 class Database(ABC):
-    """One connection, used by one thread at a time. Failures are `UnavailableError`s.
+    """One connection, used by one thread at a time. A failure is an `UnavailableError`, and damage a `DataError`.
 
     Statements are written once, with `?` for a value and `= ANY(?)` for a list of them.
     """
 
     name: str
+    interrupted = False
     # What the schema's placeholders stand for.
     dialect: dict[str, str]
     # After how many readings to save their buckets, where that can go on beside the rest of a ledger.
@@ -40,8 +49,8 @@ class Database(ABC):
         """Add new rows in bulk."""
 
     @abstractmethod
-    def save(self, table: str, rows: Sequence[Row]) -> None:
-        """Add rows in bulk, in place of any with the same key."""
+    def save(self, table: str, rows: Sequence[Row], merge: str | None = None) -> None:
+        """Add rows in bulk. One with a key that exists takes that row's place, or changes it by the SET clause `merge`."""
 
     @abstractmethod
     def begin(self, *, write: bool) -> None:
@@ -50,6 +59,22 @@ class Database(ABC):
     @abstractmethod
     def rollback(self) -> None:
         """End any open transaction. This does not fail."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From any thread: make the running statement fail, and every later one of this connection."""
+
+    @abstractmethod
+    def commit_mark(self) -> object:
+        """A value that changes with each commit of the writer, and costs little to ask for outside a transaction."""
+
+    @abstractmethod
+    def tables(self) -> list[str]:
+        """The tables that hold the store's data."""
+
+    @abstractmethod
+    def scan(self, table: str) -> Iterator[list[Row]]:
+        """A whole table, some rows at a time, in the form that `insert` takes in either kind of store."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -70,6 +95,9 @@ class Database(ABC):
 
     def tidy(self) -> None:  # noqa: B027
         """Housekeeping that can wait until a commit has been reported."""
+
+    def check_in_place(self) -> None:  # noqa: B027
+        """Fail if the store was deleted or replaced in a way that its statements would not show."""
 
     def damage(self) -> list[str]:
         """What the database's own check of its files finds."""
@@ -102,7 +130,7 @@ class Database(ABC):
     def check_format(self, *, create: bool) -> int:
         version = self.format_version()
         if version is None:
-            raise UnavailableError(f"{self.name} is not a headerlast store", hint="Name another with --db.")
+            raise foreign(self.name)
         if version > len(formats.MIGRATIONS):
             raise UnavailableError(
                 f"{self.name} has store format {version}, and this headerlast stops at {len(formats.MIGRATIONS)}",
@@ -113,7 +141,24 @@ class Database(ABC):
         return version
 
 
-def no_store(name: str) -> UnavailableError:
+def locked(name: str) -> LockedError:
+    return LockedError(f"{name} is locked by another writer", hint="Stop it, or wait with --standby.")
+
+
+def foreign(name: str) -> ForeignError:
+    return ForeignError(f"{name} is not a headerlast store", hint="Name another with --db.")
+
+
+def damaged(name: str, cause: object) -> DataError:
+    return DataError(f"the store {name} is damaged: {cause}", hint="Restore a backup, or ingest into a new store.")
+
+
+def replaced(name: str) -> UnavailableError:
     return UnavailableError(
-        f"there is no store at {name}", hint="Make one with `headerlast ingest`, or name it with --db."
+        f"the store {name} was deleted or replaced while it was open",
+        hint="To put a backup in its place, stop its writer and use `headerlast restore`.",
     )
+
+
+def no_store(name: str) -> NoStoreError:
+    return NoStoreError(f"there is no store at {name}", hint="Make one with `headerlast ingest`, or name it with --db.")

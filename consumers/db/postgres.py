@@ -1,7 +1,7 @@
 """A store in the `headerlast` schema of a PostgreSQL database.
 
-The writer's lock is an advisory lock of the very session that writes. So whatever loses the lock has lost the
-session, and with it any transaction that it could commit.
+A reader keeps its settings inside each transaction, so it may go through any pooler. The writer needs a session
+of its own: see postgres_lock.py.
 """
 
 import contextlib
@@ -14,23 +14,26 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import IntLoader
 
-from headerlast.consumers.db.database import ConnectionLostError, Database, LockedError, Row
+from headerlast.consumers.db.database import ConnectionLostError, Database, Row
+from headerlast.consumers.db.postgres_lock import SessionLock, refuse_shared_session
 from headerlast.consumers.db.schema.formats import KEY_COLUMNS
 from headerlast.consumers.db.write_behind import WriteBehind
 from headerlast.stream.errors import UnavailableError, UsageError
 
-_LOCK_ID = 0x484C5354  # "HLST"
 # Both ends give up on a silent peer within half a minute, which frees a dead writer's lock for a standby.
 _CLIENT_DEFAULTS = {
     "connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3,
     "tcp_user_timeout": 25_000, "application_name": "headerlast",
 }  # fmt: skip
 # Every statement is meant to use a key, also on young tables that have no statistics yet.
-_SESSION = """
-SET search_path = headerlast; SET enable_seqscan = off; SET jit = off; SET idle_in_transaction_session_timeout = 0;
+_SETTINGS = "SET {0} search_path = headerlast; SET {0} enable_seqscan = off; SET {0} jit = off"
+_WRITERS_SESSION = f"""
+{_SETTINGS.format("SESSION")}; SET idle_in_transaction_session_timeout = 0;
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
+_BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS.format('LOCAL')}"
+_SCAN_ROWS = 256
 
 
 @functools.cache
@@ -57,23 +60,30 @@ class Postgres(Database):
         self.dialect = {
             "rowid": "BIGINT PRIMARY KEY", "int": "BIGINT", "units": "NUMERIC(39)", "bytes": "BYTEA",
             "key_text": 'TEXT COLLATE "C"', "clustered": "", "updated": "WITH (fillfactor = 45)",
+            "add_units": "{0} + {1}",
         }  # fmt: skip
         self._columns: dict[str, list[tuple[str, str]]] = {}
         self._behind = WriteBehind(self._copy)
+        self._lock: SessionLock | None = None
         with self._failures():
             self._db = psycopg.connect(**settings, autocommit=True)
         try:
             self._db.adapters.register_loader("numeric", IntLoader)
-            self.query(_SESSION)
+            if pooled := self.value("SELECT pg_backend_pid()") != self._db.info.backend_pid:
+                self._db.prepare_threshold = None  # the next transaction may be in another session
             if (encoding := self.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
                 raise UnavailableError(
                     f"{self.name} is in {encoding}, which can't hold all text", hint="Use a UTF8 database."
                 )
             self.check_format(create=write)
-            if write and not self.value("SELECT pg_try_advisory_lock(?)", _LOCK_ID):
-                raise LockedError(f"{self.name} is locked by another writer", hint="Stop it, or wait with --standby.")
-            if write and not self.value("SELECT to_regnamespace('headerlast')"):
-                self.query("CREATE SCHEMA headerlast")
+            if write:
+                with self._failures():
+                    if pooled:
+                        refuse_shared_session(self._db, settings, self.name)
+                    self._lock = SessionLock(self._db, self.name)
+                self.query(_WRITERS_SESSION)
+                if not self.value("SELECT to_regnamespace('headerlast')"):
+                    self.query("CREATE SCHEMA headerlast")
         except BaseException:
             self.close()
             raise
@@ -91,6 +101,8 @@ class Postgres(Database):
             ) from None
 
     def query(self, sql: str, *parameters: Any) -> list[Any]:
+        if self.interrupted:
+            raise UnavailableError(f"can't use the store {self.name}: interrupted")
         self._behind.finish()
         return self._execute(sql, parameters)
 
@@ -122,13 +134,13 @@ class Postgres(Database):
             for row in rows:
                 copy.write_row(row)
 
-    def save(self, table: str, rows: Sequence[Row]) -> None:
+    def save(self, table: str, rows: Sequence[Row], merge: str | None = None) -> None:
         if not rows:
             return
         columns, keys = self._columns_of(table), KEY_COLUMNS[table]
         arrays = ", ".join(f"?::{kind}[]" for _, kind in columns)
         key = ", ".join(name for name, _ in columns[:keys])
-        changes = ", ".join(f"{name} = excluded.{name}" for name, _ in columns[keys:])
+        changes = merge or ", ".join(f"{name} = excluded.{name}" for name, _ in columns[keys:])
         # Numbers go as an array's text, which takes a tenth of the time to write.
         values = [
             list(column) if kind == "text" else f"{{{msgspec.json.encode(column).decode()[1:-1]}}}"
@@ -138,7 +150,7 @@ class Postgres(Database):
         self._behind.start(self._execute, sql, values)
 
     def begin(self, *, write: bool) -> None:
-        self.query("BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if write else "REPEATABLE READ READ ONLY"))
+        self.query("BEGIN ISOLATION LEVEL READ COMMITTED" if write else _BEGIN_READING)
 
     def rollback(self) -> None:
         self._behind.discard()
@@ -152,16 +164,37 @@ class Postgres(Database):
     def presync(self) -> None:
         self._behind.finish()
 
+    def interrupt(self) -> None:
+        self.interrupted = True
+        with contextlib.suppress(psycopg.Error):
+            self._db.cancel_safe()
+
+    def commit_mark(self) -> object:
+        return self.value("SELECT xmin::text FROM headerlast.state")
+
+    def tables(self) -> list[str]:
+        return sorted(self._all_tables() - {"store_format"})
+
+    def scan(self, table: str) -> Iterator[list[Row]]:
+        self.query(f"DECLARE scan NO SCROLL CURSOR FOR SELECT * FROM {table}")
+        with self._failures():
+            while rows := self._db.execute(f"FETCH {_SCAN_ROWS} FROM scan", prepare=False).fetchall():
+                yield list(rows)
+        self.query("CLOSE scan")
+
+    def _all_tables(self) -> set[str]:
+        return {name for (name,) in self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = 'headerlast'")}
+
     def close(self) -> None:
+        if self._lock:
+            self._lock.close()
         self._behind.close()
         self._db.close()
 
     def format_version(self) -> int | None:
-        tables = {
-            name for (name,) in self.query("SELECT tablename::text FROM pg_tables WHERE schemaname = 'headerlast'")
-        }
+        tables = self._all_tables()
         if "store_format" in tables:
-            return int(self.value("SELECT version FROM store_format"))
+            return int(self.value("SELECT version FROM headerlast.store_format"))
         return None if tables else 0
 
     def set_format_version(self, version: int) -> None:

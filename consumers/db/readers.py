@@ -1,12 +1,15 @@
 """Connections for reading a store, each lent to one snapshot at a time."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.locations import Location, connect
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import UnavailableError, UsageError
+
+_log = logging.getLogger("headerlast")
 
 
 class Readers:
@@ -28,10 +31,7 @@ class Readers:
         """Whole, closed ledgers as of one moment."""
         if self._closed:
             raise UsageError("the store is closed")
-        try:
-            db = self._idle.pop()
-        except IndexError:
-            db = connect(self._location, write=False)
+        db = self._lend()
         sound = True
         try:
             with db.transaction():
@@ -40,10 +40,25 @@ class Readers:
             sound = False
             raise
         finally:
-            if sound and not self._closed:
+            if sound and not (self._closed or db.interrupted):
                 self._idle.append(db)
             else:
                 db.close()
+
+    def _lend(self) -> Database:
+        """A connection to the store that is at the location now: one to a file that has since gone is dropped."""
+        while True:
+            try:
+                db = self._idle.pop()
+            except IndexError:
+                return connect(self._location, write=False)
+            try:
+                db.check_in_place()
+            except UnavailableError as error:
+                _log.warning("%s", error.message)
+                db.close()
+            else:
+                return db
 
 
 class Queries:

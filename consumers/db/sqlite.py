@@ -1,19 +1,21 @@
 """A store in one SQLite file, in WAL mode with every commit synced."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import iconcat
+from pathlib import Path
 from typing import Any
 
 import apsw
 import msgspec
 
-from headerlast.consumers.db.database import Database, LockedError, Row, no_store
-from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.consumers.db.database import Database, Row, damaged, foreign, no_store, replaced
+from headerlast.consumers.db.sqlite_files import Files, real_path, writers_lock
+from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 
 _APPLICATION_ID = 0x484C5354  # "HLST"
@@ -22,8 +24,11 @@ _PAGE_BYTES = 4096
 # Holds all that a ledger of 9,000 transactions changes. A page that spills early and changes again makes the
 # commit rewrite the WAL's checksums.
 _CACHE_BYTES = 32 * MIB
-# The WAL is copied back once it is this large, and cut back to the second size if a reader let it grow.
+# The WAL is copied back once it is this large. It starts again only at a moment when no reader uses it, so past
+# the second size the writer waits a little for such a moment.
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
+_READERS_WAIT_MS = 1000
+_SCAN_ROWS = 256
 # Rows go in with one statement for each of these counts, so that there are few statements and few to prepare.
 _ROWS_PER_STATEMENT = (64, 8, 1)
 # Tests put a file system of their own here.
@@ -36,9 +41,21 @@ def _translate(sql: str) -> str:
 
 
 @functools.cache
-def _bulk(verb: str, table: str, width: int, count: int) -> str:
+def _bulk(verb: str, table: str, width: int, count: int, ending: str) -> str:
     # OR FAIL spares SQLite a journal for undoing the one statement: any failure rolls the ledger back.
-    return f"{verb} INTO {table} VALUES " + ",".join([f"({','.join('?' * width)})"] * count)
+    return f"{verb} INTO {table} VALUES " + ",".join([f"({','.join('?' * width)})"] * count) + ending
+
+
+def _storable(value: Any) -> Any:
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
+
+
+def _add_units(*units: Any) -> Any:
+    return _storable(sum(map(int, units)))
+
+
+def _is_writable(path: str) -> bool:
+    return os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK)
 
 
 class Sqlite(Database):
@@ -50,10 +67,13 @@ class Sqlite(Database):
         self.dialect = {
             "rowid": "INTEGER PRIMARY KEY", "int": "INTEGER", "units": "BLOB", "bytes": "BLOB",
             "key_text": "TEXT", "clustered": "WITHOUT ROWID", "updated": "",
+            "add_units": "iif(typeof({0} + {1}) = 'integer', {0} + {1}, add_units({0}, {1}))",
         }  # fmt: skip
-        self._path = os.path.realpath(os.path.expanduser(path))
+        self.path = real_path(path)
         self._wal_pages = 0
-        if not write and not os.path.exists(self._path):
+        self._next_forced = _WAL_LIMIT_BYTES
+        self._immutable = False
+        if not write and not os.path.exists(self.path):
             raise no_store(path)
         self._resources = contextlib.ExitStack()
         with self._resources:
@@ -65,41 +85,45 @@ class Sqlite(Database):
 
     def _open(self, write: bool) -> None:
         flags = apsw.SQLITE_OPEN_READWRITE | (apsw.SQLITE_OPEN_CREATE if write else 0)
-        self._db = apsw.Connection(self._path, flags, VFS)
+        self._db = apsw.Connection(self.path, flags, VFS)
         self._resources.callback(self._db.close, True)
+        if not write and not os.path.exists(f"{self.path}-wal") and not _is_writable(self.path):
+            # SQLite would want to make its -wal and -shm files. Without them there is no writer to share them with.
+            uri = f"{Path(self.path).as_uri()}?immutable=1"
+            self._db = apsw.Connection(uri, apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI, VFS)
+            self._resources.callback(self._db.close, True)
+            self._immutable = True
         self._db.set_busy_timeout(_BUSY_MS)
         # Until it is known to be ours, not even closing it may change it.
         self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         self.check_format(create=write)
         self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
         if write:
-            self._lock()
+            self._resources.enter_context(writers_lock(self.path, self.name))
             self._db.execute(
                 f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                 f"PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -{_CACHE_BYTES // 1024};"
-                f"PRAGMA journal_size_limit = {_WAL_LIMIT_BYTES}"
+                f"PRAGMA journal_size_limit = {_WAL_LIMIT_BYTES}; SELECT 1 FROM sqlite_schema"
             ).fetchall()
+            self._db.create_scalar_function("add_units", _add_units, 2, deterministic=True)
             self._db.set_wal_hook(self._note_wal)  # in place of the checkpoint that a commit would run
         self._db.pragma("query_only", not write)
+        self._files = Files(self.path, ("-wal", "-lock") if write else (), frozen=self._immutable)
 
-    def _lock(self) -> None:
-        """The lock has its own file: closing any descriptor of the database would drop SQLite's locks on it."""
-        lock = os.open(f"{self._path}-lock", os.O_RDWR | os.O_CREAT, 0o666)
-        self._resources.callback(os.close, lock)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LockedError(
-                f"{self.name} is locked by another writer", hint="Stop it, or wait with --standby."
-            ) from None
+    def check_in_place(self) -> None:
+        if not self._files.are_in_place():
+            self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # our WAL would ruin what is there now
+            raise replaced(self.name)
 
     def _note_wal(self, _db: apsw.Connection, _name: str, pages: int) -> int:
         self._wal_pages = pages
         return apsw.SQLITE_OK
 
-    def _failed(self, error: Exception) -> UnavailableError:
+    def _failed(self, error: Exception) -> HeaderlastError:
         if isinstance(error, apsw.NotADBError):
-            return UnavailableError(f"{self.name} is not a headerlast store", hint="Name another with --db.")
+            return foreign(self.name)
+        if isinstance(error, apsw.CorruptError | UnicodeDecodeError):
+            return damaged(self.name, error)
         hint = None
         if isinstance(error, apsw.FullError | apsw.IOError):
             hint = "Check the disk's free space. Committed ledgers are safe, and the same command resumes."
@@ -110,29 +134,34 @@ class Sqlite(Database):
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         bindings = [msgspec.json.encode(p).decode() if isinstance(p, list) else p for p in parameters]
         try:
+            if self.interrupted:
+                raise apsw.InterruptError("interrupted")
             return self._db.execute(_translate(sql), bindings).fetchall()
-        except apsw.Error as error:
+        except (apsw.Error, UnicodeDecodeError) as error:
             raise self._failed(error) from None
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         self._write("INSERT OR FAIL", table, rows)
 
-    def save(self, table: str, rows: Sequence[Row]) -> None:
-        self._write("REPLACE", table, rows)
+    def save(self, table: str, rows: Sequence[Row], merge: str | None = None) -> None:
+        if merge:
+            self._write("INSERT OR FAIL", table, rows, f" ON CONFLICT DO UPDATE SET {merge}")
+        else:
+            self._write("REPLACE", table, rows)
 
-    def _write(self, verb: str, table: str, rows: Sequence[Row]) -> None:
+    def _write(self, verb: str, table: str, rows: Sequence[Row], ending: str = "") -> None:
         at = 0
         try:
             for count in _ROWS_PER_STATEMENT:
                 while len(rows) - at >= count:
                     sql, values = (
-                        _bulk(verb, table, len(rows[0]), count),
+                        _bulk(verb, table, len(rows[0]), count, ending),
                         functools.reduce(iconcat, rows[at : at + count], list[Any]()),
                     )
                     try:
                         self._db.execute(sql, values)
                     except OverflowError:
-                        wide = [str(v) if isinstance(v, int) and not -(2**63) <= v < 2**63 else v for v in values]
+                        wide = list(map(_storable, values))
                         self._db.execute(sql, wide)
                     at += count
         except apsw.Error as error:
@@ -149,7 +178,7 @@ class Sqlite(Database):
     def presync(self) -> None:
         try:
             self._db.cache_flush()
-            wal = os.open(f"{self._path}-wal", os.O_RDONLY)  # SQLite keeps no lock on this file
+            wal = os.open(f"{self.path}-wal", os.O_RDONLY)  # SQLite keeps no lock on this file
             try:
                 os.fsync(wal)
             finally:
@@ -158,8 +187,53 @@ class Sqlite(Database):
             raise self._failed(error) from None
 
     def tidy(self) -> None:
-        if self._wal_pages * _PAGE_BYTES >= _CHECKPOINT_BYTES:
+        size, self._wal_pages = self._wal_pages * _PAGE_BYTES, 0
+        if size >= self._next_forced:
+            self._db.set_busy_timeout(_READERS_WAIT_MS)
+            try:
+                busy = self.value("PRAGMA wal_checkpoint(RESTART)")
+            finally:
+                self._db.set_busy_timeout(_BUSY_MS)
+            # A backup may hold its snapshot for minutes, and then waiting after each commit would only slow us.
+            self._next_forced = _WAL_LIMIT_BYTES + size * busy
+        elif size >= _CHECKPOINT_BYTES:
             self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        elif size:
+            self._next_forced = _WAL_LIMIT_BYTES
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        with contextlib.suppress(apsw.Error):
+            self._db.interrupt()
+
+    def commit_mark(self) -> object:
+        return self.value("PRAGMA data_version")
+
+    def tables(self) -> list[str]:
+        sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        return [name for (name,) in self.query(sql)]
+
+    def scan(self, table: str) -> Iterator[list[Row]]:
+        untyped = [kind == "BLOB" for (kind,) in self.query("SELECT type FROM pragma_table_info(?)", table)]
+        try:
+            cursor = self._db.execute(f"SELECT * FROM {table}")
+            while rows := list(islice(cursor, _SCAN_ROWS)):
+                yield [[int(v) if wide and isinstance(v, str) else v for v, wide in zip(row, untyped)] for row in rows]
+        except (apsw.Error, UnicodeDecodeError) as error:
+            raise self._failed(error) from None
+
+    def copy_to(self, path: str) -> None:
+        """Write the open transaction's snapshot to a new file, which needs no WAL beside it."""
+        try:
+            with contextlib.closing(apsw.Connection(path)) as copy:
+                copy.pragma("journal_mode", "OFF")
+                with copy.backup("main", self._db, "main") as backup:
+                    while not backup.done:
+                        backup.step(_CACHE_BYTES // _PAGE_BYTES)
+            with contextlib.closing(apsw.Connection(path)) as copy:
+                copy.pragma("journal_mode", "DELETE")
+        except apsw.Error as error:
+            raise UnavailableError(f"can't copy the store {self.name}: {error}") from None
 
     def damage(self) -> list[str]:
         return [line for (line,) in self.query("PRAGMA integrity_check(20)") if line != "ok"]

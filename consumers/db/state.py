@@ -1,16 +1,21 @@
 """A store's one row of settings, counters and cursors. New fields need defaults, so that older stores load."""
 
 import functools
+import zlib
 
 import msgspec
 from msgspec import Struct
 
-from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.schema.archive import ArchiveState
+from headerlast.consumers.db.schema.format_1 import STATE_FIELDS
 from headerlast.consumers.db.schema.metering import MeteringState
+from headerlast.stream.errors import DataError
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Open
+
+_CHECKSUM = ',"checksum":'
 
 
 class StoredLedger(Struct, frozen=True):
@@ -23,8 +28,9 @@ class StoredLedger(Struct, frozen=True):
 
     @functools.lru_cache(maxsize=256)  # noqa: B019
     def open_and_close(self) -> tuple[Open, Close]:
-        opened, close = Framer().feed(self.records)
-        assert isinstance(opened, Open) and isinstance(close, Close)
+        opened, close, *_ = *Framer().feed(self.records), None, None
+        if not (isinstance(opened, Open) and isinstance(close, Close)):
+            raise DataError(f"the stored header of ledger {self.sequence} is damaged", ledger=self.sequence)
         return opened, close
 
     @property
@@ -46,16 +52,30 @@ class State(Struct, kw_only=True):
 
     @classmethod
     def load(cls, db: Database) -> "State":
-        text = db.value("SELECT json FROM state WHERE id = 1") or "{}"
-        state = msgspec.json.decode(text, type=cls)
-        state.archive = msgspec.json.decode(text, type=ArchiveState)
-        state.metering = msgspec.json.decode(text, type=MeteringState)
+        return cls.parse(db, stored_text(db))
+
+    @classmethod
+    def parse(cls, db: Database, text: str) -> "State":
+        try:
+            state = msgspec.json.decode(text, type=cls)
+            state.archive = msgspec.json.decode(text, type=ArchiveState)
+            state.metering = msgspec.json.decode(text, type=MeteringState)
+            if state.format > 1 or _CHECKSUM in text:
+                if text != _sealed(text.rpartition(_CHECKSUM)[0]):
+                    raise DataError("it does not match its checksum")
+            elif text != "{}":
+                _check_format_1(state, text)
+        except (msgspec.DecodeError, TypeError, ValueError, DataError) as error:
+            raise damaged(db.name, f"its state row can't be read: {error}") from None
         return state
 
-    def save(self, db: Database) -> None:
+    def save(self, db: Database) -> str:
+        """Returns the text that is stored."""
         fields = msgspec.to_builtins(self)
         fields |= fields.pop("archive part") | fields.pop("metering part")
-        db.save("state", [(1, msgspec.json.encode(fields).decode())])
+        text = _sealed(msgspec.json.encode(fields).decode().removesuffix("}"))
+        db.save("state", [(1, text)])
+        return text
 
     def ledger(self, db: Database, sequence: int) -> StoredLedger | None:
         if self.tip and sequence == self.tip.sequence:
@@ -66,3 +86,24 @@ class State(Struct, kw_only=True):
     @property
     def archived(self) -> range:
         return range(self.archive.first, self.tip.sequence + 1) if self.tip else range(0)
+
+
+def stored_text(db: Database) -> str:
+    text: str = db.value("SELECT json FROM state WHERE id = 1") or "{}"
+    return text
+
+
+def _sealed(fields: str) -> str:
+    """Ends a JSON object with a checksum of all that stands before it."""
+    return f"{fields}{_CHECKSUM}{zlib.crc32(fields.encode())}}}"
+
+
+def _check_format_1(state: State, text: str) -> None:
+    """It has no checksum, but it names every field, and says twice what the tip is."""
+    if not msgspec.json.decode(text).keys() >= STATE_FIELDS:
+        raise DataError("a field is missing")
+    if state.tip and (state.tip.sequence, state.tip.close_time) != (
+        state.tip.header.sequence,
+        state.tip.header.close_time,
+    ):
+        raise DataError("its last ledger does not match its header")

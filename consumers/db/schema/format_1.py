@@ -39,3 +39,9 @@ STATEMENTS = (
     "CREATE TABLE eventless (first_ledger {rowid}, last_ledger {int} NOT NULL, first_time {int} NOT NULL,"
     " last_time {int} NOT NULL)",
 )
+# What every state row has.
+STATE_FIELDS = {
+    *("raw_retention", "hourly_retention", "ledger_retention", "archive", "network", "first_ledger", "tip"),
+    *("transactions", "archive_first", "first_segment", "segment", "segment_entries", "raw_horizon", "hour_horizon"),
+    *("raw", "rejected", "readings", "series", "coverage", "eventless_since"),
+}
