@@ -1,0 +1,47 @@
+"""The parameters of a GET request, and the error that names a bad one."""
+
+import contextlib
+from collections.abc import Container, Iterator, Mapping
+from urllib.parse import parse_qs
+
+from headerlast.stream.errors import UsageError
+
+
+class ParameterError(Exception):
+    """Arguments: the parameter's name, and what is wrong with it."""
+
+
+class QueryParams(Mapping[str, str]):
+    """A query string. A name gives its last value, and `getlist` gives them all."""
+
+    def __init__(self, text: str) -> None:
+        self._values = parse_qs(text, keep_blank_values=True)
+
+    def __getitem__(self, name: str) -> str:
+        return self._values[name][-1]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def getlist(self, name: str) -> list[str]:
+        return self._values.get(name, [])
+
+
+def check_names(query: QueryParams, known: tuple[str, ...], repeatable: Container[str] = ()) -> None:
+    for name in query:
+        if name not in known:
+            raise ParameterError(name, f"it is not known here; the parameters are: {', '.join(known) or 'none'}")
+        if name not in repeatable and len(query.getlist(name)) > 1:
+            raise ParameterError(name, "it is given twice")
+
+
+@contextlib.contextmanager
+def named(name: str) -> Iterator[None]:
+    """Blame this parameter for any misuse that is found inside."""
+    try:
+        yield
+    except UsageError as error:
+        raise ParameterError(name, str(error)) from None
