@@ -1,25 +1,17 @@
 """Addresses, between their XDR and their strkey text (SEP-23).
 
-Writing one is on the path of every reading, so it is done here. Reading one is left to stellar-sdk.
+Writing one is on the path of every reading, so the decoder does it. Reading one is left to stellar-sdk.
 """
 
 import functools
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.xdr.walker import strkey
+from headerlast.stream.xdr import forms
+from headerlast.stream.xdr.decoding import Decoder
+from headerlast.stream.xdr.plan import Plan
 
-# By address type: the strkey's version byte, and where in the XDR its payload starts. G, C, B and L.
-_PLAIN = {0: (0x30, 8), 1: (0x10, 4), 3: (0x08, 7), 4: (0x58, 4)}
-
-
-def address_text(xdr: bytes) -> str:
-    """The strkey of an `SCAddress`."""
-    if plain := _PLAIN.get(xdr[3]):
-        return strkey(plain[0], xdr[plain[1] :])
-    from stellar_sdk import Address
-    from stellar_sdk.xdr import SCAddress
-
-    return Address.from_xdr_sc_address(SCAddress.from_xdr_bytes(xdr)).address
+# The strkey of the `SCAddress` in some bytes, or at an offset in them.
+address_text = Decoder(forms.ADDRESS, functools.partial(forms.check, Plan("SCAddress"))).value
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,6 +2,9 @@
 
 Each of the SDK's XDR classes quotes its definition in its docstring, so a new protocol needs only a newer
 SDK. The quotes are read from the source files: importing the SDK takes half a second.
+
+Five classes give the layout of the bytes, which is all that the walker needs. Their subclasses add what the
+bytes mean, for the decoder.
 """
 
 import functools
@@ -20,10 +23,18 @@ class Fixed(Struct, frozen=True):
     size: int
 
 
+class Integer(Fixed, frozen=True):
+    signed: bool
+
+
 class Opaque(Struct, frozen=True):
     """A length, that many bytes, and their padding."""
 
     limit: int
+
+
+class Text(Opaque, frozen=True):
+    """A `string`. XDR says nothing of its encoding."""
 
 
 class Array(Struct, frozen=True):
@@ -32,24 +43,44 @@ class Array(Struct, frozen=True):
 
 
 class Fields(Struct, frozen=True):
-    """A struct. Void has no fields, and a fixed array repeats one without a name."""
+    """A struct. Void has no fields."""
 
     fields: tuple[tuple[str, "Type"], ...] = ()
 
 
+class FixedArray(Fields, frozen=True):
+    """One field without a name, repeated."""
+
+
 class Choice(Struct, frozen=True):
-    """A word that picks an arm: a union, an enum or bool (void arms), or an optional (an unnamed arm)."""
+    """A word that picks an arm. Each arm has its value, its name and its type."""
 
     label: str
     arms: tuple[tuple[int, str, "Type"], ...]
+
+
+class Enumeration(Choice, frozen=True):
+    """Void arms, and the name of each."""
+
+    members: tuple[str, ...]
+
+
+class Union(Choice, frozen=True):
+    discriminant: str
+
+
+class Option(Choice, frozen=True):
+    """A void arm, and an unnamed one for the value."""
 
 
 # A string refers to a named type.
 Type = Fixed | Opaque | Array | Fields | Choice | str
 VOID = Fields()
 _BUILT_IN: dict[str, Type] = {
-    "int": Fixed(4),
-    "hyper": Fixed(8),
+    "int": Integer(4, signed=True),
+    "unsigned int": Integer(4, signed=False),
+    "hyper": Integer(8, signed=True),
+    "unsigned hyper": Integer(8, signed=False),
     "bool": Choice("bool", ((0, "", VOID), (1, "", VOID))),
 }
 
@@ -71,6 +102,7 @@ class _Parser:
                 name = self._tokens.pop()
                 types[name] = self._body(keyword, name)
                 self._expect(";")
+                _name_inline_types(name, types[name], types)
         return types
 
     def _accept(self, token: str) -> bool:
@@ -90,18 +122,18 @@ class _Parser:
         if keyword == "union":
             return self._union(name)
         self._expect("{")
-        fields, values = [], []
+        fields, values, members = [], [], []
         while not self._accept("}"):
             if keyword == "struct":
                 fields.append(self._declaration())
             else:
-                self._tokens.pop()
+                members.append(self._tokens.pop())
                 self._expect("=")
                 values.append((self._number(), "", VOID))
                 self._accept(",")
-        return Fields(tuple(fields)) if keyword == "struct" else Choice(name, tuple(values))
+        return Fields(tuple(fields)) if keyword == "struct" else Enumeration(name, tuple(values), tuple(members))
 
-    def _union(self, name: str) -> Choice:
+    def _union(self, name: str) -> Union:
         _, _, discriminant, *_ = (self._tokens.pop() for _ in ["switch", "(", "type", "name", ")", "{"])
         arms = []
         while not self._accept("}"):
@@ -111,28 +143,37 @@ class _Parser:
                 self._expect(":")
             field, arm = self._declaration()
             arms += [(value, field, arm) for value in values]
-        return Choice(f"{name} version" if discriminant == "int" else discriminant, tuple(arms))
+        return Union(f"{name} version" if discriminant == "int" else discriminant, tuple(arms), discriminant)
 
     def _declaration(self) -> tuple[str, Type]:
-        self._accept("unsigned")
-        base = self._tokens.pop()
+        base = f"unsigned {self._tokens.pop()}" if self._accept("unsigned") else self._tokens.pop()
         if base == "void":
             self._expect(";")
             return "", VOID
         item = self._body(base, "extension") if base in ("struct", "union", "enum") else base
         if self._accept("*"):
-            item = Choice("optional flag", ((0, "", VOID), (1, "", item)))
+            item = Option("optional flag", ((0, "", VOID), (1, "", item)))
         name = self._tokens.pop()
         if self._accept("["):
             count = self._number()
             self._expect("]")
-            item = Fixed(count) if base == "opaque" else Fields((("", item),) * count)
+            item = Fixed(count) if base == "opaque" else FixedArray((("", item),) * count)
         elif self._accept("<"):
             limit = UNBOUNDED if self._tokens[-1] == ">" else self._number()
             self._expect(">")
-            item = Opaque(limit) if base in ("opaque", "string") else Array(item, limit)
+            item = Opaque(limit) if base == "opaque" else Text(limit) if base == "string" else Array(item, limit)
         self._expect(";")
         return name, item
+
+
+def _name_inline_types(name: str, outer: Type, types: dict[str, Type]) -> None:
+    """Name each struct or union that is defined inside another as the SDKs do, such as `OperationBody`."""
+    parts = outer.fields if isinstance(outer, Fields) else outer.arms if isinstance(outer, Union) else ()
+    for *_, field, kind in parts:
+        if field and type(kind) in (Fields, Union):
+            inner = name + field[0].upper() + field[1:]
+            types.setdefault(inner, kind)
+            _name_inline_types(inner if isinstance(kind, Fields) else name, kind, types)
 
 
 @functools.cache

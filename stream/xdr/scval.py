@@ -1,10 +1,12 @@
 """Contract values (`SCVal`), read straight from well-formed XDR."""
 
-from typing import Any
+import functools
 
-from headerlast.stream.xdr.addresses import address_text
-from headerlast.stream.xdr.pack import read_opaque, read_u32
+from headerlast.stream.xdr import forms
+from headerlast.stream.xdr.decoding import Decoder, Form, Node
+from headerlast.stream.xdr.pack import read_u32
 from headerlast.stream.xdr.plan import Plan
+from headerlast.stream.xdr.schema import UNBOUNDED
 
 BOOL, VOID, U64, TIMEPOINT, I128, BYTES, STRING, SYMBOL, VEC, MAP, ADDRESS = (
     0,
@@ -32,6 +34,8 @@ INTEGERS = {
     11: False,
     12: True,
 }
+_INTEGER_BYTES = {3: 4, 4: 4, 9: 16, I128: 16, 11: 32, 12: 32}  # the others have 8
+_SYMBOL_BYTES = 32
 VALUE = Plan("SCVal")
 
 
@@ -41,66 +45,37 @@ def items_of(value: bytes) -> list[bytes]:
     return VALUE.machine.split(value, 12, count) if count else []
 
 
-def to_python(value: bytes) -> Any:
-    """A value as a Python object.
-
-    Integers give `int`; symbols, strings and addresses `str`; vectors `tuple`; maps `dict`, or a tuple of
-    pairs where a dict would lose an entry. Types with no Python kin give stellar-sdk's `SCVal`. There is no
-    recursion, since the chain allows deeper values than Python's stack does.
-    """
-    at = 0
-    unfinished: list[tuple[int, int, list[Any]]] = []  # type, number of items, the items so far
-    while True:
-        kind = value[at + 3]
-        if kind in (VEC, MAP):
-            present = value[at + 7]
-            count = read_u32(value, at + 8) * (2 if kind == MAP else 1) if present else 0
-            at += 12 if present else 8
-            if count:
-                unfinished.append((kind, count, []))
-                continue
-            done = _container(kind, [])
-        else:
-            (part,) = VALUE.machine.split(value, at, 1)
-            at += len(part)
-            done = _scalar(part)
-        while unfinished:
-            kind, count, items = unfinished[-1]
-            items.append(done)
-            if len(items) < count:
-                break
-            unfinished.pop()
-            done = _container(kind, items)
-        else:
-            return done
-
-
-def _container(kind: int, items: list[Any]) -> Any:
-    if kind == VEC:
-        return tuple(items)
-    pairs = tuple(zip(items[::2], items[1::2]))
-    try:
-        mapping = dict(pairs)
-    except (TypeError, RecursionError):  # a key holds a map
-        return pairs
-    return mapping if len(mapping) == len(pairs) else pairs
-
-
-def _scalar(value: bytes) -> Any:
-    kind = value[3]
-    if kind in INTEGERS:
-        return int.from_bytes(value[4:], signed=INTEGERS[kind])
-    if kind in (SYMBOL, STRING):
-        return read_opaque(value, 4).decode(errors="backslashreplace")
-    if kind == ADDRESS:
-        return address_text(value[4:])
-    if kind == BYTES:
-        return read_opaque(value, 4)
-    if kind in (BOOL, VOID):
-        return bool(value[7]) if kind == BOOL else None
+def _sdk_value(value: bytes) -> object:
     from stellar_sdk.xdr import SCVal
 
     try:
         return SCVal.from_xdr_bytes(value)
     except (ValueError, RecursionError):  # a contract instance, nested deeper than the SDK goes
         return value
+
+
+def _python_node() -> Node:
+    vector, mapping = Node(Form.TUPLE, limit=UNBOUNDED), Node(Form.MAPPING, limit=UNBOUNDED)
+    arms = forms.left_to(_sdk_value, VALUE)
+    for kind, signed in INTEGERS.items():
+        arms[kind] = Node(Form.SIGNED if signed else Form.UNSIGNED, size=_INTEGER_BYTES.get(kind, 8))
+    arms |= {
+        BOOL: forms.BOOL,
+        VOID: forms.constant(None),
+        BYTES: Node(Form.BYTES, limit=UNBOUNDED),
+        STRING: Node(Form.UTF8, limit=UNBOUNDED),
+        SYMBOL: Node(Form.UTF8, limit=_SYMBOL_BYTES),
+        # An absent vector or map reads as an empty one.
+        VEC: forms.choice({0: Node(Form.TUPLE), 1: vector}),
+        MAP: forms.choice({0: Node(Form.MAPPING), 1: mapping}),
+        ADDRESS: forms.ADDRESS,
+    }
+    value = forms.choice(arms)
+    vector.parts = mapping.parts = [value]
+    return value
+
+
+# Integers give `int`; symbols, strings and addresses `str`; vectors `tuple`; maps `dict`, or a tuple of pairs where a
+# dict would lose an entry. Types with no Python kin give stellar-sdk's `SCVal`.
+PYTHON = Decoder(_python_node(), functools.partial(forms.check, VALUE))
+to_python = PYTHON.value
