@@ -5,10 +5,10 @@ enum, a bool, an optional and a union are all one kind of node: a word picks a p
 """
 
 import functools
-import os.path
 import re
 import sys
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 
 from headerlast.stream.xdr import schema
 from headerlast.stream.xdr.decoding import Form, Node
@@ -110,7 +110,8 @@ def _snake_case(name: str) -> str:
 @functools.cache
 def _member_names(enum: schema.Enumeration) -> dict[int, str]:
     """Each member's name, less the whole words that all members start with."""
-    shared = os.path.commonprefix(enum.members).rfind("_") + 1 if len(enum.members) > 1 else 0
+    columns = zip(*(member.split("_")[:-1] for member in enum.members)) if len(enum.members) > 1 else ()
+    shared = sum(len(words[0]) + 1 for words in takewhile(lambda words: len(set(words)) == 1, columns))
     names = {}
     for (value, _, _), member in zip(enum.arms, enum.members):
         rest = member[shared:]
