@@ -1,9 +1,12 @@
 """The record stream: its records, the transactions in them, its sources and its errors."""
 
 from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.changes import Change
 from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.contents.events import Event
+from headerlast.stream.contents.operations import Operation
 from headerlast.stream.contents.transaction import Transaction
+from headerlast.stream.contents.transfers import Transfer
 from headerlast.stream.errors import (
     DataError,
     GapError,
@@ -32,8 +35,10 @@ from headerlast.stream.wire.records import (
     Upgrade,
 )
 from headerlast.stream.wire.tx_set import Component, Parallel
+from headerlast.stream.xdr.values import decode_xdr, xdr_to_json
 
 __all__ = [
+    "Change",
     "Close",
     "ClosedLedger",
     "Component",
@@ -49,6 +54,7 @@ __all__ = [
     "Legacy",
     "Network",
     "Open",
+    "Operation",
     "Parallel",
     "Record",
     "RefusedError",
@@ -56,6 +62,7 @@ __all__ = [
     "Source",
     "Subscribe",
     "Transaction",
+    "Transfer",
     "Tx",
     "TxBatch",
     "TxRun",
@@ -64,4 +71,6 @@ __all__ = [
     "Unknown",
     "Upgrade",
     "UsageError",
+    "decode_xdr",
+    "xdr_to_json",
 ]

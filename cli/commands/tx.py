@@ -1,19 +1,29 @@
 """`tx`."""
 
+from decimal import Decimal
+from typing import Any
+
 import click
+import msgspec
 
 from headerlast.cli import options, printing
 from headerlast.consumers import Store
 from headerlast.consumers.json_forms import to_json
-from headerlast.stream import RefusedError
+from headerlast.stream import Operation, RefusedError, Transaction, Transfer, xdr_to_json
 from headerlast.stream.text import printable
+
+_ASSET_DECIMALS = 7
+_PARTS = {"envelope": "TransactionEnvelope", "result": "TransactionResult", "meta": "TransactionMeta"}
+_MEMO_TYPES = {str: "text", int: "id", bytes: "hash"}
+_MAX_SHOWN_CHARACTERS = 2000
 
 
 @click.command()
 @click.argument("tx_hash", metavar="HASH")
 @options.db
 @options.as_json
-def tx(tx_hash: str, db: str, as_json: bool) -> None:
+@click.option("--xdr-json", is_flag=True, help="As --json, with the envelope, result and meta also as XDR-JSON.")
+def tx(tx_hash: str, db: str, as_json: bool, xdr_json: bool) -> None:
     """Show an archived transaction, by its hash or a fee bump's inner hash.
 
     Example: headerlast tx d37d9a452a610f3772d970282c1628cb169a659ef531ddbf8216fda6c9d6dc03
@@ -25,15 +35,62 @@ def tx(tx_hash: str, db: str, as_json: bool) -> None:
             first, last = held.archive_first_ledger, held.last_ledger
             hint = f"The archive holds ledgers {first} to {last}." if first else "The store's archive is empty or off."
             raise RefusedError(f"no transaction has the hash {tx_hash}", hint=hint)
-    row = to_json(found)
-    if as_json:
+    row = to_json(found) | _sender_fields(found)
+    if xdr_json:
+        row |= {part: msgspec.Raw(xdr_to_json(kind, getattr(found.record, part))) for part, kind in _PARTS.items()}
+    if as_json or xdr_json:
         printing.json_line(row)
         return
     printing.fields({name: value for name, value in row.items() if not name.endswith("_xdr")})
+    for operation in found.operations():
+        print(_operation_line(operation))
+    for transfer in found.transfers():
+        print(_transfer_line(transfer))
     for event in found.events():
         try:
             shown = f"{event.topics!r} {event.data!r}"
         except RecursionError:
             shown = "(nested too deeply to show)"
         print(f"event {event.contract} {printable(shown)}")
-    print("For its XDR, pass --json.")
+    print("For all of it, pass --xdr-json, or --json for its XDR.")
+
+
+def _sender_fields(found: Transaction) -> dict[str, Any]:
+    """Numbers of 64 bits are strings, as in XDR-JSON."""
+    memo = found.memo
+    return {
+        "result_code": found.result_code,
+        "source": found.source,
+        "fee_source": found.fee_source,
+        "sequence": str(found.sequence),
+        "memo_type": _MEMO_TYPES.get(type(memo)),
+        "memo": memo.hex() if isinstance(memo, bytes) else None if memo is None else str(memo),
+    }
+
+
+def _operation_line(operation: Operation) -> str:
+    line = f"operation {operation.index} {operation.type} by {operation.source}"
+    if (outcome := operation.result) and not operation.successful:
+        # The code is the last name on the way down: that of the operation's own result, if it has one.
+        if isinstance(outcome, dict):
+            (outcome,) = outcome["op_inner"].values()
+        line += f" ({outcome if isinstance(outcome, str) else next(iter(outcome))})"
+    if isinstance(operation.body, str):
+        return line
+    body = xdr_to_json("OperationBody", operation.body_xdr).partition(":")[2][:-1]
+    if len(body) > _MAX_SHOWN_CHARACTERS:  # such as a contract's whole code
+        body = f"{body[:_MAX_SHOWN_CHARACTERS]}… ({len(body) - _MAX_SHOWN_CHARACTERS:,} more characters)"
+    return f"{line} {printable(body)}"
+
+
+def _transfer_line(transfer: Transfer) -> str:
+    """Only an asset's decimals are known, so another token's amount stays in units."""
+    refund = transfer.kind == "fee" and transfer.amount < 0
+    units = -transfer.amount if refund else transfer.amount
+    amount = f"{units} units of {transfer.contract}"
+    if transfer.asset:
+        amount = f"{Decimal(f'{units}e-{_ASSET_DECIMALS}'):f} {transfer.asset}"
+    if refund:
+        return f"refund {amount} to {transfer.sender}"
+    ends = (("from", transfer.sender), ("to", transfer.recipient), ("muxed id", transfer.muxed_id))
+    return " ".join([transfer.kind, amount, *(f"{word} {end}" for word, end in ends if end is not None)])

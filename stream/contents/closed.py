@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.changes import Change, Wanted, of_trailers
 from headerlast.stream.contents.methods import Contents
 from headerlast.stream.contents.rows import Rows
 from headerlast.stream.contents.token import token_of
@@ -41,6 +42,9 @@ class ClosedLedger(Contents):
 
     def _batches(self) -> Sequence[Rows]:
         return self._rows
+
+    def _last_changes(self, wanted: Wanted, *, evictions: bool) -> Iterator[Change]:
+        return of_trailers(self.sequence, self._trailers, wanted, evictions=evictions)
 
     @property
     def token(self) -> str:

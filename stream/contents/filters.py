@@ -27,6 +27,12 @@ def names(wanted: Filter, known: Collection[str], what: str) -> frozenset[str]:
     return chosen
 
 
+def numbered(wanted: Filter, known: dict[int, str], what: str) -> dict[int, str]:
+    """The wanted members of an enum."""
+    chosen = names(wanted, known.values(), what)
+    return {number: name for number, name in known.items() if name in chosen}
+
+
 def contract_ids(wanted: Filter) -> frozenset[bytes] | None:
     return None if wanted is None else frozenset(map(contract_id, _texts(wanted, "a contract")))
 

@@ -1,13 +1,18 @@
 """The methods that a closed ledger, a batch and a transaction share."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, ClassVar
 
-from headerlast.stream.contents import filters
+from headerlast.stream.contents import changes, filters, transfers
+from headerlast.stream.contents.changes import Change, entry_types
 from headerlast.stream.contents.events import EVENT_TYPES, Event, events
 from headerlast.stream.contents.filters import Filter
+from headerlast.stream.contents.movement import KINDS
+from headerlast.stream.contents.operations import Operation, operation_types, operations
 from headerlast.stream.contents.places import in_ledger
 from headerlast.stream.contents.rows import Rows
+from headerlast.stream.contents.transfers import Transfer
 
 
 class Contents:
@@ -18,6 +23,39 @@ class Contents:
 
     def _batches(self) -> Sequence[Rows]:
         raise NotImplementedError
+
+    def _last_changes(self, wanted: changes.Wanted, *, evictions: bool) -> Iterator[Change]:
+        return iter(())
+
+    def operations(self, types: Filter = None, accounts: Filter = None) -> Iterator[Operation]:
+        """The operations, of failed transactions too.
+
+        `types` are names such as `payment`. An operation belongs to its source, and to an account that it is aimed
+        at: a destination, trustor, claimant, sponsored account, or the holder in a clawback.
+        """
+        names = filters.numbered(types, operation_types(), "a type of operation")
+        wanted = filters.addresses(accounts)
+        return chain.from_iterable(operations(rows, names, wanted) for rows in self._batches())
+
+    def changes(self, entries: Filter = None, accounts: Filter = None, *, evictions: bool = False) -> Iterator[Change]:
+        """The changes to ledger entries: all fees, then each transaction, then refunds, then a ledger's upgrades.
+
+        `entries` are names such as `trustline`. An account has its own entry, trustlines, offers and data, and the
+        address of a contract, pool or claimable balance selects its entries. A ledger's `evictions` come last.
+        """
+        types = filters.numbered(entries, entry_types(), "a type of entry")
+        wanted = changes.Wanted(types, filters.addresses(accounts))
+        own = chain.from_iterable(changes.of_transactions(self._batches(), wanted))
+        return chain(own, self._last_changes(wanted, evictions=evictions))
+
+    def transfers(self, contracts: Filter = None, accounts: Filter = None, kinds: Filter = None) -> Iterator[Transfer]:
+        """Every movement of value, whether or not core emitted classic events.
+
+        `accounts` match the sender or the recipient. The `kinds` are `transfer`, `mint`, `burn`, `clawback` and `fee`.
+        """
+        names = filters.names(kinds, KINDS, "a kind of transfer")
+        wanted = transfers.Wanted(names, filters.contract_ids(contracts), filters.addresses(accounts))
+        return chain.from_iterable(transfers.transfers(self._batches(), wanted))
 
     def events(
         self, contract: Filter = None, topics: Sequence[Any] = (), *, types: Filter = "contract"

@@ -4,6 +4,7 @@ A transaction holds a copy of its own bytes, so keeping one does not keep its ba
 lives, the transaction reads the batch's columns. After that, or once unpickled, it walks its own bytes.
 """
 
+import struct
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from msgspec import Struct
 
 from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD, events_xdr  # noqa: F401
 from headerlast.stream.contents.methods import Contents
+from headerlast.stream.contents.plain import enum_names
 from headerlast.stream.contents.rows import Memo, Rows
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
 from headerlast.stream.wire.records import Open, Tx, TxRun
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
     from stellar_sdk import xdr as sdk
 
 _BATCH = "_batch"
+_CODE, _INNER_CODE = struct.Struct(">8xi"), struct.Struct(">52xi")
+# txFEE_BUMP_INNER_SUCCESS and txFEE_BUMP_INNER_FAILED, which hold the inner transaction's hash and result.
+_BUMPED = (1, -13)
 
 
 class Transaction(Struct, Contents, frozen=True, dict=True):
@@ -88,6 +93,14 @@ class Transaction(Struct, Contents, frozen=True, dict=True):
         rows, row = self._row()
         _, start, _ = rows.columns.results[row]
         return int.from_bytes(rows.columns.data[start : start + 8], signed=True)
+
+    @property
+    def result_code(self) -> str:
+        """Such as `tx_success`, `tx_failed` or `tx_bad_seq`."""
+        rows, row = self._row()
+        result = rows.columns.results.slice(rows.columns.data, row)
+        code = _CODE.unpack_from(result)[0]
+        return enum_names("TransactionResultCode")[_INNER_CODE.unpack_from(result)[0] if code in _BUMPED else code]
 
     @cached_property
     def record(self) -> Tx:
