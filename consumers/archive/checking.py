@@ -1,46 +1,121 @@
-"""Verifies the archive again, and its indexes against it."""
+"""Verifies the archive again, and its event tables and its index against it.
 
+The index is in the order of keys, and the archive in that of ledgers. So each is read once, and for each ledger
+the two must give the same sum of its entries' fingerprints. That finds an entry too many as well as one too few.
+"""
+
+from array import array
 from collections.abc import Iterator
 
-from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.pieces import index_entries
+from headerlast.consumers.archive import entries, lookup
+from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, LEDGER_SHIFT, reading_blocks
+from headerlast.consumers.archive.merging import Segment
+from headerlast.consumers.archive.pieces import EventCounter, damaged, events_in, hash_entries, records_in, table_of
 from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.schema.archive import Phase
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.ledger.verifier import Verifier
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.order import Order
-from headerlast.stream.wire.records import Close, Open, Trailer, TxRun
+from headerlast.stream.wire.records import Trailer, TxRun
+
+_BLOCKS_AT_ONCE = 1024
 
 
 def check_archive(db: Database, state: State) -> Iterator[str]:
+    _, indexed = state.archive.split(state.archived)
+    found = array("Q", bytes(8 * len(indexed)))
+    if state.format > 1:
+        yield from _read_index(db, state, indexed, found)
     previous = state.ledger(db, state.archive.first - 1)
     header = previous.header if previous else None
     for sequence in state.archived:
         try:
-            header = _verify(db, state, sequence, header)
+            header, runs = _verify(db, state, sequence, header, indexed=sequence in indexed)
         except DataError as error:
             header = None
             yield error.message
+            continue
+        expected = array("Q", [0])
+        entries.add_fingerprints(entries.ordered(runs), sequence, expected)
+        if sequence in indexed and found[sequence - indexed.start] != expected[0]:
+            yield f"the index does not agree with the transactions and events of ledger {sequence}"
 
 
-def _verify(db: Database, state: State, sequence: int, previous: Header | None) -> Header:
-    order, network, position = Order(), str(state.network), 0
-    segment = lookup.stored_ledger(db, state, sequence).segment
-    for record in lookup.ledger_records(db, state, sequence):
-        order.check(record)
-        if isinstance(record, Open):
-            opened, verifier = record, Verifier(record, previous, network)
-        elif isinstance(record, TxRun):
-            columns = Columns(record, opened, position, network)
-            verifier.add(columns)
-            entries = set(index_entries(columns))
-            sql = "SELECT count(*) FROM tx_index WHERE segment = ? AND entry = ANY(?) AND ledger = ?"
-            if db.value(sql, segment, list(entries), sequence) != len(entries):
-                raise DataError(f"transactions of ledger {sequence} are missing from the index")
-            position += record.count
-        elif isinstance(record, Trailer):
-            verifier.note(record)
-    assert isinstance(record, Close)
-    return verifier.close(record, 0).header
+def _verify(
+    db: Database, state: State, sequence: int, previous: Header | None, *, indexed: bool
+) -> tuple[Header, list[bytes]]:
+    """The ledger's header, and the entries that the index must have for it."""
+    stored = lookup.stored_ledger(db, state, sequence)
+    opened, close = stored.open_and_close()
+    order, network, position, runs = Order(), str(state.network), 0, []
+    verifier, counter = Verifier(opened, previous, network), EventCounter(opened)
+    order.check(opened)
+    for piece, data in lookup.ledger_pieces(db, sequence):
+        first, tables = position, []
+        for record in records_in(data, sequence):
+            order.check(record)
+            if isinstance(record, TxRun):
+                columns = Columns(record, opened, position, network)
+                verifier.add(columns)
+                position += record.count
+                if indexed:
+                    runs.append(hash_entries(columns))
+                    tables.append(table_of(columns)[0])
+                else:
+                    _check_format_1_index(db, stored.segment, columns)
+            elif isinstance(record, Trailer):
+                verifier.note(record)
+        if position > first != piece:
+            raise damaged(sequence, "a part is missing or out of place")
+        if events_in(data, sequence) != counter.add(b"".join(tables), first):
+            raise damaged(sequence, "an event table does not agree with its transactions")
+    order.check(close)
+    return verifier.close(close, 0).header, runs + counter.runs
+
+
+def _check_format_1_index(db: Database, segment: int, columns: Columns) -> None:
+    hashes = [*enumerate(map(columns.hash, range(columns.count))), *columns.inner_hashes_by_row().items()]
+    wanted = {lookup.format_1_entry(tx_hash, columns.first + row) for row, tx_hash in hashes}
+    sequence = columns.ledger.sequence
+    sql = "SELECT count(*) FROM tx_index WHERE segment = ? AND entry = ANY(?) AND ledger = ?"
+    if db.value(sql, segment, list(wanted), sequence) != len(wanted):
+        raise DataError(f"transactions of ledger {sequence} are missing from the index")
+
+
+def _read_index(db: Database, state: State, ledgers: range, sums: "array[int]") -> Iterator[str]:
+    """Add up the live segments. One that is growing must hold what they do, as far as it has come."""
+    segments = [Segment(*row) for row in db.query("SELECT * FROM segments ORDER BY first_ledger")]
+    live = [one for one in segments if one.phase == Phase.LIVE and one.last_ledger >= ledgers.start]
+    try:
+        for segment, following in zip(live, [*(one.first_ledger for one in live[1:]), state.archived.stop]):
+            if segment.last_ledger >= following:
+                yield f"segment {segment.id} of the index reaches past its ledgers"
+            _add_up(db, segment, AFTER_ALL, ledgers, sums)
+        for target in (one for one in segments if one.phase == Phase.GROWING):
+            merged, sources = array("Q", bytes(8 * len(ledgers))), array("Q", bytes(8 * len(ledgers)))
+            _add_up(db, target, AFTER_ALL, ledgers, merged)
+            for source in (one for one in live if one.overlaps(target.first_ledger, target.last_ledger)):
+                _add_up(db, source, (target.merged_key, target.merged_place), ledgers, sources)
+            if merged != sources:
+                yield f"segment {target.id} of the index does not agree with those that it is merged from"
+    except DataError as error:
+        yield error.message
+
+
+def _add_up(db: Database, segment: Segment, reach: tuple[int, int], ledgers: range, sums: "array[int]") -> None:
+    """Only what a search would find counts: entries in order, in the block and the segment where they belong."""
+    start = max(segment.first_ledger, ledgers.start)
+    own, after = memoryview(sums)[start - ledgers.start : max(segment.last_ledger + 1 - ledgers.start, 0)], BEFORE_ALL
+    while rows := db.query(
+        "SELECT last_key, last_place, data FROM index_blocks WHERE segment = ? AND (last_key, last_place) > (?, ?)"
+        " ORDER BY last_key, last_place LIMIT ?",
+        *(segment.id, *after, _BLOCKS_AT_ONCE),
+    ):
+        for last_key, last_place, data in rows:
+            with reading_blocks():
+                run = entries.unpack(data, after, min(reach, (last_key, last_place)), start << LEDGER_SHIFT)
+            entries.add_fingerprints(run, start, own)
+            after = last_key, last_place

@@ -2,65 +2,98 @@
 
 from collections.abc import Iterator
 
-from headerlast.consumers.archive.pieces import POSITION_BITS, POSITION_MASK, hash_prefix, records_in
+from headerlast.consumers.archive import index
+from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_MASK
+from headerlast.consumers.archive.pieces import damaged, piece_id, records_in
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.contents.transaction import Transaction
-from headerlast.stream.errors import DataError
 from headerlast.stream.wire.records import Record, TxRun
 
+# An entry of format 1 is 43 bits of a hash, and then a position.
+_FORMAT_1_HASH_MASK = (1 << 63) - 1 - POSITION_MASK
 
-def indexed_places(db: Database, segments: range, tx_hash: bytes) -> list[tuple[int, int]]:
-    """The ledger and position of each transaction whose hash starts like this one, newest first."""
-    prefix = hash_prefix(tx_hash)
-    rows = db.query(
-        "SELECT ledger, entry FROM tx_index WHERE segment = ANY(?) AND entry BETWEEN ? AND ?",
-        *(list(segments), prefix, prefix | POSITION_MASK),
-    )
-    return sorted(((ledger, entry & POSITION_MASK) for ledger, entry in rows), reverse=True)
+
+def format_1_entry(tx_hash: bytes, position: int) -> int:
+    return int.from_bytes(tx_hash[:8]) & _FORMAT_1_HASH_MASK | position
+
+
+def indexed_places(db: Database, state: State, tx_hash: bytes) -> Iterator[tuple[int, int]]:
+    """The ledger and position of each archived transaction whose hash starts like this one, newest first."""
+    older, newer = state.archive.split(state.archived)
+    if newer:
+        for place in reversed(list(index.places(index.KeyCursor(db, index.hash_key(tx_hash), newer)))):
+            yield place >> LEDGER_SHIFT, place & POSITION_MASK
+    if older:
+        rows = db.query(
+            "SELECT ledger, entry FROM tx_index WHERE segment = ANY(?) AND entry BETWEEN ? AND ?",
+            list(range(state.archive.first_segment, state.archive.segment + 1)),
+            *(format_1_entry(tx_hash, 0), format_1_entry(tx_hash, POSITION_MASK)),
+        )
+        yield from sorted(((ledger, entry & POSITION_MASK) for ledger, entry in rows if ledger in older), reverse=True)
 
 
 def find_transaction(db: Database, state: State, tx_hash: bytes) -> Transaction | None:
     """The transaction with this outer or inner hash. It costs one piece, whatever the ledger's size."""
-    for sequence, position in indexed_places(
-        db, range(state.archive.first_segment, state.archive.segment + 1), tx_hash
-    ):
-        if sequence not in state.archived:
-            continue
-        rows = db.query(
-            "SELECT id, data FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1",
-            *(sequence << POSITION_BITS, sequence << POSITION_BITS | position),
-        )
-        run, row = (records_in(rows[0][1], sequence)[0], position - (rows[0][0] & POSITION_MASK)) if rows else (None, 0)
-        if not isinstance(run, TxRun) or row >= run.count:
-            raise _missing(sequence)
-        edges = [run.start, *run.bodies().ends()]
+    for sequence, position in indexed_places(db, state, tx_hash):
         opened, _ = stored_ledger(db, state, sequence).open_and_close()
-        one = TxRun(run.buffer, edges[row], edges[row + 1], 1)
+        run = _run_from(db, sequence, position)
+        one = TxRun(run.buffer, run.start, run.bodies()[0][-1], 1)
         (transaction,) = TxBatch(one, opened, position, str(state.network), check_events=False)
         if tx_hash in (transaction.hash, transaction.inner_hash):
             return transaction
     return None
 
 
+def batches_from(db: Database, state: State, sequence: int, position: int = 0) -> Iterator[TxBatch]:
+    """An archived ledger's transactions from a position on. Each batch is a piece, which is read when it is due."""
+    opened, _ = stored_ledger(db, state, sequence).open_and_close()
+    while position < opened.tx_count:
+        run = _run_from(db, sequence, position)
+        yield TxBatch(run, opened, position, str(state.network), check_events=False)
+        position += run.count
+
+
+def transactions_from(db: Database, state: State, sequence: int, position: int = 0) -> Iterator[Transaction]:
+    for batch in batches_from(db, state, sequence, position):
+        yield from batch
+
+
+def _run_from(db: Database, sequence: int, position: int) -> TxRun:
+    """The records from a position to the end of its piece."""
+    rows = db.query(
+        "SELECT id, data FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1",
+        *(piece_id(sequence, 0), piece_id(sequence, position)),
+    )
+    for first, data in rows:
+        row = position - (first & POSITION_MASK)
+        for run in records_in(data, sequence):
+            if not isinstance(run, TxRun):
+                break
+            if row < run.count:
+                return TxRun(run.buffer, run.bodies()[row - 1][-1] if row else run.start, run.end, run.count - row)
+            row -= run.count
+    raise damaged(sequence)
+
+
 def stored_ledger(db: Database, state: State, sequence: int) -> StoredLedger:
     if ledger := state.ledger(db, sequence):
         return ledger
-    raise _missing(sequence)
+    raise damaged(sequence)
+
+
+def ledger_pieces(db: Database, sequence: int) -> list[tuple[int, bytes]]:
+    """Each of a ledger's pieces, after the position of its first record."""
+    sql = "SELECT id, data FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id"
+    rows = db.query(sql, piece_id(sequence, 0), piece_id(sequence, POSITION_MASK))
+    return [(first & POSITION_MASK, data) for first, data in rows]
 
 
 def ledger_records(db: Database, state: State, sequence: int) -> Iterator[Record]:
     """An archived ledger, from OPEN to CLOSE."""
     opened, close = stored_ledger(db, state, sequence).open_and_close()
     yield opened
-    first = sequence << POSITION_BITS
-    for (data,) in db.query(
-        "SELECT data FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id", first, first | POSITION_MASK
-    ):
+    for _, data in ledger_pieces(db, sequence):
         yield from records_in(data, sequence)
     yield close
-
-
-def _missing(sequence: int) -> DataError:
-    return DataError(f"the archive of ledger {sequence} is damaged: a part is missing", ledger=sequence)

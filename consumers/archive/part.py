@@ -1,38 +1,33 @@
-"""The archive's part of the writer: it stages a ledger's records and hashes, and expires old ones."""
+"""The archive's part of the writer: it stages a ledger's pieces and index entries, and expires old ones."""
 
-from array import array
 from collections import deque
 from concurrent.futures import Executor, Future
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from headerlast.consumers.archive.pieces import POSITION_BITS, Cut, Cutter, Piece, compress, index_entries
+from headerlast.consumers.archive.merging import IndexWriter
+from headerlast.consumers.archive.pieces import Batch, Cut, Cutter, Piece, batch_of, compress, piece_id
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.part import Extractor, Part
+from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.ledger.verifier import Ledger
-from headerlast.stream.wire.records import Open, Trailer, TxRun
+from headerlast.stream.wire.records import Open, Trailer
 
-# Hashes fall all over their segment, so a ledger rewrites most of it. A lookup probes every segment.
-SEGMENT_ENTRIES = 1 << 17
-_ENTRIES_AT_ONCE = 16_384
-# A ledger deletes twice the rows that it adds, and these, so that a backlog drains in bounded steps.
-EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_ENTRIES = 16, 64, 4096
-# A large ledger's burst keeps every core busy, while saving its rollup afterwards uses one. So the last 16 MiB
-# of it are compressed then.
-_LARGE_LEDGER_TRANSACTIONS, _HELD_PIECES, _PIECES_PER_JOB = 2000, 128, 16
+# A ledger deletes twice the rows that it is likely to add, and these, so that a backlog drains in bounded steps.
+EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_FORMAT_1_ENTRIES = 16, 64, 4096
 # A job keeps the buffers that it reads alive, so ingestion waits for a compressor that falls this far behind.
 _MAX_JOBS = 4
 
 
 class Archived(Struct):
-    """A batch's share of the archive: `run` to cut and compress, or `pieces` where that is done already."""
+    """A batch's share of the archive: the `batch` to cut and compress, or what came of that on another machine."""
 
-    entries: list[int] = []
-    run: TxRun | None = None
+    ledger: Open
+    batch: Batch | None = None
     pieces: list[Piece] = []
+    entries: list[bytes] = []
 
 
 class ArchiveExtractor(Extractor[Archived]):
@@ -45,14 +40,15 @@ class ArchiveExtractor(Extractor[Archived]):
         return self._keep_from is not None and ledger.close_time >= self._keep_from
 
     def extract(self, columns: Columns) -> Archived:
-        return Archived(index_entries(columns), columns.run) if self.keeps(columns.ledger) else Archived()
+        return Archived(columns.ledger, batch_of(columns) if self.keeps(columns.ledger) else None)
 
     def pack(self, extracts: list[Archived]) -> list[Archived]:
-        cutter = Cutter()
-        packed = [Archived(one.entries, None, compress(cutter.feed(one.run)) if one.run else []) for one in extracts]
-        if packed:
-            packed[-1].pieces = packed[-1].pieces + compress(cutter.finish())
-        return packed
+        if not extracts:
+            return []
+        ledger = extracts[0].ledger
+        cutter = Cutter(ledger)
+        cuts = [cut for extract in extracts if extract.batch for cut in cutter.feed(extract.batch)] + cutter.finish()
+        return [Archived(ledger, None, compress(cuts), cutter.entries), *(Archived(ledger) for _ in extracts[1:])]
 
 
 class Archive(Part[Archived]):
@@ -64,84 +60,96 @@ class Archive(Part[Archived]):
         self._db = db
         self._state = state
         self._compressor = compressor
+        self._index = IndexWriter(db, state)
+        self._pieces = 0
         self.extractor = ArchiveExtractor(until - state.archive.retention if state.archive.enabled else None)
 
     def open(self, ledger: Open) -> None:
         state = self._state
         self._ledger = ledger
         self._keep = self.extractor.keeps(ledger)
-        self._cutter = Cutter()
-        self._held: deque[Cut] = deque()
+        self._cutter = Cutter(ledger)
         self._compressing: deque[Future[list[Piece]]] = deque()
-        self._entries = array("q")
-        self._trailers = self._pieces = 0
+        self._entries: list[bytes] = []
+        self._trailers: list[memoryview] = []
+        self._next_trailer, self._prepared = ledger.tx_count, False
         # The last tip moves to its table now, so that the commit has only the state's page to write.
         if state.tip:
             self._db.insert("ledgers", [astuple(state.tip)])
+        if state.archive.indexed_from is None:
+            state.archive.indexed_from = ledger.sequence
         if not (self._keep and state.tip):
             state.archive.first = ledger.sequence + (not self._keep)
-        if state.archive.segment_entries >= SEGMENT_ENTRIES or (state.archive.segment_entries and not self._keep):
-            state.archive.segment, state.archive.segment_entries = state.archive.segment + 1, 0
+        self._expire()
+        self._pieces = 0
 
     def add(self, extract: Archived) -> None:
         if not self._keep:
             return
-        self._entries.extend(extract.entries)
+        self._entries += extract.entries
         self._insert(extract.pieces)
-        if extract.run:
-            self._held += self._cutter.feed(extract.run)
-            self._release(keep=_HELD_PIECES if self._ledger.tx_count >= _LARGE_LEDGER_TRANSACTIONS else 0)
+        if extract.batch and (cuts := self._cutter.feed(extract.batch)):
+            self._compressing.append(self._compressor.submit(compress, cuts))
         while self._compressing and (self._compressing[0].done() or len(self._compressing) > _MAX_JOBS):
             self._insert(self._compressing.popleft().result())
 
-    def _release(self, keep: int) -> None:
-        while len(self._held) > keep:
-            cuts = [self._held.popleft() for _ in range(min(len(self._held) - keep, _PIECES_PER_JOB))]
-            self._compressing.append(self._compressor.submit(compress, cuts))
-
     def trailer(self, record: Trailer) -> None:
         if self._keep:
-            self._insert(compress([(self._ledger.tx_count + self._trailers, [memoryview(record.encode())])]))
-            self._trailers += 1
+            self._trailers.append(memoryview(record.encode()))
+            if self._prepared:
+                self._insert_trailers()
 
     def prepare(self) -> None:
-        self._held += self._cutter.finish()
-        self._release(keep=0)
-        state, sequence = self._state, self._ledger.sequence
-        entries = sorted(set(self._entries))  # a fee bump's two hashes may start alike
-        for at in range(0, len(entries), _ENTRIES_AT_ONCE):
-            self._db.insert(
-                "tx_index",
-                [(state.archive.segment, entry, sequence) for entry in entries[at : at + _ENTRIES_AT_ONCE]],
-            )
-        state.archive.segment_entries += len(self._entries)
+        self._prepared = True
+        self._insert(compress(self._cutter.finish()))
+        self._insert_trailers()
+        self._index.add(self._ledger.sequence, self._entries + self._cutter.entries)
         while self._compressing:
             self._insert(self._compressing.popleft().result())
-        self._expire()
 
     def commit(self, ledger: Ledger) -> None:
         records = self._ledger.encode() + ledger.close.encode()
         self._state.tip = StoredLedger(ledger.sequence, ledger.close_time, self._state.archive.segment, records)
 
+    def due(self) -> Due:
+        return self._index.due()
+
+    def tidy(self) -> None:
+        self._index.step()
+
     def _insert(self, pieces: list[Piece]) -> None:
-        self._db.insert("pieces", [(self._ledger.sequence << POSITION_BITS | first, data) for first, data in pieces])
+        self._db.insert("pieces", pieces)
         self._pieces += len(pieces)
 
+    def _insert_trailers(self) -> None:
+        """Those that came together share a piece."""
+        if self._trailers:
+            self._insert(compress([Cut(piece_id(self._ledger.sequence, self._next_trailer), self._trailers)]))
+            self._next_trailer, self._trailers = self._next_trailer + len(self._trailers), []
+
     def _expire(self) -> None:
-        db, state, ledger = self._db, self._state, self._ledger
+        """This comes as a ledger opens, when there is the most time until its close."""
+        db, archive, ledger = self._db, self._state.archive, self._ledger
         kept = db.value(
             "SELECT sequence FROM ledgers WHERE close_time >= ? ORDER BY close_time, sequence LIMIT 1",
-            ledger.close_time - state.archive.retention,
+            ledger.close_time - archive.retention,
         )
         kept = kept or ledger.sequence
-        state.archive.first = max(state.archive.first, kept)
-        segment = db.value("SELECT segment FROM ledgers WHERE sequence = ?", state.archive.first)
-        state.archive.first_segment = state.archive.segment if segment is None else segment
+        archive.first = max(archive.first, kept)
         db.delete_oldest("ledgers", "sequence", kept, EXPIRED_LEDGERS)
-        db.delete_oldest("pieces", "id", state.archive.first << POSITION_BITS, 2 * self._pieces + EXPIRED_PIECES)
-        db.delete_oldest(
-            "tx_index",
-            "segment, entry, ledger",
-            state.archive.first_segment,
-            2 * len(self._entries) + EXPIRED_ENTRIES,
-        )
+        db.delete_oldest("pieces", "id", piece_id(archive.first, 0), 2 * self._pieces + EXPIRED_PIECES)
+        self._expire_format_1()
+
+    def _expire_format_1(self) -> None:
+        db, archive = self._db, self._state.archive
+        if archive.first_segment > archive.segment:  # the table is empty for good
+            return
+        if archive.first < (archive.indexed_from or 0):
+            below = db.value("SELECT segment FROM ledgers WHERE sequence = ?", archive.first) or archive.first_segment
+            archive.first_segment = below
+        else:
+            below = archive.segment + 1
+            if not db.query("SELECT 1 FROM tx_index LIMIT 1"):
+                archive.first_segment = below
+        limit = 2 * self._ledger.tx_count + EXPIRED_FORMAT_1_ENTRIES
+        db.delete_oldest("tx_index", "segment, entry, ledger", below, limit)

@@ -1,79 +1,186 @@
-"""How the archive cuts, compresses and indexes a ledger's records. No I/O happens here."""
+"""How the archive cuts and compresses a ledger's records. No I/O happens here.
 
+A *piece* is a run of whole records in one Zstandard frame. If its transactions have events, the frame starts with
+their *event table* (event_table.pyx), in blocks of its own. A query for events decompresses only those blocks,
+which are a tenth of the work. The table costs little room, because the records that follow it are compressed
+against it. A short *label* stands before such a frame. Pieces of format 1 have neither table nor label.
+"""
+
+import struct
 import threading
+import zlib
+from array import array
 from bisect import bisect_left
 
+from msgspec import Struct
+
+from headerlast.consumers.archive import entries, event_table
+from headerlast.consumers.archive.index import POSITION_BITS, place_of
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.wire.framing import Framer
-from headerlast.stream.wire.records import Record, TxRun
+from headerlast.stream.wire.records import Open, Record, TxRun
+from headerlast.stream.xdr.plan import Plan
 
-# A lookup decompresses one piece. Larger ones compress little better.
+# A lookup decompresses one piece. Half this size makes the archive 6% larger, and twice it makes it 4% smaller.
 PIECE_BYTES = 128 * 1024
-# A position takes this many bits, in a piece's id and in an index entry. The records that follow the
-# transactions count on from the last of them.
-POSITION_BITS = 20
-POSITION_MASK = (1 << POSITION_BITS) - 1
-# An index entry keeps 43 bits of a hash. A lookup compares the whole hash, so a collision costs only time.
-_HASH_MASK = (1 << 63) - 1 - POSITION_MASK
+# This level is 10% to 15% faster than level 1, for 2% more room. Lower ones gain less than they lose.
+_LEVEL = -1
+# A mark that no frame starts with, and a CRC of the rest of the label and of the table's blocks.
+_SEAL, _MARK = struct.Struct(">4sI"), b"HLET"
+# The table's size, compressed and not, and then the fields of `Events` that follow the table.
+_LABEL = struct.Struct(">IIQII")
+_FRAME_START = _SEAL.size + _LABEL.size
+_TOPICS = Plan("ContractEvent", "body.v0.topics.*")
+_FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
 
-Piece = tuple[int, bytes]  # the position of its first record, and its compressed bytes
-Cut = tuple[int, list[memoryview]]  # the same before compression
+Piece = tuple[int, bytes]  # its id, and what is stored
 
 _local = threading.local()
 
 
-def hash_prefix(tx_hash: bytes) -> int:
-    return int.from_bytes(tx_hash[:8]) & _HASH_MASK
+class Events(Struct, frozen=True, gc=False):
+    """A piece's event table. `fees` and `refunds` count the events of those stages in the ledger's earlier pieces."""
+
+    table: bytes
+    close_time: int
+    fees: int
+    refunds: int
 
 
-def index_entries(columns: Columns) -> list[int]:
-    hashes = [*enumerate(map(columns.hash, range(columns.count))), *columns.inner_hashes_by_row().items()]
-    return [hash_prefix(tx_hash) | columns.first + row for row, tx_hash in hashes]
+class Batch(Struct, frozen=True):
+    """A batch's records and event table, where each transaction ends in them, and the entries for their hashes."""
+
+    run: TxRun
+    record_ends: list[int]
+    table: bytes
+    table_ends: "array[int]"
+    entries: bytes
+
+
+class Cut(Struct, frozen=True):
+    """A piece before compression."""
+
+    id: int
+    records: list[memoryview]
+    events: Events | None = None
+
+
+def piece_id(sequence: int, position: int) -> int:
+    """The position is that of the piece's first record. Those that follow the transactions count on from them."""
+    return sequence << POSITION_BITS | position
+
+
+def table_of(columns: Columns) -> tuple[bytes, "array[int]"]:
+    (topics,) = _TOPICS.walk(columns.data, columns.events)
+    (fee_topics,) = _FEE_TOPICS.walk(columns.data, columns.fee_events)
+    return event_table.gather(columns, topics, fee_topics)
+
+
+def hash_entries(columns: Columns) -> bytes:
+    first, inner_rows = place_of(columns.ledger.sequence, columns.first), array("I", columns.inner_rows)
+    return entries.of_hashes(columns.hashes, None, first) + entries.of_hashes(columns.inner_hashes, inner_rows, first)
+
+
+def batch_of(columns: Columns) -> Batch:
+    return Batch(columns.run, columns.run.bodies().ends(), *table_of(columns), hash_entries(columns))
+
+
+class EventCounter:
+    """Takes a ledger's event tables in order, and collects their index entries in `runs`."""
+
+    def __init__(self, ledger: Open) -> None:
+        self.runs: list[bytes] = []
+        self._ledger = ledger
+        self._fees = self._refunds = 0
+
+    def add(self, table: bytes, first: int) -> Events | None:
+        """`first` is the position of the table's first transaction. It gives None if the table has no events."""
+        run, fees, refunds = event_table.entries_of(table, place_of(self._ledger.sequence, first))
+        events = Events(table, self._ledger.close_time, self._fees, self._refunds)
+        self._fees, self._refunds = self._fees + fees, self._refunds + refunds
+        self.runs.append(run)
+        return events if run else None
 
 
 class Cutter:
     """Cuts a ledger's TX records into pieces, at the same places however they were batched."""
 
-    def __init__(self) -> None:
+    def __init__(self, ledger: Open) -> None:
+        self._sequence = ledger.sequence
+        self._counter = EventCounter(ledger)
         self._first = self._position = self._size = 0
-        self._parts: list[memoryview] = []
+        self._records: list[memoryview] = []
+        self._tables: list[bytes] = []
 
-    def feed(self, run: TxRun) -> list[Cut]:
-        cuts, view, start, ends = [], memoryview(run.buffer), run.start, run.bodies().ends()
-        while (last := bisect_left(ends, start + PIECE_BYTES - self._size)) < len(ends):
-            cuts.append((self._first, [*self._parts, view[start : ends[last]]]))
-            self._first, self._parts, self._size, start = self._position + last + 1, [], 0, ends[last]
-        if start < run.end:
-            self._parts.append(view[start : run.end])
-            self._size += run.end - start
-        self._position += run.count
+    def feed(self, batch: Batch) -> list[Cut]:
+        self._counter.runs.append(batch.entries)
+        cuts, view, ends = [], memoryview(batch.run.buffer), batch.record_ends
+        start, table_start = batch.run.start, 0
+        while start < batch.run.end:
+            last = min(bisect_left(ends, start + PIECE_BYTES - self._size), len(ends) - 1)
+            self._records.append(view[start : ends[last]])
+            self._tables.append(batch.table[table_start : batch.table_ends[last]])
+            self._size += ends[last] - start
+            start, table_start = ends[last], batch.table_ends[last]
+            if self._size >= PIECE_BYTES:
+                cuts += self.finish()
+                self._first = self._position + last + 1
+        self._position += batch.run.count
         return cuts
 
     def finish(self) -> list[Cut]:
-        parts, self._parts = self._parts, []
-        return [(self._first, parts)] if parts else []
+        if not self._records:
+            return []
+        events = self._counter.add(b"".join(self._tables), self._first)
+        cut = Cut(piece_id(self._sequence, self._first), self._records, events)
+        self._records, self._tables, self._size = [], [], 0
+        return [cut]
+
+    @property
+    def entries(self) -> list[bytes]:
+        """The index entries of the hashes that were fed, and of the events that were cut."""
+        return self._counter.runs
 
 
 def compress(cuts: list[Cut]) -> list[Piece]:
     if not hasattr(_local, "compressor"):
         # The checksum is what guards the parts of a ledger that no hash covers against a failing disk.
-        options = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+        options = {zstd.CompressionParameter.compression_level: _LEVEL, zstd.CompressionParameter.checksum_flag: 1}
         _local.compressor = zstd.ZstdCompressor(options=dict(options.items()))
-    return [
-        (
-            first,
-            _local.compressor.compress(
-                parts[0] if len(parts) == 1 else b"".join(parts), zstd.ZstdCompressor.FLUSH_FRAME
-            ),
-        )
-        for first, parts in cuts
-    ]
+    return [(cut.id, _compress(_local.compressor, cut)) for cut in cuts]
+
+
+def _compress(compressor: zstd.ZstdCompressor, cut: Cut) -> bytes:
+    records, events = cut.records[0] if len(cut.records) == 1 else b"".join(cut.records), cut.events
+    if not events:
+        return compressor.compress(records, compressor.FLUSH_FRAME)
+    compressor.set_pledged_input_size(len(events.table) + len(records))
+    head = compressor.compress(events.table, compressor.FLUSH_BLOCK)
+    sealed = _LABEL.pack(len(head), len(events.table), events.close_time, events.fees, events.refunds) + head
+    return _SEAL.pack(_MARK, zlib.crc32(sealed)) + sealed + compressor.compress(records, compressor.FLUSH_FRAME)
 
 
 def records_in(data: bytes, ledger: int) -> list[Record]:
     try:
-        return list(Framer().feed(zstd.decompress(data)))
-    except zstd.ZstdError as error:
-        raise DataError(f"the archive of ledger {ledger} is damaged: {error}", ledger=ledger) from None
+        if not data.startswith(_MARK):
+            return list(Framer().feed(zstd.decompress(data)))
+        _, table_size, *_ = _LABEL.unpack_from(data, _SEAL.size)
+        return list(Framer().feed(zstd.decompress(data[_FRAME_START:])[table_size:]))
+    except (zstd.ZstdError, struct.error) as error:
+        raise damaged(ledger, str(error)) from None
+
+
+def events_in(data: bytes, ledger: int) -> Events | None:
+    if not data.startswith(_MARK) or len(data) < _FRAME_START:
+        return None
+    head_size, _, close_time, fees, refunds = _LABEL.unpack_from(data, _SEAL.size)
+    sealed = memoryview(data)[_SEAL.size : _FRAME_START + head_size]
+    if _SEAL.unpack_from(data) != (_MARK, zlib.crc32(sealed)):
+        raise damaged(ledger, "an event table fails its checksum")
+    return Events(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :]), close_time, fees, refunds)
+
+
+def damaged(ledger: int, cause: str = "a part is missing") -> DataError:
+    return DataError(f"the archive of ledger {ledger} is damaged: {cause}", ledger=ledger)

@@ -1,0 +1,19 @@
+from array import array
+
+def of_hashes(hashes: bytes, rows: array[int] | None, first: int) -> bytes:
+    """An entry for each hash, whose place is `first` plus its row. Rows count from 0 unless they are given."""
+
+def ordered(runs: list[bytes]) -> bytes:
+    """The entries of all runs by key and then place, each once. Releases the GIL."""
+
+def pack(run: bytes, block_bytes: int) -> list[tuple[int, int, bytes]]:
+    """Ordered entries in blocks of up to this size, each after the key and the place of its last entry."""
+
+def unpack(block: bytes, after: tuple[int, int], last: tuple[int, int], first_place: int) -> bytes:
+    """A block's entries that lie past `after` and not past `last`, less those before `first_place`."""
+
+def places(block: bytes, key: int) -> list[int]:
+    """The places that a block gives for a key. This and `unpack` raise `ValueError` if it is malformed."""
+
+def add_fingerprints(run: bytes, first_ledger: int, sums: array[int] | memoryview) -> None:
+    """Add a hash of each entry to the sum of its ledger, if `sums` has one."""

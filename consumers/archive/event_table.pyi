@@ -1,0 +1,29 @@
+from array import array
+from collections.abc import Sequence
+
+from headerlast.consumers.archive.filters import EventFilter
+from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.xdr.walker import Spans
+
+TYPE_FIELD: int
+CONTRACT_FIELD: int
+TOPIC_FIELD: int
+INDEXED_TOPICS: int
+
+def gather(columns: Columns, topics: Spans, fee_topics: Spans) -> tuple[bytes, array[int]]:
+    """A batch's table, and where each transaction's part of it ends. A topic's row is the index of its event."""
+
+def key_of(field: int, value: bytes) -> int:
+    """The index's key for an event's type, contract or topic, given as XDR. Topic n is field `TOPIC_FIELD + n`."""
+
+def entries_of(table: bytes, place: int) -> tuple[bytes, int, int]:
+    """A table's index entries, with some repeats, and how many events it has in the first and the last stage."""
+
+def matches(
+    table: bytes, stage: int, filters: Sequence[EventFilter]
+) -> list[tuple[int, int | None, int, tuple[int, bytes | None, list[bytes], bytes, bytes, bytes, bool]]]:
+    """The events of a stage that any filter matches, in order. A malformed table raises `ValueError`.
+
+    Each is its row, operation and index, and then its type, contract, topics, value and XDR with its transaction's
+    hash and success. In the first and the last stage, the index counts from the start of the table.
+    """

@@ -1,0 +1,254 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, auto_pickle=False
+"""The byte loops over an event table, which lists the events of some transactions so that no walk is needed.
+
+A table is big-endian words. Each transaction gives its number of events times 2, plus 1 if it succeeded. If it has
+events, its hash follows, and then each event: its slot, the size of its XDR, its number of topics, the size of each
+topic, and the `ContractEvent`. A slot is the operation, or `FEE_SLOT` plus the stage for a transaction's own event.
+A table comes from a disk, so it is not trusted.
+"""
+
+from array import array
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
+
+include "entry.pxi"
+
+cdef enum:
+    FEE_SLOT = 4095
+    FEES = 0
+    TRANSACTIONS = 1
+    REFUNDS = 2
+    HASH_BYTES = 32
+    DIAGNOSTIC = 2
+    RECENT_KEYS = 512
+    _TYPE = 1
+    _CONTRACT = 2
+    _TOPIC = 3
+    _TOPICS = 4
+
+TYPE_FIELD, CONTRACT_FIELD, TOPIC_FIELD, INDEXED_TOPICS = _TYPE, _CONTRACT, _TOPIC, _TOPICS
+
+ctypedef const unsigned char* Bytes
+
+cdef struct Source:  # one column of events, as rows, starts and ends, and one of their topics
+    const uint32_t* events
+    const uint32_t* events_end
+    const uint32_t* topics
+    const uint32_t* topics_end
+    uint32_t index
+
+cdef struct Event:  # a table is read by moving this from each event to the next
+    Bytes table_end, tx_hash, sizes, xdr, contract, kind, topic, end
+    uint32_t row, left, slot, stage, topics
+    bint successful
+
+
+cdef inline uint32_t word(Bytes at) noexcept nogil:
+    return <uint32_t>at[0] << 24 | <uint32_t>at[1] << 16 | <uint32_t>at[2] << 8 | at[3]
+
+
+cdef inline unsigned char* put(unsigned char* to, uint32_t number) noexcept nogil:
+    to[0], to[1], to[2], to[3] = number >> 24, number >> 16 & 0xFF, number >> 8 & 0xFF, number & 0xFF
+    return to + 4
+
+
+cdef inline bytes copy(Bytes start, size_t size):
+    return PyBytes_FromStringAndSize(<const char*>start, size)
+
+
+cdef Source source_of(const uint32_t[::1] events, const uint32_t[::1] topics) noexcept:
+    return Source(&events[0], &events[0] + events.shape[0], &topics[0], &topics[0] + topics.shape[0], 0)
+
+
+cdef inline unsigned char* put_event(
+    unsigned char* to, Source* source, Bytes data, size_t skip, uint32_t slot, bint wanted
+) noexcept nogil:
+    """Move on by one event, and write it unless it is unwanted or diagnostic."""
+    cdef Bytes xdr = data + source.events[1] + skip
+    cdef size_t size = source.events[2] - source.events[1] - skip
+    cdef unsigned char* sizes = put(put(to, slot), size) + 4
+    cdef unsigned char* at = sizes
+    while source.topics < source.topics_end and source.topics[0] == source.index:
+        at = put(at, source.topics[2] - source.topics[1])
+        source.topics += 3
+    put(sizes - 4, (at - sizes) // 4)
+    source.events, source.index = source.events + 3, source.index + 1
+    if not wanted or word(xdr + (40 if xdr[7] else 8)) == DIAGNOSTIC:
+        return to
+    memcpy(at, xdr, size)
+    return at + size
+
+
+def gather(columns, topics, fee_topics):
+    cdef const unsigned char[::1] data = columns.data, hashes = columns.hashes, successful = columns.successful
+    cdef const uint32_t[::1] events = columns.events, fees = columns.fee_events
+    cdef const int32_t[::1] operations = columns.event_operations
+    cdef Source of_operations = source_of(events, topics), own = source_of(fees, fee_topics)
+    cdef size_t rows = columns.count, row, i, count
+    cdef size_t size = (4 + HASH_BYTES) * rows + 4 * (len(topics) + len(fee_topics))
+    for i in range(0, <size_t>events.shape[0], 3):
+        size += 12 + events[i + 2] - events[i + 1]
+    for i in range(0, <size_t>fees.shape[0], 3):
+        size += 12 + fees[i + 2] - fees[i + 1]
+    cdef bytes table = PyBytes_FromStringAndSize(NULL, size)
+    cdef unsigned char* start = <unsigned char*>PyBytes_AS_STRING(table)
+    cdef unsigned char* to = start
+    cdef unsigned char* head
+    cdef unsigned char* before
+    ends = array("I", bytes(4 * rows))
+    cdef uint32_t[::1] row_ends = ends
+    for row in range(rows):
+        head, to, count = to, to + 4 + HASH_BYTES, 0
+        while of_operations.events < of_operations.events_end and of_operations.events[0] == row:
+            i, before = min(operations[of_operations.index], FEE_SLOT - 1), to
+            to = put_event(to, &of_operations, &data[0], 0, i, successful[row])
+            count += to != before
+        while own.events < own.events_end and own.events[0] == row:
+            i, before = FEE_SLOT + word(&data[own.events[1]]), to
+            to = put_event(to, &own, &data[0], 4, i, True)
+            count += to != before
+        memcpy(put(head, 2 * count + (successful[row] != 0)), &hashes[row * HASH_BYTES], HASH_BYTES)
+        to = to if count else head + 4
+        row_ends[row] = to - start
+    return table[:to - start], ends
+
+
+cdef inline Event before_first(bytes table) noexcept:
+    cdef Event event
+    event.end = <Bytes>PyBytes_AS_STRING(table)
+    event.table_end, event.row, event.left = event.end + len(table), <uint32_t>-1, 0
+    return event
+
+
+cdef inline Bytes past(Bytes at, uint64_t size, Bytes end) except NULL:
+    if size > <uint64_t>(end - at):
+        raise ValueError("an event table is cut short")
+    return at + size
+
+
+cdef inline bint advance(Event* event) except -1:
+    cdef Bytes at = event.end, end = event.table_end
+    cdef size_t n
+    while not event.left:
+        if at == end:
+            return False
+        at = event.tx_hash = past(at, 4, end)
+        event.row, event.left, event.successful = event.row + 1, word(at - 4) >> 1, word(at - 4) & 1
+        at = past(at, HASH_BYTES if event.left else 0, end)
+    event.sizes = past(at, 12, end)
+    event.left, event.slot, event.topics = event.left - 1, word(at), word(at + 8)
+    event.stage = TRANSACTIONS if event.slot < FEE_SLOT else (event.slot - FEE_SLOT) & 3
+    event.xdr = past(event.sizes, 4 * <uint64_t>event.topics, end)
+    event.end = past(event.xdr, word(at + 4), end)
+    at = past(event.xdr, 8, event.end)
+    event.contract = at if word(at - 4) else NULL
+    event.kind = past(at, HASH_BYTES if event.contract else 0, event.end)
+    at = event.topic = past(event.kind, 12, event.end)
+    for n in range(event.topics):
+        at = past(at, word(event.sizes + 4 * n), event.end)
+    return True
+
+
+cdef inline uint64_t key(uint64_t field, Bytes value, size_t size) noexcept nogil:
+    cdef uint64_t state = mix(0, field)
+    cdef size_t at = 0
+    while at + 8 <= size:
+        state, at = mix(state, <uint64_t>word(value + at) << 32 | word(value + at + 4)), at + 8
+    return mix(state, word(value + at) if at + 4 <= size else 0) >> 32
+
+
+def key_of(uint64_t field, bytes value not None):
+    return key(field, value, len(value))
+
+
+cdef inline Entry* note(Entry* to, uint64_t* recent, uint64_t key, uint64_t stage, uint64_t place) noexcept nogil:
+    """Add an entry, unless it is one of those that `recent` still remembers."""
+    cdef uint64_t mark = (key << 2 | stage) + 1
+    if recent[mark % RECENT_KEYS] == mark:
+        return to
+    recent[mark % RECENT_KEYS], to[0] = mark, Entry(key, place | stage << POSITION_BITS)
+    return to + 1
+
+
+def entries_of(bytes table not None, uint64_t place):
+    # No key comes from fewer than 4 bytes of the table.
+    cdef bytes run = PyBytes_FromStringAndSize(NULL, len(table) // 4 * sizeof(Entry))
+    cdef Entry* to = <Entry*>PyBytes_AS_STRING(run)
+    cdef uint64_t recent[RECENT_KEYS]
+    cdef size_t fees = 0, refunds = 0, n, size
+    cdef Event event = before_first(table)
+    cdef Bytes topic
+    memset(recent, 0, sizeof(recent))
+    while advance(&event):
+        fees, refunds, topic = fees + (event.stage == FEES), refunds + (event.stage == REFUNDS), event.topic
+        to = note(to, recent, key(_TYPE, event.kind, 4), event.stage, place)
+        if event.contract:
+            to = note(to, recent, key(_CONTRACT, event.contract, HASH_BYTES), event.stage, place)
+        for n in range(min(event.topics, <uint32_t>_TOPICS)):
+            size = word(event.sizes + 4 * n)
+            to = note(to, recent, key(_TOPIC + n, topic, size), event.stage, place)
+            topic += size
+    return run[:<char*>to - PyBytes_AS_STRING(run)], fees, refunds
+
+
+cdef inline bint among(tuple values, Bytes start, size_t size) except -1:
+    cdef bytes value
+    for value in values:
+        if <size_t>len(value) == size and memcmp(PyBytes_AS_STRING(value), start, size) == 0:
+            return True
+    return False
+
+
+cdef bint fits(Event* event, tuple segments, bint more) except -1:
+    cdef Bytes topic = event.topic
+    cdef size_t n, size, count = len(segments)
+    if event.topics < count or (event.topics > count and not more):
+        return False
+    for n in range(count):
+        size = word(event.sizes + 4 * n)
+        if segments[n] and not among(segments[n], topic, size):
+            return False
+        topic += size
+    return True
+
+
+cdef bint wanted(Event* event, list filters) except -1:
+    cdef tuple types, contracts, patterns
+    for types, contracts, patterns in filters:
+        if contracts and not (event.contract and among(contracts, event.contract, HASH_BYTES)):
+            continue
+        if types and word(event.kind) not in types:
+            continue
+        if not patterns:
+            return True
+        for pattern in patterns:
+            if fits(event, pattern.segments, pattern.more):
+                return True
+    return False
+
+
+def matches(bytes table not None, uint32_t stage, filters):
+    cdef list found = [], topics, parts = [(one.types, one.contracts, one.topics) for one in filters]
+    cdef Event event = before_first(table)
+    cdef uint64_t last = <uint64_t>-1, counted_within
+    cdef size_t index = 0, n
+    cdef Bytes at
+    while advance(&event):
+        if event.stage != stage:
+            continue
+        counted_within = <uint64_t>event.row << 32 | event.slot if stage == TRANSACTIONS else 0
+        index, last = index + 1 if counted_within == last else 0, counted_within
+        if wanted(&event, parts):
+            topics, at = [], event.topic
+            for n in range(event.topics):
+                topics.append(copy(at, word(event.sizes + 4 * n)))
+                at += word(event.sizes + 4 * n)
+            fields = (
+                word(event.kind), copy(event.contract, HASH_BYTES) if event.contract else None, topics,
+                copy(at, event.end - at), copy(event.xdr, event.end - event.xdr),
+                copy(event.tx_hash, HASH_BYTES), event.successful,
+            )
+            found.append((event.row, event.slot if event.slot < FEE_SLOT else None, index, fields))
+    return found

@@ -1,0 +1,121 @@
+"""Reads the archive's index, which leads from transaction hashes and from events' fields to pieces.
+
+An *entry* is a key and a place. A *key* is the first 40 bits of a transaction's hash with a bit set above them, or a
+32-bit hash of an event's type, contract or topic. A *place* is a ledger, a stage and a position: that of the
+transaction, or for an event that of its piece's first. So the places of events sort as their ids do. Keys collide
+now and then, which costs only time, as a reader looks at what it finds.
+
+A *segment* holds the entries of a range of ledgers in order, in *blocks* that each lie in one row. A ledger writes a
+segment of its own, and merging.py keeps their number small. A search reads one block of each segment.
+"""
+
+import contextlib
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from headerlast.consumers.archive import entries
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.schema.archive import Phase
+from headerlast.stream.errors import DataError
+
+# entry.pxi has the same numbers.
+POSITION_BITS, LEDGER_SHIFT = 20, 22
+POSITION_MASK = (1 << POSITION_BITS) - 1
+# These lie before and after every place, and every entry.
+NOWHERE = 1 << 62
+BEFORE_ALL, AFTER_ALL = (0, 0), (NOWHERE, 0)
+
+# Of each live segment in a range of ledgers, the block where an entry would be.
+_SEEK = f"""
+SELECT s.last_ledger, b.last_key, b.last_place, b.data FROM segments s JOIN index_blocks b
+ON (b.segment, b.last_key, b.last_place) = (
+    SELECT segment, last_key, last_place FROM index_blocks WHERE segment = s.id AND (last_key, last_place) >= (?, ?)
+    ORDER BY last_key, last_place LIMIT 1)
+WHERE s.phase = {Phase.LIVE:d} AND s.last_ledger >= ? AND s.first_ledger <= ?
+"""
+
+
+def place_of(sequence: int, position: int = 0, stage: int = 0) -> int:
+    return sequence << LEDGER_SHIFT | stage << POSITION_BITS | position
+
+
+def hash_key(tx_hash: bytes) -> int:
+    return 1 << 40 | int.from_bytes(tx_hash[:5])
+
+
+@contextlib.contextmanager
+def reading_blocks() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise DataError(f"the archive's index is damaged: {error}") from None
+
+
+class Cursor(Protocol):
+    def seek(self, place: int) -> int:
+        """The first place at or after this one, or `NOWHERE`. Each call asks for no less than the last did."""
+
+
+class KeyCursor:
+    """The places of one key in a range of ledgers. It reads blocks only as it needs them."""
+
+    def __init__(self, db: Database, key: int, ledgers: range) -> None:
+        self._db, self._key, self._ledgers = db, key, ledgers
+        self._places: list[int] = []
+        self._blocks: deque[bytes] = deque()
+        self._unread = place_of(ledgers.start)  # all the places before this one are in the two above
+
+    def seek(self, place: int) -> int:
+        place, end = max(place, place_of(self._ledgers.start)), place_of(self._ledgers.stop)
+        while (at := bisect_left(self._places, place)) == len(self._places):
+            if self._blocks:
+                with reading_blocks():
+                    self._places = entries.places(self._blocks.popleft(), self._key)
+            elif max(place, self._unread) < end:
+                self._read(max(place, self._unread))
+            else:
+                return NOWHERE
+        return self._places[at] if self._places[at] < end else NOWHERE
+
+    def _read(self, place: int) -> None:
+        self._unread = NOWHERE
+        rows = self._db.query(_SEEK, self._key, place, place >> LEDGER_SHIFT, self._ledgers.stop - 1)
+        for _, last_key, last_place, data in sorted(rows):
+            self._blocks.append(data)
+            if last_key == self._key:  # the segment's next block may go on with this key
+                self._unread = last_place + 1
+                return
+
+
+class AnyOf:
+    def __init__(self, cursors: Sequence[Cursor]) -> None:
+        self._cursors = cursors
+
+    def seek(self, place: int) -> int:
+        return min([cursor.seek(place) for cursor in self._cursors])
+
+
+class AllOf:
+    """Each cursor in turn leaps to where the last one stopped, so the rarest key sets the cost."""
+
+    def __init__(self, cursors: Sequence[Cursor]) -> None:
+        self._cursors = cursors
+        self._found = 0
+
+    def seek(self, place: int) -> int:
+        place, agreed = max(place, self._found), -1
+        while place not in (agreed, NOWHERE):
+            agreed = place
+            for cursor in self._cursors:
+                place = cursor.seek(place)
+        self._found = place
+        return place
+
+
+def places(cursor: Cursor, start: int = 0) -> Iterator[int]:
+    place = cursor.seek(start)
+    while place != NOWHERE:
+        yield place
+        place = cursor.seek(place + 1)
