@@ -3,7 +3,7 @@
 import gzip
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from headerlast.producers.files.lcm_forms import NotLedgersError, bare_lcms, batched_lcms, marked_lcms
 from headerlast.producers.files.reader import Reader
@@ -24,22 +24,33 @@ Item = Lcm | list[Record]
 
 
 def read_content(reader: Reader) -> Iterator[Item]:
-    """The LCMs or records in any supported form, plain or compressed."""
+    """The LCMs or records in any supported form, plain or compressed.
+
+    An LCM comes as soon as its header is in, and reads on from `reader` while it is converted.
+    """
     magic = reader.peek(4)
     if magic.startswith(_GZIP):
-        reader = Reader(gzip.GzipFile(fileobj=reader).read1)
+        reader = _decompressed(gzip.GzipFile(fileobj=reader).read1)
     elif magic in _ZSTD:
-        reader = Reader(zstd.ZstdFile(reader).read1)
-    try:
-        yield from _read_plain(reader)
-    except EOFError:
-        raise CutShortError(
-            f"its compression is cut short after {reader.offset:,} bytes", offset=reader.offset
-        ) from None
-    except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
-        raise DataError(
-            f"its compression is damaged after {reader.offset:,} bytes: {error}", offset=reader.offset
-        ) from None
+        reader = _decompressed(zstd.ZstdFile(reader).read1)
+    yield from _read_plain(reader)
+
+
+def _decompressed(decompress: Callable[[int], bytes]) -> Reader:
+    done = 0
+
+    def read(size: int) -> bytes:
+        nonlocal done
+        try:
+            data = decompress(size)
+        except EOFError:
+            raise CutShortError(f"its compression is cut short after {done:,} bytes", offset=done) from None
+        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+            raise DataError(f"its compression is damaged after {done:,} bytes: {error}", offset=done) from None
+        done += len(data)
+        return data
+
+    return Reader(read)
 
 
 def _read_plain(reader: Reader) -> Iterator[Item]:

@@ -6,60 +6,44 @@ import io
 import os
 import select
 import stat
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 
 import trio
 
 from headerlast.stream import limits
+from headerlast.stream.lcm.window import Window
 from headerlast.stream.source import Send
 from headerlast.stream.wire.records import Record
 
 _CANCEL_CHECK_MS = 100
 
 
-class Reader(io.BufferedIOBase):
-    """Wraps a function that returns up to so many bytes, or none at the end."""
+class Reader(Window, io.BufferedIOBase):
+    """A window that is also a file, for decompressors and text to read from."""
 
     name = ""
-
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
-        self.ahead = bytearray()  # read from the function, not yet taken
-        self.offset = 0
 
     def readable(self) -> bool:
         return True
 
-    def fill(self, size: int) -> bool:
-        """Look `size` bytes ahead; false if the input ends first."""
-        while len(self.ahead) < size:
-            if not (data := self._read(limits.CHUNK_BYTES)):
-                return False
-            self.ahead += data
-        return True
-
     def peek(self, size: int) -> bytes:
         self.fill(size)
-        return bytes(self.ahead[:size])
+        return self.data[self.at : self.at + size]
 
     def read1(self, size: int = -1) -> bytes:
         """Whatever has arrived, up to `size` bytes."""
         size = size if size >= 0 else limits.CHUNK_BYTES
-        if self.ahead:
-            data = bytes(memoryview(self.ahead)[:size])
-            del self.ahead[:size]
-        else:
-            data = self._read(size)
-        self.offset += len(data)
+        if self.at == len(self.data):
+            self.data, self.at = self.read_more(size), 0
+        data = self.data[self.at : self.at + size]
+        self.skip(len(data))
         return data
 
     def take(self, size: int) -> bytes:
         """`size` bytes, or fewer at the end of the input. Memory grows only as they arrive."""
-        parts = []
-        while size and (part := self.read1(min(size, max(len(self.ahead), limits.CHUNK_BYTES)))):
-            parts.append(part)
-            size -= len(part)
-        return b"".join(parts)
+        data = self.peek(size)
+        self.skip(len(data))
+        return data
 
     def read(self, size: int | None = -1) -> bytes:
         """For decompressors, which must not wait for a full buffer on a live pipe."""

@@ -1,152 +1,163 @@
-"""`LedgerCloseMeta` to records. The LCM is walked once and cut up; nothing in it is decoded."""
+"""`LedgerCloseMeta` to records. The LCM is walked once, as its bytes arrive; nothing in it is decoded or copied.
 
+OPEN can leave once the tx set is in, and each run of transactions once its outcomes are. So a fault late in an
+LCM is found after its first records have left, and their ledger then never closes.
+"""
+
+import functools
 from collections.abc import Iterator
-from itertools import islice
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UsageError
-from headerlast.stream.ledger.hashing import signed_paths, tx_hashes
+from headerlast.stream.lcm.pairing import Pairing
+from headerlast.stream.lcm.sections import sections
+from headerlast.stream.lcm.window import Arrival, Piece, Window
+from headerlast.stream.ledger.hashing import tx_hashes
+from headerlast.stream.ledger.walked import WalkedRun, network_id
 from headerlast.stream.networks import PASSPHRASES, name_of
 from headerlast.stream.wire.header import Header
-from headerlast.stream.wire.records import (
-    Close,
-    Eviction,
-    Legacy,
-    Network,
-    Open,
-    Record,
-    Tx,
-    TxRun,
-    TxSet,
-    Upgrade,
-)
-from headerlast.stream.wire.tx_set import Positions, read_phases
-from headerlast.stream.xdr.pack import ZERO, optional_i64, u32
+from headerlast.stream.wire.records import Close, Eviction, Legacy, Network, Open, Record, Upgrade
+from headerlast.stream.xdr.pack import read_u32, u32
 from headerlast.stream.xdr.plan import Plan
 
-_ANY, _NEW = "v0|v1|v2", "v1|v2"
-_PHASE = f"{_NEW}.txSet.v1TxSet.phases.*"
-_ENVELOPES = (
-    "v0.txSet.txs.*",
-    f"{_PHASE}.v0Components.*.txsMaybeDiscountedFee.txs.*",
-    f"{_PHASE}.parallelTxsComponent.executionStages.*.*.*",
-)
-_COLUMNS = {
-    "stated_hash": f"{_ANY}.ledgerHeader.hash",
-    "header": f"{_ANY}.ledgerHeader.header",
-    "previous_hash": f"v0.txSet.previousLedgerHash {_NEW}.txSet.v1TxSet.previousLedgerHash",
-    "envelopes": " ".join(_ENVELOPES),
-    "signed": " ".join(map(signed_paths, _ENVELOPES)),
-    "hashes": f"{_ANY}.txProcessing.*.result.transactionHash",
-    "results": f"{_ANY}.txProcessing.*.result.result",
-    "processing": f"{_ANY}.txProcessing.*",
-    "upgrades": f"{_ANY}.upgradesProcessing.*.upgrade",
-    "upgrade_changes": f"{_ANY}.upgradesProcessing.*.changes",
-    "scp_info": f"{_ANY}.scpInfo",
-    "live_state_bytes": f"{_NEW}.totalByteSizeOfLiveSorobanState",
-    "evicted": f"{_NEW}.evictedKeys.*",
-    "write_fee": f"{_NEW}.ext.v1.sorobanFeeWrite1KB",
-    "unused": "v1.unused.*",
-}
-LCM = Plan("LedgerCloseMeta", *_COLUMNS.values())
+LCM = Plan("LedgerCloseMeta")
+_VERSIONS = {u32(version): version for version in (0, 1, 2)}
 # Empty ledgers give no clue to their network, and wait in memory for one that does.
 _MAX_WAITING_LEDGERS = 10_000
 
 
 class Lcm:
-    """A well-formed `LedgerCloseMeta` that agrees with its own header."""
+    """A `LedgerCloseMeta`, which must be well-formed and agree with its own header.
 
-    def __init__(self, xdr: bytes) -> None:
-        self._xdr = xdr
-        self._spans = dict(zip(_COLUMNS, LCM.walk(xdr)))
-        self.header = Header.parse(self._parts("header")[0])
-        self.tx_count = len(self._spans["hashes"])
-        if self._parts("stated_hash") != [self.header.hash]:
-            raise self._refused("its stated ledger hash is not the hash of its header")
-        if self._parts("previous_hash") != [self.header.previous_hash]:
-            raise self._refused("its tx set's previous hash is not its header's")
-        if self._spans["unused"]:
-            raise self._refused("its `unused` list is not empty")
-        if len(self._spans["envelopes"]) != self.tx_count:
-            raise self._refused(f"it has {len(self._spans['envelopes'])} envelopes for {self.tx_count} results")
-        if self.tx_count > limits.MAX_LEDGER_TRANSACTIONS:
-            raise self._refused(f"it has more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions")
+    Given as bytes, all of it is checked at once. Given as an `Arrival`, only its header is read at once and the
+    rest when it is needed, so whoever wants what follows it in the input must call `read_to_end` first.
+    """
 
-    def _parts(self, column: str) -> list[bytes]:
-        return self._spans[column].slices(self._xdr)
+    def __init__(self, xdr: bytes | Arrival, offset: int = 0) -> None:
+        self._input = xdr if isinstance(xdr, Arrival) else Arrival(Window(data=xdr, offset=offset), len(xdr))
+        if (word := self._input.word()) not in _VERSIONS:
+            self._input.value(LCM)  # which fails, and says why
+        self._version = _VERSIONS[word]
+        self._sections = sections(self._version)
+        self._head = self._sections.head.parts(self._input.value(self._sections.head.plan))
+        self.header = Header.parse(self._head["header"][0])
+        if self._head["stated_hash"] != [self.header.hash]:
+            raise self.refused("its stated ledger hash is not the hash of its header")
+        self._tx_set: Piece | None = None
+        self._unread = 0  # outcomes
+        self._read_ahead: list[Piece] = []
+        self._tail: dict[str, list[bytes]] = {}
+        if not isinstance(xdr, Arrival):
+            self.read_to_end()
 
-    def _refused(self, cause: str, hint: str | None = None) -> DataError:
+    def refused(self, cause: str, hint: str | None = None) -> DataError:
         sequence = self.header.sequence
         return DataError(f"ledger {sequence} can't be converted: {cause}", ledger=sequence, hint=hint)
 
+    @property
+    def tx_count(self) -> int:
+        piece = self._read_tx_set()
+        return read_u32(piece.data, piece.end - 4)
+
+    def _read_tx_set(self) -> Piece:
+        if self._tx_set is None:
+            self._input.gather()
+            self._tx_set = self._input.value(self._sections.tx_set.plan)
+            spans, self._unread = self._sections.tx_set.spans(self._tx_set), self.tx_count
+            if spans["previous_hash"].slices(self._tx_set.data) != [self.header.previous_hash]:
+                raise self.refused("its tx set's previous hash is not its header's")
+            if len(spans["envelopes"]) != self._unread:
+                raise self.refused(f"it has {len(spans['envelopes'])} envelopes for {self._unread} results")
+            if self._unread > limits.MAX_LEDGER_TRANSACTIONS:
+                raise self.refused(f"it has more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions")
+        return self._tx_set
+
+    def _read_outcomes(self) -> Piece:
+        piece = self._input.values(self._sections.outcome.plan, self._unread)
+        self._unread -= piece.count
+        return piece
+
+    def _outcomes(self) -> Iterator[Piece]:
+        """Those that were read ahead, and then the rest, which are not kept."""
+        taken = 0
+        while taken < len(self._read_ahead) or self._unread:
+            if taken < len(self._read_ahead):
+                yield self._read_ahead[taken]
+                taken += 1
+            else:
+                yield self._read_outcomes()
+
+    def read_to_end(self) -> None:
+        """Take the rest of it from the input, and hold what `records` has not given yet."""
+        if self._tail:
+            return
+        self._read_tx_set()
+        while self._unread:
+            self._read_ahead.append(self._read_outcomes())
+        self._input.gather()  # which also reaches the checksum of a compressed file that ends here
+        tail = self._sections.tail.parts(self._input.value(self._sections.tail.plan))
+        self._input.finish()
+        if tail.get("unused"):
+            raise self.refused("its `unused` list is not empty")
+        self._tail = tail
+
     def known_network(self) -> str | None:
-        """The well-known network under which its first envelope has one of its results' hashes."""
-        envelope, signed, hashes = (
-            self._parts("envelopes")[:1],
-            self._parts("signed")[:1],
-            self._parts("hashes"),
-        )
-        return next((n for n in PASSPHRASES.values() if set(tx_hashes(n, envelope, signed)) & set(hashes)), None)
+        """The well-known network under which one of its envelopes has its first result's hash."""
+        self._read_tx_set()
+        if self._unread and not self._read_ahead:
+            self._read_ahead.append(self._read_outcomes())
+        return self._network_of(self._read_ahead[0]) if self._read_ahead else None
+
+    def _network_of(self, outcomes: Piece) -> str | None:
+        stated, tx_set = self._sections.outcome.spans(outcomes)["hashes"].slice(outcomes.data, 0), self._read_tx_set()
+        signed = self._sections.tx_set.spans(tx_set)["signed"]
+        return next((n for n in PASSPHRASES.values() if stated in tx_hashes(network_id(n), tx_set.data, signed)), None)
 
     def records(self, network: str, previous: Header | None) -> Iterator[Record]:
         """Its records. `previous` gives the protocol of a ledger that upgrades it."""
-        header, version = self.header, self._xdr[3]
-        envelopes = self._parts("envelopes")
-        positions = self._pair(network, envelopes)
-        tx_set = self._tx_set(positions)
-        upgrades = list(map(Upgrade, self._parts("upgrades"), self._parts("upgrade_changes")))
-        protocol = header.version
-        if any(upgrade.changes_version for upgrade in upgrades):
-            protocol = previous.version if previous and previous.hash == header.previous_hash else 0
-        yield Open(header.sequence, header.previous_hash, header.close_time, protocol, self.tx_count)
-        yield from TxRun.pack(self._frames(tx_set, dict(zip(positions, envelopes)), b"" if version == 2 else ZERO))
-        yield tx_set
-        yield from upgrades
-        if evicted := self._parts("evicted"):
+        header, tx_set = self.header, self._read_tx_set()
+        pairing = Pairing(tx_set, self._sections.tx_set.spans(tx_set), network, legacy=self._version == 0)
+        runs = map(functools.partial(self._run, pairing, network), self._outcomes())
+        first = next(runs, None)  # before OPEN, so that nothing leaves of a ledger from another network
+        yield Open(header.sequence, header.previous_hash, header.close_time, self._protocol(previous), self.tx_count)
+        if first:
+            yield first
+        del first
+        yield from runs
+        self.read_to_end()
+        yield pairing.finish()
+        yield from self._upgrades()
+        if evicted := self._tail.get("evicted"):
             yield Eviction(tuple(evicted))
-        write_fee = b"".join(self._parts("write_fee"))
-        yield Legacy(version, bool(write_fee), self._parts("scp_info")[0])
-        live_state_bytes = int.from_bytes(b"".join(self._parts("live_state_bytes")))
+        write_fee = b"".join(self._head.get("write_fee", ()))
+        yield Legacy(self._version, bool(write_fee), self._tail["scp_info"][0])
+        live_state_bytes = int.from_bytes(b"".join(self._tail.get("live_state_bytes", ())))
         yield Close(header, live_state_bytes, int.from_bytes(write_fee, signed=True))
 
-    def _pair(self, network: str, envelopes: list[bytes]) -> list[int]:
-        """The position in apply order of each envelope of the tx set."""
-        applied = {tx_hash: position for position, tx_hash in enumerate(self._parts("hashes"))}
+    def _upgrades(self) -> list[Upgrade]:
+        self.read_to_end()
+        return list(map(Upgrade, self._tail["upgrades"], self._tail["upgrade_changes"]))
+
+    def _protocol(self, previous: Header | None) -> int:
+        """Only the tail tells whether a proposed upgrade was applied, so OPEN waits for it in such a ledger."""
+        proposed = any(Upgrade(upgrade).changes_version for upgrade in self.header.upgrades)
+        if not (proposed and any(upgrade.changes_version for upgrade in self._upgrades())):
+            return self.header.version
+        return previous.version if previous and previous.hash == self.header.previous_hash else 0
+
+    def _run(self, pairing: Pairing, network: str, outcomes: Piece) -> WalkedRun:
         try:
-            return [applied.pop(tx_hash) for tx_hash in tx_hashes(network, envelopes, self._parts("signed"))]
+            run = WalkedRun.of(pairing.claim(outcomes.data, self._sections.outcome.spans(outcomes)))
         except KeyError:
-            actual = self.known_network()
+            actual = self._network_of(outcomes)
             if actual not in (None, network):
-                raise self._refused(
-                    f"it is from {name_of(str(actual))}, not {name_of(network)}", _WRONG_NETWORK
-                ) from None
+                cause = f"it is from {name_of(str(actual))}, not {name_of(network)}"
+                raise self.refused(cause, _WRONG_NETWORK) from None
             hint = f"It was read as {name_of(network)}. If it comes from another network, pass --network."
-            raise self._refused("its envelopes and results don't pair one to one by hash", hint) from None
-
-    def _tx_set(self, positions: list[int]) -> TxSet:
-        if self._xdr[3] == 0:
-            return TxSet(legacy=tuple(positions))
-        remaining = zip(positions, self._spans["envelopes"].ends())
-
-        def read_list(at: int, count: int) -> tuple[Positions, int]:
-            taken = list(islice(remaining, count))
-            return tuple(position for position, _ in taken), taken[-1][1] if taken else at
-
-        return TxSet(read_phases(self._xdr, self._spans["previous_hash"].ends()[0], read_list))
-
-    def _frames(self, tx_set: TxSet, envelopes: dict[int, bytes], no_refund: bytes) -> Iterator[bytes]:
-        fees: dict[int, bytes] = {}
-        for component in tx_set.components():
-            fees |= dict.fromkeys(component.positions, optional_i64(component.base_fee))
-        view, results, kind = memoryview(self._xdr), self._spans["results"], u32(Tx.TYPE)
-        for position, (start, middle, end) in enumerate(
-            zip(results.starts(), results.ends(), self._spans["processing"].ends())
-        ):
-            envelope, fee = envelopes[position], fees[position]
-            size = 4 + len(envelope) + len(fee) + end - start + len(no_refund)
-            if size > limits.MAX_RECORD_BYTES:
-                raise self._refused(f"transaction {position} is over the limit of 64 MiB for a record")
-            yield b"".join((kind, u32(size), ZERO, envelope, view[start:middle], fee, view[middle:end], no_refund))
+            raise self.refused("its envelopes and results don't pair one to one by hash", hint) from None
+        if run.end > limits.MAX_RECORD_BYTES and len(run.bodies()) < run.count:
+            raise self.refused("one of its transactions is over the limit of 64 MiB for a record")
+        return run
 
 
 _WRONG_NETWORK = "Check --network, and give each network a store of its own."
@@ -162,16 +173,18 @@ class LcmConverter:
         self._announced = False
 
     def feed(self, lcm: Lcm) -> Iterator[Record]:
-        self.waiting.append(lcm)
+        """The records that can now leave. An LCM that fails is forgotten, so others can be fed after it."""
         if self.network is None and lcm.tx_count:
             self.network = lcm.known_network()
             if self.network is None:
-                raise lcm._refused(f"it is from none of {', '.join(PASSPHRASES)}", "Pass its passphrase as --network.")
+                raise lcm.refused(f"it is from none of {', '.join(PASSPHRASES)}", "Pass its passphrase as --network.")
         if self.network is None:
-            if len(self.waiting) > _MAX_WAITING_LEDGERS:
-                self.finish()
-            return
-        yield from self.release(self.network)
+            lcm.read_to_end()
+        self.waiting.append(lcm)
+        if self.network is not None:
+            yield from self.release(self.network)
+        elif len(self.waiting) > _MAX_WAITING_LEDGERS:
+            self.finish()
 
     def release(self, network: str) -> Iterator[Record]:
         """The records of the ledgers that were waiting to learn their network."""

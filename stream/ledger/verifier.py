@@ -4,12 +4,16 @@ Hashing is done as the records arrive, so that CLOSE leaves only comparisons. Th
 passed `Order`.
 """
 
+import functools
+from collections.abc import Callable
 from hashlib import sha256
+from itertools import chain
 
 from msgspec import Struct
 
 from headerlast.stream.errors import DataError, gap
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.ledger.walked import WholeTxSet
 from headerlast.stream.networks import name_of
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Legacy, Open, Trailer, TxSet, Upgrade
@@ -82,7 +86,8 @@ class Verifier:
         self._network = network
         self._hashes = hashes
         self._results = sha256(u32(ledger.tx_count))
-        self._envelopes: list[bytes] = []
+        self._envelopes: list[Callable[[], list[bytes]]] = []  # of each run
+        self._whole_sets: set[WholeTxSet | None] = set()  # that the runs came from
         self._base_fees: list[bytes] = []
         self._unproven: list[int] = []
         self._unproven_before_v4: list[int] = []
@@ -95,8 +100,11 @@ class Verifier:
         if not self._hashes:
             return
         self._results.update(columns.result_pairs)
-        self._envelopes += columns.envelopes.slices(columns.envelope_data)
-        self._base_fees += columns.base_fees.slices(columns.data)
+        # Envelopes in TX records are copied out now, so that the rest of the records can be freed.
+        envelopes = functools.partial(columns.envelopes.slices, columns.envelope_data)
+        self._envelopes.append(envelopes if columns.tx_set else envelopes().copy)
+        self._whole_sets.add(columns.tx_set)
+        self._base_fees += columns.base_fees
         if columns.unproven:
             v4 = set(columns.v4.rows())
             self._unproven += (columns.first + row for row in columns.unproven)
@@ -109,23 +117,27 @@ class Verifier:
             self._legacy = record
         elif isinstance(record, TxSet) and self._hashes:
             self._tx_set = record
-            self._hash_tx_set(record)
+            whole, *others = self._whole_sets or [None]
+            # Where the runs and this record were all cut from one LCM's set, rebuilding it would give that again.
+            intact = whole is not None and not others and whole.record is record
+            self._tx_set_hash = whole.hash() if whole and intact else self._rebuild(record)
+            self._envelopes, self._base_fees, self._whole_sets = [], [], set()
 
-    def _hash_tx_set(self, tx_set: TxSet) -> None:
-        components = list(tx_set.components())
-        listed = sorted(position for component in components for position in component.positions)
-        if listed != list(range(self._open.tx_count)):
+    def _rebuild(self, tx_set: TxSet) -> bytes:
+        """The hash of the set that the record and the transactions make."""
+        components, count = list(tx_set.components()), self._open.tx_count
+        listed = list(chain.from_iterable(component.positions for component in components))
+        if len(listed) != count or not set(listed).issuperset(range(count)):
             raise self._failed("tx set", "its positions don't name each TX record once")
         for component in components:
             fee = optional_i64(component.base_fee)
-            for position in component.positions:
-                if self._base_fees[position] != fee:
-                    raise self._failed("tx set", f"the base fee of transaction {position} is not its component's")
-        digest = sha256()
-        for piece in tx_set.preimage(self._open.previous_hash, self._envelopes):
+            if not {fee}.issuperset(map(self._base_fees.__getitem__, component.positions)):
+                wrong = next(position for position in component.positions if self._base_fees[position] != fee)
+                raise self._failed("tx set", f"the base fee of transaction {wrong} is not its component's")
+        envelopes, digest = list(chain.from_iterable(run() for run in self._envelopes)), sha256()
+        for piece in tx_set.preimage(self._open.previous_hash, envelopes):
             digest.update(piece)
-        self._tx_set_hash = digest.digest()
-        self._envelopes, self._base_fees = [], []
+        return digest.digest()
 
     def close(self, record: Close, received: float) -> Ledger:
         header = record.header

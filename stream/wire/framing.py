@@ -13,7 +13,7 @@ from headerlast.stream.xdr.walker import frame_run
 _T = TypeVar("_T")
 _HEAD = struct.Struct(">II")
 _KINDS: dict[int, tuple[str, Callable[[bytes], Record]]] = {
-    kind.TYPE: (kind.NAME, kind._parse)
+    kind.TYPE: (kind.NAME, kind.parse)
     for kind in (
         records.Open,
         records.Upgrade,

@@ -24,6 +24,13 @@ from headerlast.stream.xdr.walker import Spans, frame_run
 if TYPE_CHECKING:
     from stellar_sdk import xdr as sdk
 
+# A piece of a tx set with this many envelopes stays in the processor's cache until it is hashed.
+_PIECE_ENVELOPES = 512
+_TX = Plan(
+    "TransactionResultMetaV2",
+    *("tx", "result", "baseFee", "feeProcessing", "txApplyProcessing", "postTxApplyFeeProcessing"),
+)
+
 
 class _Record(Struct, frozen=True):
     TYPE: ClassVar[int]
@@ -52,7 +59,7 @@ class Open(_Record, frozen=True):
     tx_count: int
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         return cls(*cls._FIELDS.unpack(body))
 
@@ -65,10 +72,6 @@ class Tx(_Record, frozen=True):
 
     TYPE = 1
     NAME = "TX"
-    _PLAN: ClassVar = Plan(
-        "TransactionResultMetaV2",
-        *("tx", "result", "baseFee", "feeProcessing", "txApplyProcessing", "postTxApplyFeeProcessing"),
-    )
 
     envelope: bytes
     result: bytes
@@ -115,7 +118,7 @@ class TxRun(Struct, frozen=True):
         return frame_run(self.buffer, self.start, self.end, Tx.TYPE, limits.MAX_RECORD_BYTES)[0]
 
     def __iter__(self) -> Iterator[Tx]:
-        columns = (column.slices(self.buffer) for column in Tx._PLAN.walk(self.buffer, self.bodies()))
+        columns = (column.slices(self.buffer) for column in _TX.walk(self.buffer, self.bodies()))
         for envelope, result, fee, *changes in zip(*columns):
             yield Tx(envelope, result, pack.read_optional_i64(fee), *changes)
 
@@ -134,7 +137,7 @@ class Upgrade(_Record, frozen=True):
     changes: bytes = ZERO
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         (upgrade,), (changes,) = cls._PLAN.parts(body)
         return cls(upgrade, changes)
 
@@ -161,7 +164,7 @@ class Eviction(_Record, frozen=True):
     keys: tuple[bytes, ...]
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         return cls(tuple(cls._PLAN.parts(body)[0]))
 
     def _body(self) -> bytes:
@@ -185,7 +188,7 @@ class Close(_Record, frozen=True):
     write_fee: int = 0
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         return cls(Header.parse(body[4:-16]), *struct.unpack(">Qq", body[-16:]))
 
@@ -204,7 +207,7 @@ class TxSet(_Record, frozen=True):
     legacy: Positions | None = None
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         listed = 0
 
@@ -220,11 +223,11 @@ class TxSet(_Record, frozen=True):
         return cls(read_phases(body, 8, read_list))
 
     def _body(self) -> bytes:
-        def write_list(positions: Positions) -> bytes:
-            return struct.pack(f">{len(positions)}I", *positions)
+        def write_list(positions: Positions) -> list[bytes]:
+            return [struct.pack(f">{len(positions)}I", *positions)]
 
         if self.legacy is not None:
-            return ZERO + ZERO + pack.u32(len(self.legacy)) + write_list(self.legacy)
+            return ZERO + ZERO + pack.u32(len(self.legacy)) + write_list(self.legacy)[0]
         return ZERO + ONE + b"".join(write_phases(self.phases, write_list))
 
     def components(self) -> Iterable[Component]:
@@ -234,11 +237,12 @@ class TxSet(_Record, frozen=True):
     def preimage(self, previous_hash: bytes, envelopes: Sequence[bytes]) -> Iterable[bytes]:
         """The pieces whose SHA-256 is `txSetHash`: the set's XDR, less the count in a legacy set."""
 
-        def write_list(positions: Positions) -> bytes:
-            return b"".join(map(envelopes.__getitem__, positions))
+        def write_list(positions: Positions) -> Iterator[bytes]:
+            for at in range(0, len(positions), _PIECE_ENVELOPES):
+                yield b"".join(map(envelopes.__getitem__, positions[at : at + _PIECE_ENVELOPES]))
 
         if self.legacy is not None:
-            return previous_hash, write_list(self.legacy)
+            return chain([previous_hash], write_list(self.legacy))
         return chain([ONE + previous_hash], write_phases(self.phases, write_list))
 
 
@@ -252,7 +256,7 @@ class Network(_Record, frozen=True):
     passphrase: str
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         if len(body) > limits.MAX_MESSAGE_BYTES:
             raise DataError(f"its passphrase is over the limit of {limits.MAX_MESSAGE_BYTES} bytes")
@@ -277,7 +281,7 @@ class Legacy(_Record, frozen=True):
     scp_info: bytes = ZERO
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         version, has_write_fee = struct.unpack_from(">4xiI", body)
         if version not in (0, 1, 2):
@@ -300,7 +304,7 @@ class Subscribe(_Record, frozen=True):
     first_ledger: int
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         return cls(pack.read_u32(body))
 
@@ -329,7 +333,7 @@ class Goodbye(_Record, frozen=True):
     message: str = ""
 
     @classmethod
-    def _parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes) -> Self:
         cls._PLAN.walk(body)
         message = pack.read_opaque(body, 4)[: limits.MAX_MESSAGE_BYTES]
         return cls(int.from_bytes(body[:4], signed=True), message.decode(errors="replace"))

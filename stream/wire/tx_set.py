@@ -4,7 +4,7 @@ TX_SET and core's own tx set have the same shape, and differ in their lists: pos
 the other. So one reader and one writer serve both, each given a function for the lists.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -73,7 +73,7 @@ def read_phases(data: bytes, at: int, read_list: Callable[[int, int], tuple[Posi
     return tuple(phase() for _ in several())
 
 
-def write_phases(phases: tuple[Phase, ...], write_list: Callable[[Positions], bytes]) -> Iterator[bytes]:
+def write_phases(phases: tuple[Phase, ...], write_list: Callable[[Positions], Iterable[bytes]]) -> Iterator[bytes]:
     yield u32(len(phases))
     for phase in phases:
         if isinstance(phase, Parallel):
@@ -82,12 +82,12 @@ def write_phases(phases: tuple[Phase, ...], write_list: Callable[[Positions], by
                 yield u32(len(stage))
                 for cluster in stage:
                     yield u32(len(cluster))
-                    yield write_list(cluster)
+                    yield from write_list(cluster)
         else:
             yield ZERO + u32(len(phase))
             for component in phase:
                 yield ZERO + optional_i64(component.base_fee) + u32(len(component.positions))
-                yield write_list(component.positions)
+                yield from write_list(component.positions)
 
 
 def components_of(phases: tuple[Phase, ...]) -> Iterator[Component]:

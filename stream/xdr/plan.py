@@ -11,7 +11,7 @@ from itertools import chain
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
-from headerlast.stream.xdr.schema import Array, Choice, Fields, Fixed, Opaque, Type, definitions
+from headerlast.stream.xdr.schema import VOID, Array, Choice, Fields, Fixed, Opaque, Type, definitions
 from headerlast.stream.xdr.walker import Fault, Machine, Op, Spans, WalkError
 
 UPGRADE_HINT = (
@@ -109,7 +109,7 @@ class _Compiler:
         entries: dict[tuple[Type, _Paths], int] = {}
         targets = {}
         for value, name, arm in kind.arms:
-            key = arm, _below(paths, name)
+            key = arm, _below(paths, name) if name or arm != VOID else ()
             if key not in entries:
                 entries[key] = self.emit(*key, then)
             targets[value] = entries[key]
@@ -131,7 +131,7 @@ class _Compiler:
 def _below(paths: _Paths, name: str) -> _Paths:
     """The paths that go on into a field, arm or item. An optional's value has no name and takes them all."""
     if not name:
-        return paths
+        return tuple((path[path[0] == "?" :], column) for path, column in paths)
     return tuple((path[1:], column) for path, column in paths if name in path[0].split("|"))
 
 
@@ -139,11 +139,13 @@ class Plan:
     """Walks values of one XDR type, and reports where each wanted path lies in them.
 
     A path is field and arm names joined by dots, with `*` for an array's items and `a|b` for either.
-    Paths joined by spaces share a column. The table is built on first use.
+    A last `?` asks for an optional's value where it has one. Paths joined by spaces share a column.
+    With a `part`, that piece of the root type is walked in its place. The table is built on first use.
     """
 
-    def __init__(self, root: str, *columns: str) -> None:
+    def __init__(self, root: str, *columns: str, part: Type | None = None) -> None:
         self._root = root
+        self._part = part
         self._columns = columns
         self._labels: list[str] = []
 
@@ -153,7 +155,7 @@ class Plan:
         paths = tuple(
             (tuple(path.split(".")), index) for index, text in enumerate(self._columns) for path in text.split()
         )
-        entry = compiler.emit(self._root, paths, compiler.step(Op.DONE))
+        entry = compiler.emit(self._part or self._root, paths, compiler.step(Op.DONE))
         assert len(compiler.marked) == len(self._columns), f"a path leads nowhere in {self._root}"
         self._labels = compiler.labels
         steps, jumps = array("I", chain.from_iterable(compiler.steps)), array("I", compiler.jumps)
@@ -167,7 +169,7 @@ class Plan:
         try:
             return self.machine.walk(data, Spans.one(0, len(data)) if values is None else values, keep_rows)
         except WalkError as error:
-            raise self._explain(error, data) from None
+            raise self.explain(error, data) from None
 
     def parts(self, data: bytes) -> list[list[bytes]]:
         """As `walk`, with a copy of the bytes in place of each span."""
@@ -178,7 +180,7 @@ class Plan:
         try:
             return self.machine.end(data, start)
         except WalkError as error:
-            raise self._explain(error, data) from None
+            raise self.explain(error, data) from None
 
     def fits(self, data: bytes) -> bool:
         try:
@@ -186,7 +188,8 @@ class Plan:
         except ShapeError:
             return False
 
-    def _explain(self, error: WalkError, data: bytes | bytearray) -> ShapeError:
+    def explain(self, error: WalkError, data: bytes | bytearray) -> ShapeError:
+        """What to raise where this plan's machine failed on `data`."""
         fault, row, at, step = error.args
         if fault == Fault.NO_MEMORY:
             raise MemoryError

@@ -39,6 +39,10 @@ class Spans:
         """A copy of one span."""
     def pick(self, indexes: Iterable[int]) -> Spans:
         """Some of the spans, with their rows."""
+    def inside(self, parents: Spans) -> Spans:
+        """The spans that each parent holds, with its index as their row. The parents may come in any order."""
+    def size(self) -> int:
+        """The bytes in all the spans."""
     def of_row(self, row: int) -> range:
         """The indexes of a row's spans."""
     def within(self, parents: Spans, *, by_row: bool = False, otherwise: int = -1) -> array[int]:
@@ -58,6 +62,9 @@ class Spans:
 def frame_run(data: bytes, at: int, end: int, kind: int, limit: int) -> tuple[Spans, int]:
     """The bodies of the whole, unpadded records of one type that follow `at`, and where they end."""
 
+def interleave(rows: int, *parts: tuple[bytes, Spans] | list[bytes], kind: int | None = None) -> bytes:
+    """Row after row, each part's piece of that row. With a `kind`, each row is framed as a record of that type."""
+
 def strkey(version: int, payload: bytes) -> str:
     """Base32 of the version, the payload and their CRC16. In Python this is half the cost of a reading."""
 
@@ -67,7 +74,18 @@ class Machine:
     ) -> None: ...
     def walk(self, data: bytes, values: Spans, keep_rows: bool = False) -> list[Spans]:
         """Check that each span is exactly one value, and return the marks by column. Releases the GIL."""
+    def take(self, data: bytes, at: int, end: int, most: int) -> tuple[list[Spans], int, int]:
+        """The marks of the whole values that follow `at`, how many they are and where they end. Releases the GIL."""
     def end(self, data: bytes | bytearray, start: int) -> int:
         """Where the value at `start` ends. Releases the GIL."""
     def split(self, data: bytes, start: int, count: int) -> list[bytes]:
         """Copies of `count` values in a row."""
+
+class Walk:
+    """A walk over one value whose bytes are still arriving."""
+
+    def __init__(self, machine: Machine) -> None: ...
+    def advance(self, data: memoryview) -> int | None:
+        """Given all the bytes so far, walk the new ones. The value's size once it is whole. Releases the GIL."""
+    def marks(self, shift: int) -> list[Spans]:
+        """Hand over the marks by column, moved on by `shift` bytes."""

@@ -5,13 +5,13 @@ The table comes from plan.py and is trusted. The bytes are not: every read is ch
 the span, nothing recurses, and the only allocation is the list of marks, which has a limit.
 """
 
-from array import array
-
-from cpython.buffer cimport PyBUF_WRITABLE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
+
+include "spans.pxi"
+include "strkey.pxi"
 
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*) nogil  # a hint: any address is safe
@@ -39,217 +39,16 @@ cdef struct Step:
     uint32_t b
     uint32_t next
 
-cdef struct Span:
-    uint32_t row
-    uint32_t start
-    uint32_t end
-
-cdef struct Column:
-    Span* spans
-    size_t count
-    size_t room
-
-cdef struct Walk:
+cdef struct State:
     const unsigned char* data
     Column* columns  # NULL: note nothing
     size_t marks_left
     uint32_t row
     size_t at
     uint32_t step
-
-
-cdef inline uint32_t word(const unsigned char* p) noexcept nogil:
-    return <uint32_t>p[0] << 24 | <uint32_t>p[1] << 16 | <uint32_t>p[2] << 8 | p[3]
-
-
-cdef inline bint append(Column* column, uint32_t row, size_t start, size_t end) noexcept nogil:
-    cdef Span* grown
-    if column.count == column.room:
-        grown = <Span*>realloc(column.spans, (2 * column.room + 64) * sizeof(Span))
-        if grown == NULL:
-            return False
-        column.spans, column.room = grown, 2 * column.room + 64
-    column.spans[column.count] = Span(row, <uint32_t>start, <uint32_t>end)
-    column.count += 1
-    return True
-
-
-cdef inline int check_bounds(const unsigned char[::1] data, size_t start, size_t end) except -1:
-    if not start <= end <= <size_t>data.shape[0] <= 0xFFFFFFFFU:
-        raise ValueError("span outside the buffer, or a buffer of 4 GiB or more")
-    return 0
-
-
-cdef class Spans:
-    """Places in a buffer, in order. A span's row is the index of the walked value that holds it."""
-
-    cdef Column column
-    cdef Py_ssize_t words_held
-
-    def __dealloc__(self):
-        free(self.column.spans)
-
-    def __len__(self):
-        return self.column.count
-
-    def __getitem__(self, size_t index):
-        if index >= self.column.count:
-            raise IndexError("no such span")
-        return self.column.spans[index].row, self.column.spans[index].start, self.column.spans[index].end
-
-    def __getbuffer__(self, Py_buffer* view, int flags):
-        if flags & PyBUF_WRITABLE:
-            raise BufferError("spans are read-only")
-        self.words_held = 3 * self.column.count
-        view.buf = <void*>self.column.spans if self.column.count else <void*>&self.words_held
-        view.obj, view.readonly, view.format, view.itemsize, view.len = self, True, "I", 4, 4 * self.words_held
-        view.ndim, view.shape, view.strides = 1, &self.words_held, &view.itemsize
-        view.suboffsets = view.internal = NULL
-
-    def slice(self, const unsigned char[::1] data, size_t index):
-        _, start, end = self[index]
-        check_bounds(data, start, end)
-        return PyBytes_FromStringAndSize(<const char*>&data[0] + <size_t>start, end - start)
-
-    def pick(self, indexes):
-        cdef Spans picked = Spans()
-        for index in indexes:
-            row, start, end = self[index]
-            if not append(&picked.column, row, start, end):
-                raise MemoryError
-        return picked
-
-    cdef size_t first_from(self, size_t row) noexcept nogil:
-        cdef size_t low = 0, high = self.column.count
-        while low < high:
-            if self.column.spans[(low + high) // 2].row < row:
-                low = (low + high) // 2 + 1
-            else:
-                high = (low + high) // 2
-        return low
-
-    def of_row(self, size_t row):
-        return range(self.first_from(row), self.first_from(row + 1))
-
-    def within(self, Spans parents not None, *, bint by_row=False, int otherwise=-1):
-        found = array("i", [otherwise]) * self.column.count
-        cdef int[::1] out = found
-        cdef Span* outer = parents.column.spans
-        cdef Span span
-        cdef size_t i, at = 0, first = 0, count = parents.column.count
-        for i in range(self.column.count):
-            span = self.column.spans[i]
-            while at < count and outer[at].row < span.row:
-                at += 1
-                first = at
-            while at < count and outer[at].row == span.row and outer[at].end < span.end:
-                at += 1
-            if at < count and outer[at].row == span.row and outer[at].start <= span.start:
-                out[i] = <int>(at - first if by_row else at)
-        return found
-
-    @staticmethod
-    def one(uint32_t start, uint32_t end):
-        cdef Spans spans = Spans()
-        if not append(&spans.column, 0, start, end):
-            raise MemoryError
-        return spans
-
-    def rows(self):
-        return [self.column.spans[i].row for i in range(self.column.count)]
-
-    def starts(self):
-        return [self.column.spans[i].start for i in range(self.column.count)]
-
-    def ends(self):
-        return [self.column.spans[i].end for i in range(self.column.count)]
-
-    def slices(self, const unsigned char[::1] data):
-        cdef Span span
-        cdef list out = []
-        for span in self.column.spans[:self.column.count]:
-            check_bounds(data, span.start, span.end)
-            out.append(PyBytes_FromStringAndSize(<const char*>&data[0] + span.start, span.end - span.start))
-        return out
-
-    def arrays(self, const unsigned char[::1] data, size_t rows):
-        cdef size_t first = 0, end, size, row, i
-        cdef Span* spans = self.column.spans
-        cdef unsigned char* to
-        cdef list out = []
-        for row in range(rows):
-            end, size = first, 4
-            while end < self.column.count and spans[end].row == row:
-                check_bounds(data, spans[end].start, spans[end].end)
-                size += spans[end].end - spans[end].start
-                end += 1
-            packed = PyBytes_FromStringAndSize(NULL, size)
-            to = <unsigned char*>PyBytes_AS_STRING(packed)
-            for i in range(4):
-                to[i] = (end - first) >> (24 - 8 * i) & 0xFF
-            to += 4
-            for i in range(first, end):
-                memcpy(to, &data[0] + spans[i].start, spans[i].end - spans[i].start)
-                to += spans[i].end - spans[i].start
-            out.append(packed)
-            first = end
-        return out
-
-    def words(self, const unsigned char[::1] data):
-        cdef Span span
-        cdef list out = []
-        for span in self.column.spans[:self.column.count]:
-            check_bounds(data, span.start, <size_t>span.start + 4)
-            out.append(<int32_t>word(&data[span.start]))
-        return out
-
-
-def frame_run(const unsigned char[::1] data, size_t at, size_t end, uint32_t kind, size_t limit):
-    cdef Spans bodies = Spans()
-    cdef size_t size
-    check_bounds(data, at, end)
-    while end - at >= 8 and word(&data[at]) == kind:
-        size = word(&data[at + 4])
-        if size > limit or size % 4 or size > end - at - 8:
-            break
-        if not append(&bodies.column, <uint32_t>bodies.column.count, at + 8, at + 8 + size):
-            raise MemoryError
-        at += 8 + size
-    return bodies, at
-
-
-cdef uint32_t CRC16[256]
-cdef uint32_t _byte, _crc
-for _byte in range(256):
-    _crc = _byte << 8
-    for _ in range(8):
-        _crc = _crc << 1 ^ (0x1021 if _crc & 0x8000 else 0)
-    CRC16[_byte] = _crc & 0xFFFF
-
-
-def strkey(unsigned char version, bytes payload not None):
-    cdef const char* alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
-    cdef unsigned char data[64]
-    cdef char text[128]
-    cdef uint32_t crc = 0, bits = 0
-    cdef size_t length = 1 + len(payload), held = 0, size = 0, i
-    if length > 62:
-        raise ValueError("the payload is too long")
-    data[0] = version
-    memcpy(data + 1, <const char*>payload, length - 1)
-    for i in range(length):
-        crc = (crc << 8 ^ CRC16[crc >> 8 ^ data[i]]) & 0xFFFF
-    data[length], data[length + 1] = crc & 0xFF, crc >> 8
-    for i in range(length + 2):
-        bits, held = bits << 8 | data[i], held + 8
-        while held >= 5:
-            held -= 5
-            text[size] = alphabet[bits >> held & 31]
-            size += 1
-    if held:
-        text[size] = alphabet[bits << (5 - held) & 31]
-        size += 1
-    return text[:size].decode("ascii")
+    size_t depth
+    size_t step_at  # where the last step began: a walk that was cut short can go on from there
+    uint32_t stack[STACK_ENTRIES]
 
 
 cdef class Machine:
@@ -263,18 +62,22 @@ cdef class Machine:
         self.steps, self.jumps, self.entry = steps, jumps, entry
         self.columns, self.max_depth, self.max_marks = columns, max_depth, max_marks
 
-    cdef Fault run(self, Walk* walk, size_t end) noexcept nogil:
-        """Pass over one value from walk.at, and leave walk.at after it or at the fault."""
-        cdef uint32_t stack[STACK_ENTRIES]
+    cdef void start(self, State* walk, uint32_t row, size_t at) noexcept nogil:
+        walk.row, walk.at, walk.step, walk.depth = row, at, self.entry, 0
+
+    cdef Fault run(self, State* walk, size_t end) noexcept nogil:
+        """Go on to the end of one value, and leave walk.at after it or at the fault."""
+        cdef uint32_t* stack = walk.stack
         cdef const Step* steps = <const Step*>&self.steps[0]
         cdef const uint32_t* jumps = &self.jumps[0]
         cdef const unsigned char* data = walk.data
-        cdef const Step* step = steps + self.entry
-        cdef uint64_t at = walk.at, size
-        cdef size_t depth = 0, max_depth = self.max_depth
+        cdef const Step* step = steps + walk.step
+        cdef uint64_t at = walk.at, step_at, size
+        cdef size_t depth = walk.depth, max_depth = self.max_depth
         cdef uint32_t op, value
         cdef Fault fault = TRUNCATED
         while True:
+            step_at = at
             at += step.skip
             prefetch(data + at + PREFETCH_BYTES)
             op = step.op
@@ -377,59 +180,122 @@ cdef class Machine:
                     fault = OK
                 break
         walk.at = at if at < end else end
-        walk.step = <uint32_t>(step - steps)
+        walk.step, walk.depth, walk.step_at = <uint32_t>(step - steps), depth, step_at
         return fault
 
     def walk(self, const unsigned char[::1] data, Spans values not None, bint keep_rows=False):
         cdef Span span
-        cdef Spans spans
         cdef Fault fault = OK
         cdef size_t i
         for span in values.column.spans[:values.column.count]:
             check_bounds(data, span.start, span.end)
-        cdef list out = [Spans() for i in range(self.columns)]
-        cdef Walk walk = Walk(&data[0], <Column*>calloc(self.columns + 1, sizeof(Column)), self.max_marks, 0, 0, 0)
-        if walk.columns == NULL:
-            raise MemoryError
+        cdef Walk walk = Walk(self)
+        walk.state.data = &data[0]
         with nogil:
             for i in range(values.column.count):
                 span = values.column.spans[i]
-                walk.row, walk.at = span.row if keep_rows else <uint32_t>i, span.start
-                fault = self.run(&walk, span.end)
-                if fault == OK and walk.at != span.end:
+                self.start(&walk.state, span.row if keep_rows else <uint32_t>i, span.start)
+                fault = self.run(&walk.state, span.end)
+                if fault == OK and walk.state.at != span.end:
                     fault = TRAILING
                 if fault != OK:
                     break
-        for i in range(self.columns):
-            spans = out[i]
-            spans.column = walk.columns[i]
-        free(walk.columns)
-        if fault != OK:
-            raise WalkError(fault, walk.row, walk.at, walk.step)
-        return out
+        check(fault, &walk.state)
+        return walk.marks(0)
+
+    def take(self, const unsigned char[::1] data, size_t at, size_t end, size_t most):
+        cdef Walk walk = Walk(self)
+        cdef Column* column
+        cdef Fault fault = OK
+        cdef size_t count = 0, i
+        check_bounds(data, at, end)
+        walk.state.data = &data[0]
+        with nogil:
+            while count < most:
+                self.start(&walk.state, <uint32_t>count, at)
+                fault = self.run(&walk.state, end)
+                if fault != OK:
+                    break
+                at, count = walk.state.at, count + 1
+        if fault != TRUNCATED:
+            check(fault, &walk.state)
+        for i in range(self.columns):  # forget what was marked in a value that is not whole
+            column = walk.state.columns + i
+            while column.count and column.spans[column.count - 1].row == count:
+                column.count -= 1
+        return walk.marks(0), count, at
 
     def end(self, const unsigned char[::1] data, size_t start):
-        cdef Walk walk = Walk(&data[0], NULL, 0, 0, start, 0)
+        cdef State walk
         cdef Fault fault
         check_bounds(data, start, data.shape[0])
+        walk.data, walk.columns = &data[0], NULL
+        self.start(&walk, 0, start)
         with nogil:
             fault = self.run(&walk, data.shape[0])
-        if fault != OK:
-            raise WalkError(fault, 0, walk.at, walk.step)
+        check(fault, &walk)
         return walk.at
 
     def split(self, bytes data not None, size_t start, size_t count):
         cdef const char* base = data
         cdef size_t size = len(data)
-        cdef Walk walk = Walk(<const unsigned char*>base, NULL, 0, 0, start, 0)
-        cdef Fault fault
+        cdef State walk
         cdef list out = []
         if start > size:
             raise ValueError("start outside the buffer")
+        walk.data, walk.columns = <const unsigned char*>base, NULL
         for _ in range(count):
-            fault = self.run(&walk, size)
-            if fault != OK:
-                raise WalkError(fault, 0, walk.at, walk.step)
+            self.start(&walk, 0, start)
+            check(self.run(&walk, size), &walk)
             out.append(PyBytes_FromStringAndSize(base + start, walk.at - start))
             start = walk.at
+        return out
+
+
+cdef inline int check(Fault fault, State* walk) except -1:
+    if fault != OK:
+        raise WalkError(fault, walk.row, walk.at, walk.step)
+    return 0
+
+
+cdef class Walk:
+    cdef Machine machine
+    cdef size_t columns
+    cdef State state
+
+    def __cinit__(self, Machine machine not None):
+        self.state.columns = <Column*>calloc(machine.columns + 1, sizeof(Column))
+        if self.state.columns == NULL:
+            raise MemoryError
+        self.machine, self.columns, self.state.marks_left = machine, machine.columns, machine.max_marks
+        machine.start(&self.state, 0, 0)
+
+    def __dealloc__(self):
+        for i in range(self.columns):
+            free(self.state.columns[i].spans)
+        free(self.state.columns)
+
+    def advance(self, const unsigned char[::1] data):
+        cdef Fault fault
+        check_bounds(data, 0, data.shape[0])
+        self.state.data = &data[0]
+        with nogil:
+            fault = self.machine.run(&self.state, data.shape[0])
+        if fault == TRUNCATED:
+            self.state.at = self.state.step_at
+            return None
+        check(fault, &self.state)
+        return self.state.at
+
+    def marks(self, uint32_t shift):
+        cdef Spans spans
+        cdef size_t i, n
+        cdef list out = []
+        for i in range(self.columns):
+            spans = Spans()
+            spans.column, self.state.columns[i] = self.state.columns[i], Column(NULL, 0, 0)
+            for n in range(spans.column.count if shift else 0):
+                spans.column.spans[n].start += shift
+                spans.column.spans[n].end += shift
+            out.append(spans)
         return out

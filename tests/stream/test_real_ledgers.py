@@ -12,6 +12,7 @@ from headerlast.consumers import Consumer
 from headerlast.producers import open_source, publish
 from headerlast.stream import DataError
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
+from headerlast.stream.xdr.plan import Plan
 from tests.support.building import run_consume
 from tests.support.processes import cli
 
@@ -83,13 +84,13 @@ def convert_one(data, network=None):
 def test_an_lcm_that_disagrees_with_itself_is_refused(pubnet_lcms):
     data = pubnet_lcms[63092982]
     lcm = Lcm(data)
-    for column, cause in [
-        ("stated_hash", "stated ledger hash"),
-        ("previous_hash", "previous hash"),
-        ("hashes", "pair one to one"),
+    for path, cause in [
+        ("v2.ledgerHeader.hash", "stated ledger hash"),
+        ("v2.txSet.v1TxSet.previousLedgerHash", "previous hash"),
+        ("v2.txProcessing.*.result.transactionHash", "pair one to one"),
     ]:
         changed = bytearray(data)
-        changed[lcm._spans[column].starts()[-1]] ^= 1
+        changed[Plan("LedgerCloseMeta", path).walk(data)[0].starts()[-1]] ^= 1
         with pytest.raises(DataError, match=f"ledger 63092982 can't be converted.*{cause}"):
             convert_one(changed, lcm.known_network())
     with pytest.raises(DataError, match="it is from pubnet, not 'other'"):

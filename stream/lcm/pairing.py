@@ -1,0 +1,63 @@
+"""An LCM's tx set, whose envelopes wait to be paired with their outcomes.
+
+The set is not in apply order and holds no hashes. So each envelope is hashed, once, and each outcome then claims
+the envelope that has the hash which it states.
+"""
+
+from itertools import count
+
+from headerlast.stream.lcm.window import Piece
+from headerlast.stream.ledger.hashing import tx_hashes
+from headerlast.stream.ledger.walked import Walked, WholeTxSet, network_id
+from headerlast.stream.wire.records import TxSet
+from headerlast.stream.wire.tx_set import Positions, read_phases
+from headerlast.stream.xdr.pack import optional_i64
+from headerlast.stream.xdr.walker import Spans
+
+
+class Pairing:
+    """`piece` is the tx set's section of an LCM, with these `spans`."""
+
+    def __init__(self, piece: Piece, spans: dict[str, Spans], network: str, *, legacy: bool) -> None:
+        self._data, self._spans, self._network, self._legacy = piece.data, spans, network, legacy
+        self._unclaimed = dict(zip(tx_hashes(network_id(network), piece.data, spans["signed"]), count()))
+        self._claimed: list[int] = []  # indexes in the set, in apply order
+        _, _, self._lists_start = spans["previous_hash"][0]
+        self._base_fees: list[bytes] = []
+        for component in self._layout(tuple(range(len(spans["envelopes"])))).components():
+            self._base_fees += [optional_i64(component.base_fee)] * len(component.positions)
+        view, end = memoryview(piece.data), piece.end - 4
+        if legacy:  # which is hashed without its count
+            self._whole = WholeTxSet([view[piece.start : self._lists_start], view[self._lists_start + 4 : end]])
+        else:
+            self._whole = WholeTxSet([view[piece.start : end]])
+
+    def claim(self, data: bytes, outcomes: dict[str, Spans]) -> Walked:
+        """The next outcomes with their envelopes. Raises KeyError if one has none."""
+        hashes = outcomes["hashes"].slices(data)
+        indexes = list(map(self._unclaimed.pop, hashes))
+        self._claimed += indexes
+        envelopes = self._spans["envelopes"].pick(indexes)
+        spans = outcomes | {name: self._spans[name].inside(envelopes) for name in ("envelopes", "inner", "soroban")}
+        base_fees = list(map(self._base_fees.__getitem__, indexes))
+        return Walked(self._network, data, self._data, spans, hashes, base_fees, self._whole)
+
+    def finish(self) -> TxSet:
+        """The TX_SET record, once every envelope is claimed."""
+        positions = dict(zip(self._claimed, count()))
+        self._whole.record = self._layout(tuple(map(positions.__getitem__, range(len(positions)))))
+        return self._whole.record
+
+    def _layout(self, positions: Positions) -> TxSet:
+        """The set with these in place of its envelopes."""
+        if self._legacy:
+            return TxSet(legacy=positions)
+        taken = 0
+
+        def read_list(at: int, size: int) -> tuple[Positions, int]:
+            nonlocal taken
+            taken += size
+            _, _, end = self._spans["envelopes"][taken - 1] if size else (0, 0, at)
+            return positions[taken - size : taken], end
+
+        return TxSet(read_phases(self._data, self._lists_start, read_list))
