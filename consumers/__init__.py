@@ -1,6 +1,7 @@
 """Whatever takes records: the pipeline, your own consumers, the store and its meters."""
 
 from headerlast.consumers.consumer import Consumer
+from headerlast.consumers.consuming import consume
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.following import PendingLedger, follow
 from headerlast.consumers.ingestion import ingest
@@ -8,7 +9,7 @@ from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.meter_file import load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.query.volume import Volume
-from headerlast.consumers.pipeline.run import consume
+from headerlast.consumers.reading import read
 from headerlast.consumers.store.reading import Status, Store
 from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
@@ -30,4 +31,5 @@ __all__ = [
     "follow",
     "ingest",
     "load_meters",
+    "read",
 ]

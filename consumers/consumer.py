@@ -1,19 +1,14 @@
-"""The interface between the pipeline and whatever takes ledgers."""
+"""The class that users subclass to take ledgers."""
 
-from collections.abc import Awaitable
 from typing import Any
 
-from headerlast.consumers.cursor import Cursor, Position
-from headerlast.consumers.db.part import Extractor
+from headerlast.consumers.cursor import Cursor
 from headerlast.stream.contents.batch import TxBatch
-from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.verifier import Ledger
-from headerlast.stream.wire.records import Eviction, Open, Trailer, Upgrade
+from headerlast.stream.wire.records import Eviction, Open, Upgrade
 
-Done = Awaitable[None] | None
-
-
-Shipping = list[Extractor[Any]]
+# What a method returns is awaited if it can be, and otherwise ignored.
+Done = object
 
 
 class Consumer:
@@ -26,10 +21,8 @@ class Consumer:
     then. If a method raises, the pending ledger is aborted and `consume` raises the same.
     """
 
-    # With a cursor, a run resumes after the last ledger for which `commit` returned.
+    # With a cursor, a run resumes after the last ledger for which `commit` returned. It is read when the run begins.
     cursor: Cursor | None = None
-    # Whether its commits are durable only after `_flush`.
-    _shares_commits = False
 
     def open(self, ledger: Open, /) -> Done:
         """A ledger has opened."""
@@ -55,26 +48,3 @@ class Consumer:
 
     def abort(self) -> Done:
         """The pending ledger is void. It may open again."""
-
-    @property
-    def _resumes(self) -> bool:
-        """Whether it has a position, once it has committed a ledger."""
-        return self.cursor is not None
-
-    def _position(self) -> Position | None:
-        return self.cursor._load() if self.cursor else None
-
-    def _known_hash(self, sequence: int) -> bytes | None:
-        """The hash of an earlier ledger, if this consumer remembers it."""
-        return None
-
-    def _shipping(self, until: int) -> Shipping:
-        raise UsageError("a scheduler's workers can't feed a consumer of your own")
-
-    def _trailer(self, record: Trailer) -> Done:
-        if isinstance(record, Upgrade):
-            return self.upgrade(record)
-        return self.eviction(record) if isinstance(record, Eviction) else None
-
-    def _flush(self) -> Done:
-        """Make the committed ledgers durable. Follows `commit`, unless the next ledger is wholly read already."""

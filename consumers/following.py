@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Iterator
 import trio
 
 from headerlast.consumers.consumer import Consumer
+from headerlast.consumers.consuming import consume
 from headerlast.consumers.cursor import Cursor
-from headerlast.consumers.pipeline.run import consume
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.contents.transaction import Transaction
+from headerlast.stream.interrupts import require_trio
 from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.tasks import open_nursery
@@ -115,6 +116,7 @@ async def follow(
     end: Bound | None = None,
 ) -> AsyncIterator[AsyncIterator[PendingLedger]]:
     """Each ledger of a source as it opens. A cursor moves past a ledger when the loop asks for the next."""
+    require_trio("follow")
     relay = _Relay(cursor)
 
     async def run() -> None:

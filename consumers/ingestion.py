@@ -5,17 +5,19 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 
-import trio
-
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.db.locations import DEFAULT_DB, Location, is_postgres
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.pipeline.run import consume
-from headerlast.consumers.store.recovery import Recovering, wait_for_writer
+from headerlast.consumers.pipeline.adapter import Adapter, waits_for
+from headerlast.consumers.pipeline.run import Options, run
+from headerlast.consumers.pipeline.threads import Threads
+from headerlast.consumers.sink import Waits
+from headerlast.consumers.store.settings import Settings
+from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
-from headerlast.stream.source import Bound, Source
-from headerlast.stream.times import parse_duration
+from headerlast.stream.interrupts import require_trio, uninterrupted
+from headerlast.stream.source import Bound, Request, Source
 
 _log = logging.getLogger("headerlast")
 
@@ -45,47 +47,44 @@ async def ingest(
 
     The store remembers its meters and retentions (seconds, or text such as `7d`), so what is left out stays as
     it was. A meter is a `Meter`, or a built-in one as `NAME` or `NAME:CONTRACT,CONTRACT`. `on_commit` is called
-    on the pipeline's thread once a ledger is durable. `standby` waits for another writer's lock. The rest
-    is as for `consume`.
+    once a ledger is durable: on the pipeline's thread, or in trio if it is async. `standby` waits for another
+    writer's lock. The rest is as for `consume`.
     """
-    retentions = {
-        "raw_retention": raw_retention,
-        "hourly_retention": hourly_retention,
-        "ledger_retention": ledger_retention,
-    }
-    settings = {name: parse_duration(value) for name, value in retentions.items() if value is not None}
-    settings |= {} if archive is None else {"archive": archive}
-    counts = summary or Summary()
-
-    def report(committed: Committed) -> None:
-        counts.readings += committed.readings
-        counts.rejected_readings += committed.rejected_readings
-        counts.uncovered_readings += committed.uncovered_readings
-        if on_commit:
-            on_commit(committed)
-
+    require_trio("ingest")
+    settings = Settings.of(
+        raw_retention=raw_retention,
+        hourly_retention=hourly_retention,
+        ledger_retention=ledger_retention,
+        archive=archive,
+    )
+    request, counts = Request.of(network, start, end), summary or Summary()
+    options = Options(verify=verify, trust=trust, workers=workers, scheduler=scheduler)
+    adapters = list(map(Adapter, consumers))
     definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]
-    open_writer = functools.partial(Writer, db, definitions, settings, report)
-    writer = await (wait_for_writer(open_writer) if standby else trio.to_thread.run_sync(open_writer))
-    if isinstance(start, int) and max(start, 2) < (writer.state.first_ledger or 0):
-        _log.warning(
-            "the store starts at ledger %s and grows only forward: earlier ones need a new store",
-            writer.state.first_ledger,
-        )
-    store = Recovering(writer, open_writer) if is_postgres(db) else writer
-    with contextlib.closing(store):
-        await consume(
-            source,
-            store,
-            *consumers,
-            network=network,
-            start=start,
-            end=end,
-            verify=verify,
-            trust=trust,
-            workers=workers,
-            scheduler=scheduler,
-            summary=counts,
-        )
-        await trio.to_thread.run_sync(store.save_settings)
+    open_writer = functools.partial(Writer, db, definitions, settings)
+    opened: list[Writer] = []
+
+    def take_lock() -> Waits:
+        opened.append((yield from stand_by(open_writer)) if standby else open_writer())
+
+    def report(committed: Committed) -> Waits:
+        return waits_for(on_commit(committed)) if on_commit else ()
+
+    async def work() -> None:
+        with contextlib.closing(Threads(1)) as thread:
+            await thread.drive(take_lock())
+            store = StoreSink(opened[0], open_writer if is_postgres(db) else None, counts, report)
+            with contextlib.closing(store):
+                _warn(store.writer, start)
+                await run(source, [store, *adapters], request, options, counts)
+                await thread.drive(store.save_settings())
+
+    await uninterrupted(work)
     return counts
+
+
+def _warn(writer: Writer, start: Bound | None) -> None:
+    for loss in writer.losses:
+        _log.warning("%s", loss)
+    if isinstance(start, int) and max(start, 2) < (first := writer.state.first_ledger or 0):
+        _log.warning("the store starts at ledger %s and grows only forward: earlier ones need a new store", first)

@@ -27,11 +27,12 @@ class Summary(Struct):
     rejected_readings: int = 0
     uncovered_readings: int = 0
 
-    def _add(self, ledger: Ledger) -> None:
-        self.network = ledger.network
-        self.first_ledger = self.first_ledger or ledger.sequence
-        self.last_ledger, self.last_hash = ledger.sequence, ledger.hash
-        self.ledgers += 1
-        self.transactions += ledger.transactions
-        self.unchecked_tx_sets += not ledger.tx_set_checked
-        self.unproven_transactions += ledger.unproven_transactions
+
+def count_ledger(summary: Summary, ledger: Ledger) -> None:
+    summary.network = ledger.network
+    summary.first_ledger = summary.first_ledger or ledger.sequence
+    summary.last_ledger, summary.last_hash = ledger.sequence, ledger.hash
+    summary.ledgers += 1
+    summary.transactions += ledger.transactions
+    summary.unchecked_tx_sets += not ledger.tx_set_checked
+    summary.unproven_transactions += ledger.unproven_transactions

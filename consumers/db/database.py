@@ -50,7 +50,7 @@ class Database(ABC):
 
     @abstractmethod
     def save(self, table: str, rows: Sequence[Row], merge: str | None = None) -> None:
-        """Add rows in bulk. One with a key that exists takes that row's place, or changes it by the SET clause `merge`."""
+        """Add rows in bulk. One whose key exists takes that row's place, or changes it by the SET clause `merge`."""
 
     @abstractmethod
     def begin(self, *, write: bool) -> None:

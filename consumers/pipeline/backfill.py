@@ -4,21 +4,25 @@ Dask schedules the tasks, and runs again those of a worker that dies.
 """
 
 import contextlib
+import functools
 import logging
 import os
 from collections import deque
 from concurrent.futures import CancelledError
+from datetime import datetime
 from typing import Any
 
 import trio
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.comm.addressing import get_address_host_port
+from msgspec.structs import replace
 
-from headerlast.consumers.consumer import Shipping
 from headerlast.consumers.pipeline.backfill_task import Task, run_task
+from headerlast.consumers.pipeline.driver import Fill
 from headerlast.consumers.pipeline.engine import Engine, Step
-from headerlast.stream.errors import UnavailableError
-from headerlast.stream.source import Request, Seekable
+from headerlast.stream.errors import DataError, UnavailableError, UsageError
+from headerlast.stream.ledger.selection import warn_if_late
+from headerlast.stream.source import Request, Seekable, Source
 from headerlast.stream.tasks import ByteQueue
 
 # A task aims at this many transactions: enough to dwarf Dask's cost for it, few enough to hold in memory.
@@ -57,16 +61,29 @@ def _connect(scheduler: str, workers: int | None, stack: contextlib.ExitStack) -
         raise UnavailableError(f"can't reach the Dask scheduler: {error}") from None
 
 
-async def backfill(
-    source: Seekable,
-    ledgers: range,
-    request: Request,
-    scheduler: str,
-    workers: int | None,
-    shipping: Shipping | None,
-    engine: Engine,
-    queue: ByteQueue[Step],
-) -> None:
+async def plan_backfill(
+    source: Source, request: Request, engine: Engine, scheduler: str, workers: int | None
+) -> Fill | None:
+    """What reads the source on a cluster, or None if it has no new ledger to spread."""
+    if not isinstance(source, Seekable):
+        raise UsageError("--scheduler needs one data lake as the source", hint="Follow other sources in a later run.")
+    ledgers, until = await source.span(request), 0
+    if ledgers:
+        with contextlib.suppress(DataError):  # a bad last batch stops the run only in its turn
+            until = await source.close_time(ledgers[-1])
+    extractors = [sink.extractor(until) for sink in engine.resumption.sinks]
+    if not ledgers or (request.after and ledgers.start <= request.after.sequence):
+        return None
+    if isinstance(request.first(), datetime):
+        warn_if_late(request, ledgers.start, await source.close_time(ledgers.start))
+    whole = Task(
+        source=source, ledgers=ledgers, request=request, verify=engine.verify, extractor=next(iter(extractors), None)
+    )
+    return functools.partial(_backfill, whole, scheduler, workers, engine)
+
+
+async def _backfill(whole: Task, scheduler: str, workers: int | None, engine: Engine, queue: ByteQueue[Step]) -> None:
+    ledgers, stride = whole.ledgers, whole.source.stride
     stack = contextlib.ExitStack()
     try:
         client = await trio.to_thread.run_sync(_connect, scheduler, workers, stack)
@@ -75,15 +92,8 @@ async def backfill(
         while flying or first < ledgers.stop:
             threads = sum((await trio.to_thread.run_sync(client.nthreads)).values())
             while first < ledgers.stop and len(flying) <= _TASKS_PER_THREAD * threads:
-                stop = min(-(-(first + size) // source.stride) * source.stride, ledgers.stop)
-                task = Task(
-                    source=source,
-                    ledgers=range(first, stop),
-                    request=request,
-                    is_first=first == ledgers.start,
-                    verify=engine.verify,
-                    extractors=shipping or [],
-                )
+                stop = min(-(-(first + size) // stride) * stride, ledgers.stop)
+                task = replace(whole, ledgers=range(first, stop), is_first=first == ledgers.start)
                 flying.append(client.submit(run_task, task, pure=False, retries=_RETRIES, priority=-first))
                 first = stop
             shipped, error = await trio.to_thread.run_sync(flying.popleft().result, abandon_on_cancel=True)

@@ -1,4 +1,4 @@
-"""A worker's part of a backfill: the plain pipeline over a range, with a consumer that packs what the store needs."""
+"""A worker's part of a backfill: the plain pipeline over a range, into a sink that packs what the writer needs."""
 
 import functools
 from typing import Any
@@ -6,11 +6,14 @@ from typing import Any
 import trio
 from msgspec import Struct
 
-from headerlast.consumers.consumer import Consumer
-from headerlast.consumers.cursor import Position
 from headerlast.consumers.db.part import Extractor
-from headerlast.consumers.pipeline.engine import Shipped
-from headerlast.consumers.pipeline.run import consume
+from headerlast.consumers.pipeline.driver import drive
+from headerlast.consumers.pipeline.engine import Engine, Shipped
+from headerlast.consumers.pipeline.intake import take_in
+from headerlast.consumers.pipeline.resuming import Resumption
+from headerlast.consumers.pipeline.threads import Threads
+from headerlast.consumers.sink import Position, Sink, Waits
+from headerlast.consumers.summary import Summary
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.verifier import Ledger
@@ -19,41 +22,48 @@ from headerlast.stream.wire.records import Open, Trailer
 
 
 class Task(Struct, kw_only=True):
+    """With no `extractor`, the ledgers are only verified. The first task of a run follows on `request.after`."""
+
     source: Seekable
     ledgers: range
     request: Request
-    is_first: bool
     verify: bool
-    extractors: list[Extractor[Any]]
+    extractor: Extractor[Any] | None
+    is_first: bool = True
 
 
-class _Packer(Consumer):
+class _Packer(Sink):
     def __init__(self, task: Task) -> None:
         self._task = task
         self.shipped: list[Shipped] = []
 
-    def _position(self) -> Position | None:
+    def position(self) -> Position | None:
         request = self._task.request
-        return Position(str(request.network), request.after) if request.after and self._task.is_first else None
+        return Position(request.network, request.after) if request.after and self._task.is_first else None
 
-    def extract(self, batch: TxBatch) -> list[Any]:
-        return [extractor.extract(batch.columns) for extractor in self._task.extractors]
+    def extract(self, batch: TxBatch) -> Any:
+        return self._task.extractor and self._task.extractor.extract(batch.columns)
 
-    def open(self, ledger: Open) -> None:
+    def open(self, ledger: Open) -> Waits:
         self._opened = ledger
-        self._extracts: list[list[Any]] = []
+        self._extracts: list[Any] = []
         self._trailers: list[Trailer] = []
+        return ()
 
-    def transactions(self, extracts: list[Any]) -> None:
-        self._extracts.append(extracts)
+    def add(self, extract: Any) -> Waits:
+        self._extracts.append(extract)
+        return ()
 
-    def _trailer(self, record: Trailer) -> None:
+    def trailer(self, record: Trailer) -> Waits:
         self._trailers.append(record)
+        return ()
 
-    def commit(self, ledger: Ledger) -> None:
-        packed = [extractor.pack(list(own)) for extractor, own in zip(self._task.extractors, zip(*self._extracts))]
+    def commit(self, ledger: Ledger) -> Waits:
         if ledger.sequence in self._task.ledgers:
-            self.shipped.append(Shipped(self._opened, list(zip(*packed)), self._trailers, ledger))
+            extractor = self._task.extractor
+            packed, trailers = (extractor.pack(self._extracts), self._trailers) if extractor else ([], [])
+            self.shipped.append(Shipped(self._opened, packed, trailers, ledger))
+        return ()
 
 
 def run_task(task: Task) -> tuple[list[Shipped], DataError | None]:
@@ -66,17 +76,11 @@ def run_task(task: Task) -> tuple[list[Shipped], DataError | None]:
 
 
 def _read(task: Task, start: int) -> tuple[list[Shipped], DataError | None]:
-    packer = _Packer(task)
-    run = functools.partial(
-        consume,
-        network=task.request.network,
-        start=start,
-        end=task.ledgers[-1],
-        verify=task.verify,
-        workers=0,
-    )
+    packer, threads = _Packer(task), Threads(0)
+    resumption = Resumption([packer], Request(network=task.request.network, start=start, end=task.ledgers[-1]))
+    engine = Engine(resumption, task.verify, Summary())
     try:
-        trio.run(run, task.source, packer)
+        trio.run(drive, functools.partial(take_in, task.source, resumption.request, engine, threads), engine, threads)
     except DataError as error:
         return packer.shipped, error
     return packer.shipped, None

@@ -1,13 +1,14 @@
-"""The pipeline's threads: one for the consumers, and a pool for work on batches."""
+"""The pipeline's threads: one for the sinks, and a pool for work on batches."""
 
 import functools
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import trio
 
+from headerlast.consumers.sink import Waits
 from headerlast.stream.errors import UsageError
 
 _T = TypeVar("_T")
@@ -17,7 +18,7 @@ _MAX_WORKERS = 256
 
 
 class Threads:
-    """With 1 worker, the consumers' thread does the batches too. With 0, all runs in trio's own thread."""
+    """With 1 worker, the sinks' thread does the batches too. With 0, all runs in trio's own thread."""
 
     def __init__(self, workers: int | None) -> None:
         workers = _DEFAULT_WORKERS if workers is None else workers
@@ -35,7 +36,7 @@ class Threads:
         return self._pool.submit(work).result if self._pool else work
 
     async def call(self, function: Callable[[], _T]) -> _T:
-        """Run `function` on the consumers' thread. Cancellation waits for it."""
+        """Run `function` on the sinks' thread. Cancellation waits for it."""
         if self._main is None:
             return function()
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
@@ -45,7 +46,14 @@ class Threads:
             await done.wait()
         return future.result()
 
-    async def drive(self, calls: Iterator[Awaitable[None]]) -> None:
-        """Advance a generator on the consumers' thread, and await in trio what it yields."""
-        while (awaitable := await self.call(functools.partial(next, calls, None))) is not None:
-            await awaitable
+    async def drive(self, waits: Waits) -> None:
+        """Advance a generator on the sinks' thread, and await in trio what it yields."""
+        remaining = iter(waits)
+        while (awaitable := await self.call(functools.partial(next, remaining, None))) is not None:
+            await _interruptible(awaitable)
+
+
+@trio.lowlevel.disable_ki_protection
+async def _interruptible(awaitable: Awaitable[object]) -> None:
+    """Ctrl-C may break into a user's async method. No other call is under way, so it is as if the method raised."""
+    await awaitable

@@ -1,29 +1,27 @@
-"""The consumer that owns a store: archive, rollup and cursor in one database transaction.
+"""A store's one writer: it takes each ledger through the parts, inside one database transaction.
 
 A transaction holds any number of closed ledgers and at most one pending one. Where it holds both, the pending
-one lies behind a savepoint, so that it can be undone alone. A ledger is reported only after COMMIT returns.
+one lies behind a savepoint, so that it can be undone alone.
 """
 
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from headerlast.consumers.archive.part import Archive
-from headerlast.consumers.consumer import Consumer, Shipping
-from headerlast.consumers.cursor import Position
+from headerlast.consumers.db.database import replaced
 from headerlast.consumers.db.locations import Location, connect
-from headerlast.consumers.db.part import Due, Part
-from headerlast.consumers.db.state import State
+from headerlast.consumers.db.part import Due, Extractor, Part
+from headerlast.consumers.db.state import State, stored_text
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.registry import save_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
-from headerlast.stream.contents.batch import TxBatch
+from headerlast.consumers.store.settings import Settings
 from headerlast.stream.errors import DataError
+from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.ledger.verifier import Ledger, check_chain
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.wire.records import Open, Trailer
@@ -42,31 +40,37 @@ class Committed(Struct, frozen=True):
     latency: float
 
 
-class Writer(Consumer):
-    """Holds the store's lock until it is closed. `settings` are fields of the state to change.
+class Extractors(Extractor[Sequence[Any]]):
+    """One extract for each part."""
 
-    They and any new meters are saved with the first ledger, so that a run on the wrong store changes nothing.
+    def __init__(self, parts: Sequence[Part[Any]]) -> None:
+        self._extractors = [part.extractor for part in parts]
+
+    def extract(self, columns: Columns) -> Sequence[Any]:
+        return [extractor.extract(columns) for extractor in self._extractors]
+
+    def pack(self, extracts: list[Sequence[Any]]) -> list[Sequence[Any]]:
+        return list(zip(*(extractor.pack(list(own)) for extractor, own in zip(self._extractors, zip(*extracts)))))
+
+
+class Writer:
+    """Holds the store's lock until it is closed.
+
+    The settings and any new meters are saved with the first ledger, so that a run on the wrong store changes nothing.
     """
 
-    _shares_commits = True
-
-    def __init__(
-        self,
-        location: Location,
-        meters: Sequence[Meter],
-        settings: dict[str, Any],
-        report: Callable[[Committed], None],
-    ) -> None:
+    def __init__(self, location: Location, meters: Sequence[Meter], settings: Settings) -> None:
         self.db = connect(location, write=True)
-        self._report = report
-        self._compressor = ThreadPoolExecutor(1, "headerlast-compressor")
-        self._closed: list[Committed] = []
-        self._pending = self._warned = False
         self._settings = settings
+        self._compressor = ThreadPoolExecutor(1, "headerlast-compressor")
+        self._unflushed: list[Committed] = []
+        self._pending = self._prepared = self._warned = False
         self._unsaved = True
-        self.until = 0
+        self._until = 0
         try:
-            self.meters = with_meters(self.db, State.load(self.db), meters)
+            stored = State.load(self.db)
+            self.losses = settings.losses(stored)
+            self.meters = with_meters(self.db, stored, meters)
             self._reload()
         except BaseException:
             self.close()
@@ -76,66 +80,67 @@ class Writer(Consumer):
         self._compressor.shutdown(cancel_futures=True)
         self.db.close()
 
+    def _reload(self) -> None:
+        """Forget all that is in memory, and go on from what the database shows."""
+        self._stored = stored_text(self.db)
+        self.state = state = State.parse(self.db, self._stored)
+        self._settings.apply(state)
+        self.tip = state.tip.header if state.tip else None
+        self._rollup = Rollup(self.db, state, self.meters)
+        self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._compressor, self._until)]
+        self.extractor = Extractors(self._parts)
+
+    def expect_until(self, close_time: int) -> None:
+        """The run will reach a ledger of this time, so parts may leave out what would expire by then."""
+        self._until = close_time
+        self._reload()
+
+    def _begin(self) -> None:
+        self.db.begin(write=True)
+        try:
+            if stored_text(self.db) != self._stored:  # we hold the lock, so only a restore can have changed it
+                raise replaced(self.db.name)
+            if self._unsaved:
+                save_meters(self.db, self.meters)
+        except BaseException:
+            self.db.rollback()
+            raise
+
+    def _end(self) -> None:
+        try:
+            self.db.check_in_place()
+            self.db.query("COMMIT")
+        except BaseException:
+            self.db.rollback()
+            raise
+        self._unsaved = False
+
     def save_settings(self) -> None:
         """For a run that ends well without a new ledger."""
         if self._unsaved:
-            with self.db.transaction(write=True):
-                save_meters(self.db, self.meters)
-                self.state.save(self.db)
-
-    def _reload(self) -> None:
-        """Forget all that is in memory, and go on from what the database shows."""
-        self.state = State.load(self.db)
-        for name, value in self._settings.items():
-            part, field = {"archive": ("archive", "enabled"), "ledger_retention": ("archive", "retention")}.get(
-                name, ("metering", name)
-            )
-            setattr(getattr(self.state, part), field, value)
-        self._tip = self.state.tip.header if self.state.tip else None
-        self._rollup = Rollup(self.db, self.state, self.meters)
-        self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, self.state, self._compressor, self.until)]
-
-    @property
-    def _resumes(self) -> bool:
-        return True
-
-    def _position(self) -> Position | None:
-        return Position(str(self.state.network), self._tip, self.state.first_ledger or 0) if self._tip else None
-
-    def _known_hash(self, sequence: int) -> bytes | None:
-        ledger = self.state.ledger(self.db, sequence)
-        return ledger.header.hash if ledger else None
-
-    def _shipping(self, until: int) -> Shipping:
-        self.until = until
-        self._reload()
-        return [part.extractor for part in self._parts]
-
-    def extract(self, batch: TxBatch) -> list[Any]:
-        return [part.extractor.extract(batch.columns) for part in self._parts]
+            self._begin()
+            self._stored = self.state.save(self.db)
+            self._end()
 
     def open(self, ledger: Open) -> None:
-        check_chain(self._tip, ledger.sequence, ledger.previous_hash)
+        check_chain(self.tip, ledger.sequence, ledger.previous_hash)
         if ledger.close_time >= LAST_SECOND:
             raise DataError(f"ledger {ledger.sequence} claims a close time after the year 9998", ledger=ledger.sequence)
-        if self._tip and ledger.close_time < self._tip.close_time:
+        if self.tip and ledger.close_time < self.tip.close_time:
             raise DataError(f"ledger {ledger.sequence} claims to close before the last one", ledger=ledger.sequence)
-        if self._closed:
+        if self._unflushed:
             self.db.query("SAVEPOINT ledger")
         else:
-            self.db.begin(write=True)
-        self._pending = True
-        if self._unsaved and not self._closed:
-            save_meters(self.db, self.meters)
-        self._prepared = False
+            self._begin()
+        self._pending, self._prepared = True, False
         for part in self._parts:
             part.open(ledger)
 
-    def transactions(self, extracts: list[Any]) -> None:
+    def add(self, extracts: Sequence[Any]) -> None:
         for part, extract in zip(self._parts, extracts):
             part.add(extract)
 
-    def _trailer(self, record: Trailer) -> None:
+    def trailer(self, record: Trailer) -> None:
         for part in self._parts:
             part.trailer(record)
 
@@ -144,21 +149,21 @@ class Writer(Consumer):
             self._prepared = True
             for part in self._parts:
                 part.prepare()
-        if not self._closed:  # else this is catching up, and nobody waits on the close
+        if not self._unflushed:  # else this is catching up, and nobody waits on the close
             self.db.presync()
 
-    def commit(self, ledger: Ledger) -> None:
+    def commit(self, ledger: Ledger) -> Committed:
+        """What to report once the ledger is flushed."""
         for part in self._parts:
             part.commit(ledger)
-        state = self.state
+        state, tally = self.state, self._rollup.tally
         state.network, state.first_ledger = ledger.network, state.first_ledger or ledger.sequence
         state.transactions += ledger.transactions
-        state.save(self.db)
-        if self._closed:
+        self._stored = state.save(self.db)
+        if self._unflushed:
             self.db.query("RELEASE SAVEPOINT ledger")
-        self._tip, self._pending = ledger.header, False
-        tally = self._rollup.tally
-        self._closed.append(Committed(ledger, tally.accepted, tally.rejected, tally.uncovered, tally.pruned, 0))
+        self.tip, self._pending = ledger.header, False
+        self._unflushed.append(Committed(ledger, tally.accepted, tally.rejected, tally.uncovered, tally.pruned, 0))
         if tally.lacks_events and not self._warned:
             self._warned = True
             _log.warning(
@@ -166,38 +171,41 @@ class Writer(Consumer):
                 " Core needs EMIT_CLASSIC_EVENTS=true.",
                 ledger.sequence,
             )
+        return self._unflushed[-1]
 
     def abort(self) -> None:
         if not self._pending:
             return
-        self._pending, closed, self._closed = False, self._closed, []
+        self._pending, closed, self._unflushed = False, self._unflushed, []
         try:
             if closed:
                 self.db.rollback_to("ledger")
-                self._closed = closed
+                self._unflushed = closed
         finally:
-            if not self._closed:  # none to keep, or a failure took the whole transaction with it
+            if not self._unflushed:  # none to keep, or a failure took the whole transaction with it
                 self.db.rollback()
         self._reload()
 
-    def _flush(self) -> None:
-        closed, self._closed = self._closed, []
-        if not closed:
-            return
-        try:
-            self.db.query("COMMIT")
-        except BaseException:
-            self.db.rollback()
-            raise
-        self._unsaved = False
-        for committed in closed:
-            self.report(committed)
-        for part in self._parts:
-            while part.due() >= Due.NOW:
-                with self.db.transaction(write=True):
-                    part.tidy()
-                    self.state.save(self.db)
-        self.db.tidy()
+    def flush(self) -> list[Committed]:
+        """The ledgers that have become durable."""
+        closed, self._unflushed = self._unflushed, []
+        if closed:
+            self._end()
+        return closed
 
-    def report(self, committed: Committed) -> None:
-        self._report(replace(committed, latency=time.monotonic() - committed.ledger.received))
+    def tidy(self, urgency: Due) -> bool:
+        """One step of housekeeping for the first part that needs it this much, if there is one."""
+        if self._unsaved or self._pending or self._unflushed:
+            return False
+        part = next((part for part in self._parts if part.due() >= urgency), None)
+        if part:
+            self._begin()
+            try:
+                part.tidy()
+                self._stored = self.state.save(self.db)
+            except BaseException:
+                self.db.rollback()
+                raise
+            self._end()
+        self.db.tidy()
+        return part is not None

@@ -127,7 +127,7 @@ async def test_a_run_that_is_stopped_while_the_server_is_away_counts_only_what_i
     postgres, monkeypatch, caplog
 ):
     monkeypatch.setattr("headerlast.consumers.pipeline.engine._FLUSH_SECONDS", 600)
-    monkeypatch.setattr("headerlast.consumers.pipeline.run._STOP_SECONDS", 0.1)
+    monkeypatch.setattr("headerlast.consumers.pipeline.driver._STOP_SECONDS", 0.1)
     url, summary, releases = postgres.new_database(), Summary(), itertools.count()
     scope, token = trio.CancelScope(), trio.lowlevel.current_trio_token()
 

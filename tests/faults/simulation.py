@@ -6,6 +6,9 @@ Connections are cut at any byte, stall, and replay ledgers; the source repeats O
 cancelled at any checkpoint; and any call to the database may fail. After every attempt the store must hold
 exactly the emulator's ledgers up to its tip, which is past all that was reported and before all that has not
 closed. At the end it must equal the store of an undisturbed run.
+
+Half of the seeds run the pipeline in trio's own thread, and repeat exactly. The others use real threads, so the
+same seed gives the same kinds of fault at slightly other moments.
 """
 
 import argparse
@@ -23,10 +26,9 @@ from unittest import mock
 import trio
 import trio.testing
 
-from headerlast.consumers import Consumer, Cursor, consume
+from headerlast.consumers import Consumer, Cursor, ingest
 from headerlast.consumers.db.sqlite import Sqlite
-from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.store.writer import Writer
+from headerlast.consumers.pipeline.threads import Threads
 from headerlast.producers import CoreTiming, Emulator, Paced
 from headerlast.producers.sockets.backlog import Backlog
 from headerlast.producers.sockets.server import Server
@@ -34,7 +36,7 @@ from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import Close, Request, Subscribe, UnavailableError
 from headerlast.stream.tasks import open_nursery
 from tests.support.building import Bytes, emulated, encode, run_ingest
-from tests.support.stores import contents, totals
+from tests.support.stores import contents, rows, status, totals
 
 LEDGERS, CHAINS = 24, 8
 SETTINGS = {"raw_retention": 6 * 3600, "hourly_retention": 12 * 3600, "ledger_retention": 10 * 3600}
@@ -84,6 +86,7 @@ class World:
         self.chain = emulated(LEDGERS, **chain_options(seed))
         self.server = Server(Backlog(1 << 30, keep_all=False))
         self.canceller = Canceller()
+        self.workers = (0, 1, 0, 3)[seed % 4]
         self.calls_until_failure = -1
         self.closed = 1  # the last ledger whose CLOSE has left the source
         self.reported, self.heard = [], []
@@ -150,11 +153,9 @@ class World:
         self.calls_until_failure = self.rng.randrange(1, 600)
         source = Subscription("server", functools.partial(self.connect, nursery))
         try:
-            with (
-                contextlib.closing(Writer(self.db, [Meter("readings")], SETTINGS, self.report)) as writer,
-                self.canceller.scope,
-            ):
-                await consume(source, writer, Tally(self.cursor, self.heard), start=2, workers=0)
+            with self.canceller.scope:
+                options = {"consumers": [Tally(self.cursor, self.heard)], "on_commit": self.report, **SETTINGS}
+                await ingest(source, self.db, start=2, workers=self.workers, **options)
                 return True
             self.faults["cancellations"] += 1
         except UnavailableError as error:
@@ -169,13 +170,13 @@ class World:
 
     def check(self):
         try:
-            found = contents(self.db)
+            tip = status(self.db).last_ledger or 1
         except UnavailableError:  # the store was never made
             assert not self.reported
             return
-        tip = found["status"].last_ledger or 1
+        assert not rows(self.db, f"SELECT 1 FROM pieces WHERE id >= {tip + 1} << 20"), "an unclosed ledger left a trace"
+        found = contents(self.db)
         assert max(self.reported, default=1) <= tip <= self.closed, "the tip is not between reported and closed"
-        assert not found["beyond the tip"], "an unclosed ledger left a trace"
         if tip > 1:
             held = self.chain[tip - 1 - len(found["archive"]) : tip - 1]
             assert found["archive"] == [sha256(encode([ledger], None)).hexdigest() for ledger in held]
@@ -192,6 +193,19 @@ class World:
         self.check()
 
 
+def holding_time(clock, call):
+    """The mock clock would jump as soon as all tasks wait, also where one waits only for a thread."""
+
+    async def held(threads, function):
+        clock.autojump_threshold = 0.002
+        try:
+            return await call(threads, function)
+        finally:
+            clock.autojump_threshold = 0
+
+    return held
+
+
 def simulate(seed):
     """Run one seed, and return how many faults of each kind it had."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
@@ -203,7 +217,9 @@ def simulate(seed):
         patches.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
         patches.enter_context(mock.patch("trio._core._run._r", random.Random(seed)))
         try:
-            trio.run(world.run, clock=trio.testing.MockClock(autojump_threshold=0), instruments=[world.canceller])
+            clock = trio.testing.MockClock(autojump_threshold=0)
+            patches.enter_context(mock.patch.object(Threads, "call", holding_time(clock, Threads.call)))
+            trio.run(world.run, clock=clock, instruments=[world.canceller])
             assert contents(world.db) == expected, "the store differs from an undisturbed run's"
             assert set(world.heard) == set(range(2, 2 + LEDGERS)), "the user's consumer missed a ledger"
         except Exception as error:

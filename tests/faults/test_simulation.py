@@ -47,9 +47,9 @@ def test_it_finds_a_planted_early_commit(plant):
 
     def prepare_and_commit(writer):
         prepare(writer)
-        if not writer._closed:
+        if not writer._unflushed:
             writer.db.query("COMMIT")
             writer.db.begin(write=True)
 
     plant(Writer, "prepare", prepare_and_commit)
-    first_failure()
+    assert "an unclosed ledger left a trace" in first_failure()

@@ -1,0 +1,93 @@
+"""Runs the engine: one task fills a queue with steps, and another applies them in order.
+
+A cancelled run aborts its pending ledger and keeps all before it. But some sources, such as core's pipe, hold
+ledgers that will never be sent again. Those are asked to end by themselves, and the run goes on until they have.
+"""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from headerlast.consumers.pipeline.engine import Engine, Step
+from headerlast.consumers.pipeline.threads import Threads
+from headerlast.stream import limits
+from headerlast.stream.tasks import ByteQueue, open_nursery
+
+_log = logging.getLogger("headerlast")
+# How much is applied between two looks at cancellation.
+_STRIDE_BYTES = 8 * limits.MIB
+# Input that has paused for this long leaves room for housekeeping.
+_IDLE_SECONDS = 0.01
+# Once the run is ending: how long each `abort` and flush may wait, and each stride of what the source still held.
+_STOP_SECONDS, _DRAIN_SECONDS = 5, 30
+
+Fill = Callable[[ByteQueue[Step]], Awaitable[None]]
+
+
+async def drive(fill: Fill, engine: Engine, threads: Threads, stop: Callable[[], bool] | None = None) -> None:
+    """`stop` is the source's, if what it holds is to be committed before a cancelled run ends."""
+    queue, running = ByteQueue[Step](limits.QUEUE_BYTES), trio.CancelScope(shield=stop is not None)
+    failed, ended = True, trio.Event()
+
+    @trio.lowlevel.enable_ki_protection
+    async def read() -> None:
+        try:
+            await fill(queue)
+        except Exception as error:  # raised in its turn, after the ledgers that came before it
+            queue.close(error)
+        else:
+            queue.close()
+
+    @trio.lowlevel.enable_ki_protection
+    async def watch() -> None:
+        try:
+            await ended.wait()
+        finally:
+            if not ended.is_set():
+                running.relative_deadline = _DRAIN_SECONDS
+                running.shield = bool(stop and stop())
+
+    try:
+        async with open_nursery() as watching:
+            watching.start_soon(watch)
+            try:
+                with running:
+                    async with open_nursery() as reading:
+                        reading.start_soon(read)
+                        await _apply_all(queue, engine, threads, running)
+                    failed = False
+            finally:
+                ended.set()
+    finally:
+        await _wind_up(engine, threads, failed)
+
+
+async def _apply_all(queue: ByteQueue[Step], engine: Engine, threads: Threads, running: trio.CancelScope) -> None:
+    while True:
+        with trio.move_on_after(_IDLE_SECONDS if engine.may_tidy else math.inf) as pause:
+            steps = await queue.take(_STRIDE_BYTES)
+        if pause.cancelled_caught:
+            await threads.call(engine.tidy)
+        elif steps:
+            await threads.drive(engine.apply(steps))
+            steps.clear()  # not held while waiting for more
+        else:
+            return
+        if running.deadline < math.inf:
+            running.relative_deadline = _DRAIN_SECONDS
+
+
+async def _wind_up(engine: Engine, threads: Threads, failed: bool) -> None:
+    for waits in engine.stopping():
+        try:
+            with trio.move_on_after(_STOP_SECONDS, shield=True):
+                await threads.drive(waits)
+        except Exception as error:
+            if not failed:
+                raise
+            _log.error("while stopping: %s", error)
+    if engine.unflushed:
+        first = engine.unflushed[0].sequence
+        _log.warning("the store did not take the last ledgers: the next run reads again from ledger %d", first)

@@ -1,0 +1,252 @@
+"""The store as the pipeline's sink. It reports durable ledgers, and outlasts the loss of a database server.
+
+It keeps each ledger that is not durable yet. After a lost connection it takes the lock again, and stages those
+that lie past the stored tip once more. So it doesn't matter whether a COMMIT got through, and the source need not
+be read again. Any other failure drops what is kept: nothing that was staged under other rules is ever committed.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from typing import Any
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headerlast.consumers.db.database import ConnectionLostError, LockedError
+from headerlast.consumers.db.part import Due, Extractor
+from headerlast.consumers.sink import Position, Sink, Waits
+from headerlast.consumers.store.writer import Committed, Writer
+from headerlast.consumers.summary import Summary
+from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.errors import UnavailableError
+from headerlast.stream.ledger.selection import check_repeat
+from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.wire.records import Open, Trailer
+
+_log = logging.getLogger("headerlast")
+_RETRY_SECONDS = 0.5
+
+
+def stand_by(open_writer: Callable[[], Writer]) -> Generator[Awaitable[None], None, Writer]:
+    """Wait until the server answers and the lock is free."""
+    said = ""
+    while True:
+        try:
+            return open_writer()
+        except (LockedError, ConnectionLostError) as error:
+            if error.message != said:
+                said = error.message
+                _log.warning("%s; standing by", said)
+        yield trio.sleep(_RETRY_SECONDS)
+
+
+class _Kept(Struct):
+    """All that a ledger has been given so far. `committed` is set if our writer, and not another, committed it."""
+
+    opened: Open
+    extracts: list[Sequence[Any]] = []
+    trailers: list[Trailer] = []
+    prepared: bool = False
+    ledger: Ledger | None = None
+    committed: Committed | None = None
+
+
+class StoreSink(Sink):
+    """`reopen` is None for a store that has no connection to lose."""
+
+    resumes = shares_flushes = True
+
+    def __init__(
+        self,
+        writer: Writer,
+        reopen: Callable[[], Writer] | None,
+        summary: Summary,
+        report: Callable[[Committed], Waits],
+    ) -> None:
+        self.writer = writer
+        self._reopen, self._summary, self._report = reopen, summary, report
+        self._kept: list[_Kept] = []
+        self._unreported: deque[Committed] = deque()
+        self._durable = writer.tip.sequence if writer.tip else 0
+        self._until = 0
+        self._lost = self._failed = False
+
+    def close(self) -> None:
+        self.writer.close()
+
+    def position(self) -> Position | None:
+        state, tip = self.writer.state, self.writer.tip
+        return Position(state.network, tip, state.first_ledger or 0) if tip else None
+
+    def known_hash(self, sequence: int) -> bytes | None:
+        try:
+            ledger = None if self._lost else self.writer.state.ledger(self.writer.db, sequence)
+        except ConnectionLostError:  # the next new ledger recovers, and is checked against the tip
+            return None
+        return ledger.header.hash if ledger else None
+
+    def extractor(self, until: int) -> Extractor[Any]:
+        self._until = until
+        self.writer.expect_until(until)
+        return self.writer.extractor
+
+    def extract(self, batch: TxBatch) -> Sequence[Any]:
+        return self.writer.extractor.extract(batch.columns)
+
+    def open(self, ledger: Open) -> Waits:
+        self._kept.append(_Kept(ledger))
+        return self._stage(lambda: self.writer.open(ledger))
+
+    def add(self, extract: Sequence[Any]) -> Waits:
+        if self._reopen:
+            self._kept[-1].extracts.append(extract)
+        return self._stage(lambda: self.writer.add(extract))
+
+    def trailer(self, record: Trailer) -> Waits:
+        if self._reopen:
+            self._kept[-1].trailers.append(record)
+        return self._stage(lambda: self.writer.trailer(record))
+
+    def prepare(self) -> Waits:
+        self._kept[-1].prepared = True
+        return self._stage(lambda: self.writer.prepare())
+
+    def commit(self, ledger: Ledger) -> Waits:
+        kept = self._kept[-1]
+        kept.ledger = ledger
+        if ledger.sequence <= self._durable:  # another writer got there while we were away
+            check_repeat(ledger.header, self.known_hash(ledger.sequence), ledger.header)
+        return self._stage(lambda: self._commit(kept, ledger))
+
+    def abort(self) -> Waits:
+        del self._kept[-1:]
+        try:
+            if not (self._lost or self._failed):
+                self.writer.abort()
+        except ConnectionLostError:
+            self._lost = True
+        except BaseException:
+            self._fail()
+            raise
+        return ()
+
+    def flush(self) -> Waits:
+        if self._kept:
+            try:
+                yield from self._persist(lambda: self.writer.flush())
+            except Exception:
+                self._fail()
+                raise
+            self._durable = max(self._durable, self._kept[-1].opened.sequence)
+            for committed in filter(None, (kept.committed for kept in self._kept)):
+                self._summary.readings += committed.readings
+                self._summary.rejected_readings += committed.rejected_readings
+                self._summary.uncovered_readings += committed.uncovered_readings
+                self._unreported.append(committed)
+            self._kept = []
+        if self._unreported:
+            yield from self._report_all()
+            while self._tidy(Due.NOW):
+                pass
+
+    def is_durable(self, sequence: int) -> bool:
+        return sequence <= self._durable
+
+    def tidy(self) -> bool:
+        return self._tidy(Due.WHEN_IDLE)
+
+    def save_settings(self) -> Waits:
+        return self._persist(lambda: self.writer.save_settings())
+
+    def _commit(self, kept: _Kept, ledger: Ledger) -> None:
+        kept.committed = self.writer.commit(ledger)
+
+    def _report_all(self) -> Waits:
+        while self._unreported:
+            committed = self._unreported.popleft()
+            try:
+                waits = self._report(replace(committed, latency=time.monotonic() - committed.ledger.received))
+            except Exception:
+                self._unreported.clear()
+                raise
+            yield from waits
+
+    def _tidy(self, urgency: Due) -> bool:
+        try:
+            return not self._lost and self.writer.tidy(urgency)
+        except ConnectionLostError as error:
+            self._lose(error)
+            return False
+
+    def _stage(self, step: Callable[[], None]) -> Waits:
+        """Do a step of the pending ledger. It is in what is kept already, so a recovery does it too."""
+        if not self._lost and self._kept[-1].opened.sequence > self._durable:
+            try:
+                step()
+            except ConnectionLostError as error:
+                self._lose(error)
+        return self._recover()
+
+    def _persist(self, step: Callable[[], object]) -> Waits:
+        while True:
+            yield from self._recover()
+            try:
+                step()
+                return
+            except ConnectionLostError as error:
+                self._lose(error)
+
+    def _lose(self, error: ConnectionLostError) -> None:
+        _log.warning("%s; reconnecting", error.message)
+        self._lost = True
+
+    def _fail(self) -> None:
+        self._kept, self._lost, self._failed = [], False, True
+        self.writer.db.rollback()
+
+    def _recover(self) -> Waits:
+        while self._lost:
+            assert self._reopen
+            old = self.writer
+            old.close()
+            try:
+                self.writer = yield from stand_by(self._reopen)
+                if (self.writer.meters, self.writer.state.archive.enabled) != (old.meters, old.state.archive.enabled):
+                    self.writer.close()
+                    raise UnavailableError("another writer changed the store's settings", hint="Run the command again.")
+                self._stage_again()
+                self._lost = False
+            except ConnectionLostError:
+                yield trio.sleep(_RETRY_SECONDS)
+            except Exception:
+                self._fail()
+                raise
+
+    def _stage_again(self) -> None:
+        writer = self.writer
+        writer.expect_until(self._until)
+        stored = writer.tip.sequence if writer.tip else 0
+        if stored < self._durable:
+            raise UnavailableError(
+                f"the store has lost its ledgers from {stored + 1} on, as after a restore or a failover",
+                hint="Run the command again.",
+            )
+        for kept in self._kept:
+            if kept.opened.sequence <= stored:  # it is there: our COMMIT got through, or another writer's
+                if kept.ledger:
+                    known = writer.state.ledger(writer.db, kept.opened.sequence)
+                    check_repeat(kept.ledger.header, known.header.hash if known else None, kept.ledger.header)
+                continue
+            writer.open(kept.opened)
+            for extract in kept.extracts:
+                writer.add(extract)
+            for record in kept.trailers:
+                writer.trailer(record)
+            if kept.prepared:
+                writer.prepare()
+            if kept.ledger:
+                self._commit(kept, kept.ledger)
+        self._durable = stored
