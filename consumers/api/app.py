@@ -21,7 +21,7 @@ from headerlast.consumers.api.readers import ThreadedReaders
 from headerlast.consumers.api.volume_page import ParameterError, check_names, volume_page
 from headerlast.consumers.db.locations import Location
 from headerlast.consumers.json_forms import to_json
-from headerlast.consumers.store.reading import status_of
+from headerlast.consumers.store.store import status_of
 from headerlast.stream.errors import RefusedError, UnavailableError
 from headerlast.stream.transport import Endpoint
 
