@@ -14,7 +14,7 @@ from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSI
 from headerlast.consumers.archive.pieces import EventCounter, Events, damaged, events_in, piece_id, table_of
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.stream.contents.events import CONTRACT_EVENT, SYSTEM_EVENT
+from headerlast.stream.contents.events import CONTRACT_EVENT, SYSTEM_EVENT, Event, event_of
 from headerlast.stream.contents.places import Stage, event_id, parse_event_id, place_of
 from headerlast.stream.errors import UsageError
 from headerlast.stream.xdr.pack import u32
@@ -52,6 +52,11 @@ class EventId(NamedTuple):
         return self.toid >> 32
 
     @property
+    def next_ledger(self) -> int:
+        """The first ledger that may have a later event."""
+        return self.ledger + (self >= self.end_of(self.ledger))
+
+    @property
     def tx(self) -> int:
         return self.toid >> 12 & POSITION_MASK
 
@@ -73,14 +78,16 @@ class ArchivedEvent(Fields, frozen=True, gc=False):
     position: int
     operation: int | None
 
+    def decoded(self) -> Event:
+        return event_of(self.xdr, *self.id, self.position, self.operation, self.tx_hash)
+
 
 def find_events(
     db: Database, state: State, filters: Sequence[EventFilter], after: EventId, end: int
 ) -> Iterator[ArchivedEvent]:
     """The archived events past an id and before the ledger `end` that any filter matches, or all if there is none."""
     filters, archived = filters or [EventFilter()], state.archived
-    first = after.ledger + (after >= EventId.end_of(after.ledger))
-    older, newer = state.archive.split(range(max(first, archived.start), min(end, archived.stop)))
+    older, newer = state.archive.split(range(max(after.next_ledger, archived.start), min(end, archived.stop)))
     for tables in (_made_tables(db, state, older), _indexed_tables(db, newer, filters, after)):
         for place, events in tables:
             for event in _matches(place, events, filters):

@@ -83,6 +83,12 @@ def stored_ledger(db: Database, state: State, sequence: int) -> StoredLedger:
     raise damaged(sequence)
 
 
+def first_closed_since(db: Database, moment: int) -> int | None:
+    """The first ledger that closed at this time or later, unless that is the tip."""
+    rows = db.query("SELECT sequence FROM ledgers WHERE close_time >= ? ORDER BY close_time, sequence LIMIT 1", moment)
+    return int(rows[0][0]) if rows else None
+
+
 def ledger_pieces(db: Database, sequence: int) -> list[tuple[int, bytes]]:
     """Each of a ledger's pieces, after the position of its first record."""
     sql = "SELECT id, data FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id"

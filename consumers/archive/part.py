@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from headerlast.consumers.archive.lookup import first_closed_since
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import Batch, Cut, Cutter, Piece, batch_of, compress, piece_id
 from headerlast.consumers.db.database import Database
@@ -130,11 +131,7 @@ class Archive(Part[Archived]):
     def _expire(self) -> None:
         """This comes as a ledger opens, when there is the most time until its close."""
         db, archive, ledger = self._db, self._state.archive, self._ledger
-        kept = db.value(
-            "SELECT sequence FROM ledgers WHERE close_time >= ? ORDER BY close_time, sequence LIMIT 1",
-            ledger.close_time - archive.retention,
-        )
-        kept = kept or ledger.sequence
+        kept = first_closed_since(db, ledger.close_time - archive.retention) or ledger.sequence
         archive.first = max(archive.first, kept)
         db.delete_oldest("ledgers", "sequence", kept, EXPIRED_LEDGERS)
         db.delete_oldest("pieces", "id", piece_id(archive.first, 0), 2 * self._pieces + EXPIRED_PIECES)

@@ -1,0 +1,114 @@
+"""Builds a store of millions of transactions quickly, out of copies of the real pubnet ledgers.
+
+The pieces are real, and the index is written and merged by the real code. These things are not:
+
+- A copy keeps its pieces' bytes, so its events state the real ledger's close time, and `check` would refuse it.
+- Each real transaction can be found in one copy, chosen at random. In the others, a generated hash stands for it.
+- The same accounts and contracts come again every 12 ledgers, so even the rarest contract fills a page of events.
+
+The tip is the first real ledger as it is, so `ingest` can go on with the others.
+"""
+
+import contextlib
+import random
+from collections import Counter, defaultdict
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from benchmarks.inputs import ledgers_in, pubnet_records
+from headerlast.consumers.archive import entries, event_table
+from headerlast.consumers.archive.filters import EventFilter
+from headerlast.consumers.archive.index import POSITION_MASK, place_of
+from headerlast.consumers.archive.merging import IndexWriter
+from headerlast.consumers.archive.pieces import Cut, Cutter, batch_of, compress, piece_id
+from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.part import Due
+from headerlast.consumers.db.state import State, StoredLedger
+from headerlast.stream import Framer, Header, Network, Open, Record, TxRun
+from headerlast.stream.contents.places import Stage
+from headerlast.stream.ledger.columns import HASH_BYTES, Columns
+from headerlast.stream.networks import PASSPHRASES
+from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.xdr.pack import u32, u64
+
+_SECONDS_APART = 5
+_LEDGERS_PER_COMMIT = 64
+
+
+class Built(Struct):
+    """The `hashes` that can be found, and the `contracts` that have events, those with the most first."""
+
+    ledgers: range
+    hashes: list[bytes]
+    contracts: list[str]
+
+
+class _Original:
+    def __init__(self, records: list[Record]) -> None:
+        self.opened, *middle, self.close = [record for record in records if not isinstance(record, Network)]
+        cutter, cuts, self.hashes = Cutter(self.opened), [], []
+        for run in (record for record in middle if isinstance(record, TxRun)):
+            columns = Columns(run, self.opened, len(self.hashes), PASSPHRASES["pubnet"])
+            self.hashes += map(columns.hash, range(columns.count))
+            cuts += cutter.feed(batch_of(columns))
+        cuts += cutter.finish()
+        self.tables = [(cut.id & POSITION_MASK, cut.events.table) for cut in cuts if cut.events]
+        trailers = [memoryview(record.encode()) for record in middle if not isinstance(record, TxRun)]
+        self.pieces = [(n & POSITION_MASK, data) for n, data in compress([*cuts, Cut(len(self.hashes), trailers)])]
+
+    def stored(self, sequence: int, close_time: int) -> StoredLedger:
+        real: Open = self.opened
+        xdr = self.close.header.xdr.replace(u32(real.sequence), u32(sequence), 1)
+        close = replace(self.close, header=Header.parse(xdr.replace(u64(real.close_time), u64(close_time), 1)))
+        opened = replace(real, sequence=sequence, close_time=close_time)
+        return StoredLedger(sequence, close_time, 0, opened.encode() + close.encode())
+
+
+def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False) -> Built:
+    """With `hashes_only`, no event is indexed, and only the copies in which a hash can be found have pieces."""
+    originals, rng = list(map(_Original, ledgers_in(Framer().feed(pubnet_records())))), random.Random(1)
+    tip, rounds = originals[0].opened, -(-transactions // sum(len(one.hashes) for one in originals))
+    ledgers = range(tip.sequence - rounds * len(originals), tip.sequence + 1)
+    findable = defaultdict(list)
+    for number, original in enumerate(originals):
+        for position in range(len(original.hashes)):
+            findable[rng.choice(ledgers[number :: len(originals)])].append(position)
+    with contextlib.closing(connect(path, write=True)) as db:
+        state = State.load(db)
+        state.network = PASSPHRASES["pubnet"]
+        state.first_ledger = state.archive.first = state.archive.indexed_from = ledgers.start
+        index = IndexWriter(db, state)
+        for at in range(0, len(ledgers), _LEDGERS_PER_COMMIT):
+            with db.transaction(write=True):
+                for sequence in ledgers[at : at + _LEDGERS_PER_COMMIT]:
+                    original = originals[(sequence - ledgers.start) % len(originals)]
+                    if not hashes_only or sequence in findable:
+                        db.insert("pieces", [(piece_id(sequence, first), data) for first, data in original.pieces])
+                    index.add(sequence, _entries(original, sequence, findable.get(sequence, []), rng, hashes_only))
+                    db.insert("ledgers", [astuple(state.tip)] if state.tip else [])
+                    state.tip = original.stored(sequence, tip.close_time - _SECONDS_APART * (tip.sequence - sequence))
+                    state.transactions += len(original.hashes)
+                while index.due() > Due.NEVER:
+                    index.step()
+                state.save(db)
+            db.tidy()
+    return Built(ledgers, [tx_hash for one in originals for tx_hash in one.hashes], _contracts(originals))
+
+
+def _entries(original: _Original, sequence: int, real: list[int], rng: random.Random, hashes_only: bool) -> list[bytes]:
+    hashes = bytearray(rng.randbytes(HASH_BYTES * len(original.hashes)))
+    for position in real:
+        hashes[position * HASH_BYTES : (position + 1) * HASH_BYTES] = original.hashes[position]
+    tables = [] if hashes_only else original.tables
+    runs = [event_table.entries_of(table, place_of(sequence, first))[0] for first, table in tables]
+    return [entries.of_hashes(bytes(hashes), None, place_of(sequence)), *runs]
+
+
+def _contracts(originals: list[_Original]) -> list[str]:
+    tables = [table for one in originals for _, table in one.tables]
+    found = (
+        event for table in tables for stage in Stage for event in event_table.matches(table, stage, [EventFilter()])
+    )
+    counts = Counter(contract for *_, (_, contract, *_) in found if contract)
+    return [contract_text(contract) for contract, _ in counts.most_common()]
