@@ -32,16 +32,18 @@ def _size(data: object) -> int:
             f"XDR must be given as bytes, not as {type(data).__name__}",
             hint="For base64 text, pass base64.b64decode(text). For a stellar-sdk object, pass its to_xdr_bytes().",
         )
-    return len(data)
+    return memoryview(data).nbytes
 
 
 @functools.cache
 def decoder(type_name: str) -> Decoder:
     """The decoder of a type. Case doesn't matter in its name, as the SDKs differ: `SCVal` is Rust's `ScVal`."""
+    wanted = str(type_name).lower()
+    # `Error` is a name that Rust's SDK can't use.
     names = {name.lower(): name for name in definitions()} | {"serror": "Error"}
-    name = type_name if type_name in definitions() else names.get(type_name.lower())
+    name = type_name if type_name in definitions() else names.get(wanted)
     if name is None:
-        close = [names[match] for match in difflib.get_close_matches(type_name.lower(), names)]
+        close = [names[match] for match in difflib.get_close_matches(wanted, names)]
         hint = f"Did you mean {' or '.join(close)}?" if close else "Types have names such as TransactionEnvelope."
-        raise UsageError(f"{type_name!r} is not an XDR type", hint=hint)
+        raise UsageError(f"{type_name!r:.80} is not an XDR type", hint=hint)
     return Decoder(node_of(name), functools.partial(check, Plan(name)))
