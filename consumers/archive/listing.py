@@ -25,7 +25,6 @@ _PAGE_EVENTS = 500
 # A snapshot scans at most this many ledgers of format 1, which takes a fraction of a second.
 _PAGE_FORMAT_1_LEDGERS = 64
 _POLL_SECONDS = 0.05
-_NO_LEDGER = 1 << 32
 
 
 def list_events(
@@ -43,7 +42,7 @@ def list_events(
         after = _after(db, state, start, since, follow=follow)
         if after:
             _check_held(state, after)
-        stop = end + 1 if isinstance(end, int) else _NO_LEDGER
+        stop = end + 1 if isinstance(end, int) else lookup.NO_LEDGER
         stop = stop if follow else min(stop, state.archived.stop)
     pages = _pages(readers, filters, after, stop, until, follow=follow)
     return (event for page in pages for event in page if since is None or event.close_time >= since)
@@ -65,7 +64,7 @@ def _after(db: Database, state: State, start: Limit, since: int | None, *, follo
             f"the archive does not go back to {format_time(since)}",
             hint=f"It starts with ledger {oldest.sequence}, which closed at {format_time(oldest.close_time)}.",
         )
-    return EventId.end_of((_first_closed_since(db, state, since) or state.archived.stop) - 1)
+    return EventId.end_of((lookup.first_archived_since(db, state, since) or state.archived.stop) - 1)
 
 
 def _pages(
@@ -83,7 +82,7 @@ def _pages(
             if state.tip:
                 after = after or EventId.end_of(state.archived.start - 1)
                 if until is not None:
-                    stop = min(stop, _first_closed_since(db, state, until) or stop)
+                    stop = min(stop, lookup.first_archived_since(db, state, until) or stop)
                 if after.next_ledger < stop:
                     _check_held(state, after)
                 older, newer = state.archive.split(range(after.next_ledger, min(stop, state.archived.stop)))
@@ -95,12 +94,6 @@ def _pages(
             return
         if follow and not (after and after.next_ledger in state.archived):
             time.sleep(_POLL_SECONDS)
-
-
-def _first_closed_since(db: Database, state: State, moment: int) -> int | None:
-    if not state.tip or state.tip.close_time < moment:
-        return None
-    return lookup.first_closed_since(db, moment) or state.tip.sequence
 
 
 def _check_held(state: State, after: EventId) -> None:

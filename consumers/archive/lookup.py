@@ -11,6 +11,8 @@ from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.wire.records import Record, TxRun
 
+# This lies past every ledger.
+NO_LEDGER = 1 << 32
 # An entry of format 1 is 43 bits of a hash, and then a position.
 _FORMAT_1_HASH_MASK = (1 << 63) - 1 - POSITION_MASK
 
@@ -87,6 +89,13 @@ def first_closed_since(db: Database, moment: int) -> int | None:
     """The first ledger that closed at this time or later, unless that is the tip."""
     rows = db.query("SELECT sequence FROM ledgers WHERE close_time >= ? ORDER BY close_time, sequence LIMIT 1", moment)
     return int(rows[0][0]) if rows else None
+
+
+def first_archived_since(db: Database, state: State, moment: int) -> int | None:
+    """The first archived ledger that closed at this time or later."""
+    if not state.tip or state.tip.close_time < moment:
+        return None
+    return max(first_closed_since(db, moment) or state.tip.sequence, state.archive.first)
 
 
 def ledger_pieces(db: Database, sequence: int) -> list[tuple[int, bytes]]:

@@ -16,7 +16,7 @@ class Readers:
     """Any number of threads may share this. It opens as many connections as are in use at once."""
 
     def __init__(self, location: Location) -> None:
-        self._location = location
+        self.location = location
         self._idle = [connect(location, write=False)]
         self._closed = False
 
@@ -51,7 +51,7 @@ class Readers:
             try:
                 db = self._idle.pop()
             except IndexError:
-                return connect(self._location, write=False)
+                return connect(self.location, write=False)
             try:
                 db.check_in_place()
             except UnavailableError as error:
