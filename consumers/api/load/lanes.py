@@ -1,0 +1,94 @@
+"""Runs a request's reading of the store away from the event loop, and stops it when its client has left.
+
+Each kind of work has a lane: a few threads of its own. So a queue of costly calls delays only its own kind.
+"""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
+from typing import TypeVar
+
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.db.state import State
+
+_T = TypeVar("_T")
+
+
+class Lane(IntEnum):
+    """From the cheapest work to the costliest."""
+
+    LOOKUPS = 0
+    SEARCHES = 1
+    LEDGERS = 2
+    VOLUMES = 3
+    STREAMS = 4
+
+
+# Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
+_THREADS = {Lane.LOOKUPS: 4, Lane.SEARCHES: 3, Lane.LEDGERS: 2, Lane.VOLUMES: 2, Lane.STREAMS: 2}
+
+
+class AbandonedError(Exception):
+    """Nobody waits for this job's result any more."""
+
+
+class Job:
+    """One request's work in a lane's thread."""
+
+    def __init__(self, readers: Readers) -> None:
+        self._readers = readers
+        self._db: Database | None = None
+        # Held while a connection is interrupted, so that it can't be lent to another job meanwhile.
+        self._lock = threading.Lock()
+        self.abandoned = False
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[tuple[Database, State]]:
+        with self._readers.snapshot() as (db, state):
+            self._db = db
+            try:
+                self.check()
+                yield db, state
+            except Exception:
+                self.check()  # an interrupted statement is no failure of the store
+                raise
+            finally:
+                with self._lock:
+                    self._db = None
+
+    def check(self) -> None:
+        if self.abandoned:
+            raise AbandonedError
+
+    def interrupt(self) -> None:
+        """From another thread. It may block, since PostgreSQL is told through a new connection."""
+        with self._lock:
+            if self._db:
+                self._db.interrupt()
+
+
+class Lanes:
+    def __init__(self, readers: Readers) -> None:
+        self._readers = readers
+        self._pools = {lane: ThreadPoolExecutor(threads, lane.name.lower()) for lane, threads in _THREADS.items()}
+        self._interrupter = ThreadPoolExecutor(1, "interrupter")
+
+    async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
+        """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
+        job = Job(self._readers)
+        future = self._pools[lane].submit(work, job)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            job.abandoned = True
+            if not future.cancel():
+                self._interrupter.submit(job.interrupt)
+            raise
+
+    def close(self) -> None:
+        for pool in (self._interrupter, *self._pools.values()):
+            pool.shutdown()
