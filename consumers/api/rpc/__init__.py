@@ -1,0 +1,1 @@
+"""Stellar RPC's read methods, with its fields, its types and its error codes."""

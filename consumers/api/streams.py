@@ -1,0 +1,152 @@
+"""`GET /stream/events` and `GET /stream/ledgers`: server-sent events.
+
+A stream is a place that only moves forward. It takes what follows that place from the feed, or else from the store,
+and writes it before it takes more. A client that comes back with the last id that it saw is at the same place again.
+"""
+
+import asyncio
+import contextlib
+import re
+import socket
+import time
+from collections.abc import AsyncGenerator, Callable
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from headerlast.consumers.api.feed import RETRY_SECONDS, Feed
+from headerlast.consumers.api.load.connections import WRITE_BYTES, BusyError, Connections
+from headerlast.consumers.api.load.lanes import Job, Lane, Lanes
+from headerlast.consumers.api.messages import GoneError, Page, Wanted, held_ledgers, read_page
+from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, named
+from headerlast.consumers.archive.events import EventFilter, EventId, plain_filter
+from headerlast.stream.errors import DataError, RefusedError, UnavailableError, UsageError
+
+KEEP_ALIVE_SECONDS = 10
+_MOST_VALUES = {"contract": 100, "topic": 8}
+_COMMON = ("start", "cursor", "xdrFormat")
+# The last of these keeps nginx from holding messages back.
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+class Subscription(Struct, frozen=True):
+    """With no place to start after, a stream starts with the next ledger."""
+
+    wanted: Wanted
+    after: EventId | None
+
+
+Subscribe = Callable[[QueryParams, str | None], Subscription]
+
+
+def to_events(query: QueryParams, last_id: str | None) -> Subscription:
+    check_names(query, (*_MOST_VALUES, *_COMMON), repeatable=_MOST_VALUES)
+    for name, most in _MOST_VALUES.items():
+        if len(query.getlist(name)) > most:
+            raise ParameterError(name, f"it may be given {most} times at most")
+    with named("contract"):
+        wanted = plain_filter(sorted(query.getlist("contract")), query.getlist("topic"))
+    return _subscription(wanted, query, last_id, EventId.parse)
+
+
+def to_ledgers(query: QueryParams, last_id: str | None) -> Subscription:
+    check_names(query, _COMMON)
+    return _subscription(None, query, last_id, lambda text: EventId.end_of(_sequence(text)))
+
+
+def _sequence(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise UsageError("it must be a ledger's sequence number")
+    return int(text)
+
+
+def _subscription(
+    events: EventFilter | None, query: QueryParams, last_id: str | None, parse_id: Callable[[str], EventId]
+) -> Subscription:
+    """A client that reconnects sends its first URL again, so the header overrides the parameters."""
+    if (form := query.get("xdrFormat", "base64")) not in ("base64", "json"):
+        raise ParameterError("xdrFormat", "it must be base64 or json")
+    if "start" in query and "cursor" in query:
+        raise ParameterError("cursor", "it can't be given together with start")
+    after = None
+    if "start" in query:
+        with named("start"):
+            after = EventId.end_of(_sequence(query["start"]) - 1)
+    for name, text in (("cursor", query.get("cursor")), ("Last-Event-ID", last_id or None)):
+        if text is not None:
+            with named(name):
+                after = parse_id(text)
+    return Subscription(Wanted(events, form == "json"), after)
+
+
+def _keep_alive(wanted: Wanted, place: EventId | None) -> bytes:
+    """A comment. An id with no data gives a client no event, but moves the place that it would come back to."""
+    return b": keep-alive\nid: %b\n\n" % wanted.id_text(place) if place else b": keep-alive\n\n"
+
+
+class Streams:
+    """They may take half of the connections, so that some are always left for requests."""
+
+    def __init__(self, connections: Connections, lanes: Lanes, feed: Feed) -> None:
+        self._connections, self._lanes, self._feed = connections, lanes, feed
+        self._open = 0
+
+    async def serve(self, request: web.BaseRequest, asked: Subscription, headers: dict[str, str]) -> web.StreamResponse:
+        def check(job: Job) -> int | None:
+            with job.snapshot() as (db, state):
+                held_ledgers(db, state, asked.wanted, asked.after)
+                return state.tip.sequence if state.tip else None
+
+        if self._open >= self._connections.limit // 2:
+            raise BusyError("too many streams at once")
+        self._open += 1
+        try:
+            with self._feed.subscribed(asked.wanted):
+                tip = await self._lanes.run(Lane.LOOKUPS, check)
+                response = web.StreamResponse(headers=_HEADERS | headers)
+                await response.prepare(request)
+                if request.transport:  # or the kernel would keep megabytes for each client that has stopped reading
+                    sock = request.transport.get_extra_info("socket")
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WRITE_BYTES)
+                async with contextlib.aclosing(self._texts(asked, tip)) as texts:
+                    async for text in texts:
+                        await self._connections.write(request, response, text)
+                return response
+        finally:
+            self._open -= 1
+
+    async def _texts(self, asked: Subscription, tip: int | None) -> AsyncGenerator[bytes]:
+        """What to write, in order. It ends only with an error that the client can't wait out."""
+        wanted, after = asked.wanted, asked.after or (EventId.end_of(tip) if tip else None)
+        yield _keep_alive(wanted, None if asked.after else after)
+        due = time.monotonic() + KEEP_ALIVE_SECONDS
+        try:
+            while True:
+                changed = self._feed.changed
+                if page := await self._next_page(wanted, after):
+                    after = page.cursor
+                else:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(due - time.monotonic()):
+                            await changed.wait()
+                if (page and page.text) or time.monotonic() >= due:
+                    yield (page and page.text) or _keep_alive(wanted, after if wanted.filter else None)
+                    due = time.monotonic() + KEEP_ALIVE_SECONDS
+        except (GoneError, RefusedError, DataError) as error:
+            content = error.explanation() if isinstance(error, GoneError) else {"error": error.message}
+            yield b"event: error\ndata: %b\n\n" % msgspec.json.encode(content)
+
+    async def _next_page(self, wanted: Wanted, after: EventId | None) -> Page | None:
+        def read(job: Job) -> Page | None:
+            with job.snapshot() as (db, state):
+                return read_page(db, state, wanted, after)
+
+        if after and (page := self._feed.page(wanted, after)):
+            return page
+        while (after.next_ledger if after else 1) <= self._feed.tip:
+            try:
+                return await self._lanes.run(Lane.STREAMS, read)
+            except UnavailableError:  # the feed reports it
+                await asyncio.sleep(RETRY_SECONDS)
+        return None
