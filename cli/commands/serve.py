@@ -1,13 +1,30 @@
 """`serve`."""
 
+import contextlib
+import functools
 import gc
+import logging
+import os
+import socket
+import sys
+from collections.abc import Awaitable, Callable
 
 import click
+import trio
 
 from headerlast.cli import options
 from headerlast.cli.running import run
+from headerlast.consumers.api.cors import parse_origin
+from headerlast.consumers.db.readers import Readers
 from headerlast.stream.errors import require_extra
+from headerlast.stream.tasks import open_nursery
 from headerlast.stream.transport import Endpoint
+
+_log = logging.getLogger("headerlast")
+# How long a thread with costly work keeps the interpreter from a lookup, which needs it several times.
+_SWITCH_SECONDS = 0.0005
+
+_Serve = Callable[[list[socket.socket]], Awaitable[None]]
 
 
 @click.command()
@@ -19,13 +36,48 @@ from headerlast.stream.transport import Endpoint
     metavar="HOST:PORT",
     help="A bare port means loopback.",
 )
-def serve(db: str, listen: str) -> None:
-    """Serve a store, read-only: Stellar RPC's read methods, /volume and /status.
+@click.option(
+    "--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes that share the address (1)."
+)
+@click.option(
+    "--cors",
+    "origins",
+    multiple=True,
+    type=options.parsed("origin", parse_origin),
+    help="Let scripts of this site, or of any (*), call from a browser. Repeatable.",
+)
+@click.option("--max-lag", type=options.DURATION, help="Fail getHealth and /health while the last ledger is older.")
+@click.option("--inherit", "inherited", type=int, multiple=True, hidden=True)
+def serve(
+    db: str, listen: str, processes: int, origins: tuple[str, ...], max_lag: int | None, inherited: tuple[int, ...]
+) -> None:
+    """Serve a store, read-only: Stellar RPC's read methods, streams of events and ledgers, /volume and /status.
 
     Example: headerlast serve --listen 8000
     """
-    require_extra("serve", "hypercorn", "starlette")
-    from headerlast.consumers.api import app
+    require_extra("serve", "aiohttp")
+    from headerlast.consumers.api import server
+    from headerlast.consumers.api.app import Settings
+
+    async def lead(serve_on: _Serve) -> None:
+        async with Endpoint.parse(listen).listen() as (listeners, bound), open_nursery() as nursery:
+            descriptors = [listener.socket.fileno() for listener in listeners]
+            command = [sys.executable, "-P", "-m", "headerlast.cli", "serve"]
+            command += [f"--inherit={number}" for number in descriptors] + [f"--cors={origin}" for origin in origins]
+            command += [] if max_lag is None else [f"--max-lag={max_lag}s"]
+            for _ in range(processes - 1):  # a URL may hold a password, so it stays out of their command line
+                nursery.start_soon(server.keep_running, command, os.environ | {"HEADERLAST_DB": db}, descriptors)
+            _log.info("listening on %s", str(bound).replace("tcp://", "http://"))
+            await serve_on([socket.socket(fileno=os.dup(number)) for number in descriptors])
+
+    async def follow(serve_on: _Serve) -> None:
+        async with open_nursery() as nursery:
+            nursery.start_soon(serve_on, [socket.socket(fileno=number) for number in inherited])
+            await trio.lowlevel.wait_readable(sys.stdin)  # the first process has stopped, or was killed
+            nursery.cancel_scope.cancel()
 
     gc.freeze()  # a collection that looks at every imported module would hold up requests
-    run(lambda: app.serve(db, Endpoint.parse(listen)))
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with contextlib.closing(Readers(db)) as readers:
+        serve_on = functools.partial(server.serve, Settings(db, origins, max_lag), readers)
+        run(lambda: follow(serve_on) if inherited else lead(serve_on))

@@ -1,109 +1,187 @@
-"""The read API's routes and limits, served by Hypercorn on trio."""
+"""The read API's routes, the limits of a request, and the status of each kind of failure."""
 
-import contextlib
+import asyncio
+import functools
 import logging
-import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
-import trio
-from hypercorn.config import Config
-from hypercorn.trio import serve as hypercorn_serve
-from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from aiohttp import web
+from msgspec import Struct
 
-from headerlast.consumers.api import jsonrpc
-from headerlast.consumers.api.readers import ThreadedReaders
-from headerlast.consumers.api.volume_page import ParameterError, check_names, volume_page
+from headerlast.consumers.api import streams
+from headerlast.consumers.api.cors import cors_headers
+from headerlast.consumers.api.feed import Feed
+from headerlast.consumers.api.load.connections import BusyError, Connections
+from headerlast.consumers.api.load.lanes import Job, Lane, Lanes
+from headerlast.consumers.api.messages import GoneError
+from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names
+from headerlast.consumers.api.rpc import jsonrpc
+from headerlast.consumers.api.rpc.call import Call, NoParams, RpcError
+from headerlast.consumers.api.rpc.status import get_health
+from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.db.locations import Location
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.store.store import status_of
-from headerlast.stream.errors import RefusedError, UnavailableError
-from headerlast.stream.transport import Endpoint
+from headerlast.stream.errors import DataError, RefusedError, UnavailableError
 
 _log = logging.getLogger("headerlast")
 MAX_BODY_BYTES = 64 * 1024
-# Requests at once, from their first byte to their reply's last. More get a 503.
+# Requests at once, from their head to their reply. More get a 503. Streams are counted apart.
 MAX_REQUESTS = 128
-_BODY_SECONDS, _REQUEST_SECONDS = 10, 120
+BODY_SECONDS, REQUEST_SECONDS = 10, 120
+_READING = ("GET", "HEAD")
+_FAILURES = (ParameterError, GoneError, RefusedError, BusyError, DataError, UnavailableError)
 
 
-def _json(content: Any, status: int = 200, **headers: str) -> Response:
-    return Response(msgspec.json.encode(content), status, headers, "application/json")
+class Settings(Struct, frozen=True):
+    """`origins` are the sites whose scripts may call us, and `max_lag` is in seconds."""
+
+    db: Location
+    origins: tuple[str, ...] = ()
+    max_lag: int | None = None
 
 
-def _routes(readers: ThreadedReaders) -> list[Route]:
-    async def rpc(request: Request) -> Response:
-        body = b""
-        with trio.move_on_after(_BODY_SECONDS) as slow:
-            async for part in request.stream():
-                if len(body := body + part) > MAX_BODY_BYTES:
-                    return _json({"error": f"a request is limited to {MAX_BODY_BYTES} bytes"}, 413, connection="close")
-        if slow.cancelled_caught:
-            return _json({"error": "the request took too long to arrive"}, 408, connection="close")
-        reply = await jsonrpc.answer(body, readers)
-        return _json(reply) if reply else Response(status_code=204)
-
-    async def volume(request: Request) -> Response:
-        return _json(await readers.run(lambda db, state: volume_page(db, state, request.query_params), heavy=True))
-
-    async def status(request: Request) -> Response:
-        check_names(request.query_params, ())
-        return _json(await readers.run(lambda db, state: to_json(status_of(db, state))))
-
-    return [Route("/", rpc, methods=["POST"]), Route("/volume", volume), Route("/status", status)]
+class _Route(Struct, frozen=True):
+    methods: tuple[str, ...]
+    answer: Callable[[web.BaseRequest], Awaitable[web.Response]] | None = None
+    subscribe: streams.Subscribe | None = None
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+def _json(content: Any, status: int = 200) -> web.Response:
+    body = content if isinstance(content, bytes) else msgspec.json.encode(content)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+def _query(request: web.BaseRequest) -> QueryParams:
+    return QueryParams(request.rel_url.raw_query_string)
+
+
+def _explain(error: Exception) -> web.Response:
     if isinstance(error, ParameterError):
         name, cause = error.args
         return _json({"error": f"bad parameter {name!r}: {cause}", "parameter": name}, 400)
+    if isinstance(error, GoneError):
+        return _json(error.explanation(), 410)
     if isinstance(error, RefusedError):
         return _json({"error": error.message, "hint": error.hint}, 422)
-    if isinstance(error, UnavailableError):
-        _log.error("%s", error.message)
+    if isinstance(error, BusyError):
+        reply = _json({"error": str(error)}, 503)
+        reply.headers["Retry-After"] = "1"
+        return reply
+    assert isinstance(error, DataError | UnavailableError)
+    _log.error("%s", error.message)
+    if isinstance(error, DataError):
+        return _json({"error": "the store is damaged"}, 500)
     return _json({"error": "the store is unavailable"}, 503)
 
 
-def _application(readers: ThreadedReaders) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
-    handled = (ParameterError, RefusedError, UnavailableError, ClientDisconnect)
-    routed = Starlette(routes=_routes(readers), exception_handlers=dict.fromkeys(handled, _explain))
-    active = 0
+class App:
+    def __init__(self, settings: Settings, lanes: Lanes, feed: Feed) -> None:
+        self._settings, self._lanes = settings, lanes
+        self.connections = Connections(self._handle)
+        self._streams = streams.Streams(self.connections, lanes, feed)
+        self._requests = 0
+        self._routes = {
+            "/": _Route(("POST",), self._rpc),
+            "/volume": _Route(_READING, self._volume),
+            "/status": _Route(_READING, self._status),
+            "/health": _Route(_READING, self._health),
+            "/stream/events": _Route(("GET",), subscribe=streams.to_events),
+            "/stream/ledgers": _Route(("GET",), subscribe=streams.to_ledgers),
+        }
 
-    async def bounded(scope: Scope, receive: Receive, send: Send) -> None:
-        nonlocal active
-        if scope["type"] != "http":
-            return await routed(scope, receive, send)
-        if active >= MAX_REQUESTS:
-            return await _json({"error": "too many requests at once"}, 503, **{"retry-after": "1"})(
-                scope, receive, send
-            )
-        active += 1
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        shared = cors_headers(self._settings.origins, request.method, request.headers)
+        with self.connections.serving(request):
+            try:
+                return await self._route(request, shared)
+            except _FAILURES as error:
+                reply = _explain(error)
+            except (TimeoutError, ConnectionError):
+                self.connections.drop(request.protocol)
+                reply = web.Response(status=503)  # nobody is left to read it
+        reply.headers.update(shared)
+        return reply
+
+    async def _route(self, request: web.BaseRequest, shared: dict[str, str]) -> web.StreamResponse:
+        route = self._routes.get(request.path.rstrip("/") or "/")
+        if route is None:
+            return web.Response(status=404, text="Not Found", headers=shared)
+        if request.method == "OPTIONS" and shared:
+            return web.Response(status=204, headers=shared)
+        if request.method not in route.methods:
+            allowed = {"Allow": ", ".join(route.methods)}
+            return web.Response(status=405, text="Method Not Allowed", headers=shared | allowed)
+        if route.subscribe:
+            subscription = route.subscribe(_query(request), request.headers.get("Last-Event-ID"))
+            return await self._streams.serve(request, subscription, shared)
+        assert route.answer
+        if self._requests >= MAX_REQUESTS:
+            raise BusyError("too many requests at once")
+        self._requests += 1
         try:
-            with trio.move_on_after(_REQUEST_SECONDS):
-                return await routed(scope, receive, send)
+            async with asyncio.timeout(REQUEST_SECONDS):
+                reply = await route.answer(request)
+                reply.headers.update(shared)
+                return await self.connections.send(request, reply)
         finally:
-            active -= 1
+            self._requests -= 1
 
-    return bounded
+    async def _rpc(self, request: web.BaseRequest) -> web.Response:
+        body = b""
+        try:
+            async with asyncio.timeout(None if request.content.is_eof() else BODY_SECONDS):
+                if not request.content.is_eof() and request.headers.get("Expect", "").lower() == "100-continue":
+                    await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                while len(body) <= MAX_BODY_BYTES and (part := await request.content.readany()):
+                    body += part
+        except TimeoutError:
+            return _last(_json({"error": "the request took too long to arrive"}, 408))
+        except web.RequestPayloadError:
+            return _last(_json({"error": "the request's body is not sound HTTP"}, 400))
+        if len(body) > MAX_BODY_BYTES:
+            return _last(_json({"error": f"a request is limited to {MAX_BODY_BYTES} bytes"}, 413))
+        batch = jsonrpc.Batch(body)
+        reply = await self._lanes.run(batch.lane, functools.partial(self._answer, batch))
+        return _json(reply) if reply else web.Response(status=204)
+
+    def _answer(self, batch: jsonrpc.Batch, job: Job) -> bytes:
+        if batch.rebuilds_ledgers:  # its reply would be refused once it is made
+            self.connections.need_room()
+        return batch.answer(job, self._settings.max_lag)
+
+    async def _volume(self, request: web.BaseRequest) -> web.Response:
+        def read(job: Job) -> bytes:
+            with job.snapshot() as (db, state):
+                return msgspec.json.encode(volume_page(db, state, query))
+
+        query = _query(request)
+        return _json(await self._lanes.run(Lane.VOLUMES, read))
+
+    async def _status(self, request: web.BaseRequest) -> web.Response:
+        def read(job: Job) -> dict[str, Any]:
+            with job.snapshot() as (db, state):
+                return to_json(status_of(db, state))
+
+        check_names(_query(request), ())
+        return _json(await self._lanes.run(Lane.LOOKUPS, read))
+
+    async def _health(self, request: web.BaseRequest) -> web.Response:
+        """`getHealth` for a load balancer that can only send a GET and look at the status."""
+
+        def read(job: Job) -> dict[str, Any]:
+            with job.snapshot() as (db, state):
+                return get_health(Call(db, state, job, self._settings.max_lag), NoParams())
+
+        try:
+            return _json(await self._lanes.run(Lane.LOOKUPS, read))
+        except RpcError as error:
+            return _json({"error": error.args[1]}, 503)
 
 
-async def serve(db: Location, endpoint: Endpoint, task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED) -> None:
-    """Serve until cancelled. `nursery.start` gives the URL."""
-    config = Config()
-    config.errorlog = logging.getLogger("hypercorn.error")
-    config.backlog = 1024
-    config.keep_alive_max_requests = 1_000_000
-    config.graceful_timeout = 0
-    with contextlib.closing(ThreadedReaders(db)) as readers:
-        async with endpoint.listen() as (listeners, bound):
-            config.bind = [f"fd://{os.dup(listener.socket.fileno())}" for listener in listeners]
-            url = str(bound).replace("tcp://", "http://")
-            _log.info("listening on %s", url)
-            task_status.started(url)
-            application: Any = _application(readers)
-            await hypercorn_serve(application, config)
+def _last(reply: web.Response) -> web.Response:
+    """End the connection after this reply."""
+    reply.force_close()
+    return reply

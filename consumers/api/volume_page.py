@@ -1,19 +1,15 @@
 """`GET /volume`: the command line's parameters, and its rows a page at a time."""
 
-import contextlib
 import re
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from starlette.datastructures import QueryParams
-
+from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, named
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query.queries import choose, make_question, volumes_of
 from headerlast.consumers.metering.registry import stored_meters
-from headerlast.stream.errors import UsageError
 from headerlast.stream.times import parse_time, parse_zone
 from headerlast.stream.xdr.addresses import contract_id
 
@@ -22,30 +18,10 @@ _PARAMETERS = ("device", "meter", "contract", "from", "to", "by", "tz", "partial
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
-class ParameterError(Exception):
-    """Arguments: the parameter's name, and what is wrong with it."""
-
-
-@contextlib.contextmanager
-def _named(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise ParameterError(name, str(error)) from None
-
-
 def _choice(query: QueryParams, name: str, pattern: str, default: str, expected: str) -> str:
     if not re.fullmatch(pattern, query.get(name, default)):
         raise ParameterError(name, f"it must be {expected}")
     return query.get(name, default)
-
-
-def check_names(query: QueryParams, known: tuple[str, ...]) -> None:
-    for name in query:
-        if name not in known:
-            raise ParameterError(name, f"it is not known here; the parameters are: {', '.join(known) or 'none'}")
-        if name != "device" and len(query.getlist(name)) > 1:
-            raise ParameterError(name, "it is given twice")
 
 
 def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any]:
@@ -53,29 +29,29 @@ def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any
 
     The cursor is the last row's series and the start of its period.
     """
-    check_names(query, _PARAMETERS)
-    with _named("tz"):
+    check_names(query, _PARAMETERS, repeatable=("device",))
+    with named("tz"):
         zone = parse_zone(query.get("tz", "UTC"))
     times = []
     for name in ("from", "to"):
-        with _named(name):  # a + that was not percent-encoded arrives as a space
+        with named(name):  # a + that was not percent-encoded arrives as a space
             times.append(parse_time(re.sub(r"(T\S+) ", r"\1+", query[name]), zone) if name in query else None)
     by: Any = _choice(query, "by", "hour|day|month|", "", "hour, day or month") or None
     partial = _FLAGS[_choice(query, "partial", "|".join(_FLAGS), "false", "true or false")]
     limit = int(_choice(query, "limit", r"[1-9][0-9]{0,3}|10000", str(DEFAULT_ROWS), f"between 1 and {MAX_ROWS}"))
     cursor = _choice(query, "cursor", r"[0-9]{1,12}_-?[0-9]{1,12}", "0_0", "the cursor of an earlier page")
     last_series, last_start = map(int, cursor.split("_"))
-    with _named("to"):
+    with named("to"):
         question = make_question(times[0], times[1], by, zone, partial)
     if "contract" in query:
-        with _named("contract"):
+        with named("contract"):
             contract_id(query["contract"].strip().upper())
 
     names = [meter.name for meter in stored_meters(db).values()]
     if "meter" in query and query["meter"] not in names:
         raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
     meters, chosen = choose(db, state, query.getlist("device"), query.get("meter"), query.get("contract"))
-    with _named("device"):
+    with named("device"):
         series = chosen.series(db, max(last_series - 1, 0), limit + 2)
     ids = {(meters[one.meter].name, one.contract, one.device): one.id for one in series}
     volumes = volumes_of(db, state, meters, chosen, series, question)

@@ -52,7 +52,7 @@ def test_the_sdks_client_reads_ledgers_equal_to_the_files(url, pubnet_lcms):
             == latest.id
         )
         with pytest.raises(SorobanRpcErrorResponse) as raised:
-            server.get_fee_stats()
+            server.get_ledger_entries([])
         assert raised.value.code == -32601
 
 
@@ -86,7 +86,7 @@ def test_the_sdks_client_reads_transactions_equal_to_the_files(url, ledgers, pub
     [
         ("getTransaction", {"hash": "abc"}, -32602),
         ("getTransaction", None, -32602),
-        ("getTransaction", {"hash": "00" * 32, "xdrFormat": "json"}, -32602),
+        ("getTransaction", {"hash": "00" * 32, "xdrFormat": "hex"}, -32602),
         ("getLedgers", {"startLedger": FIRST - 1}, -32600),
         ("getLedgers", {"startLedger": FIRST, "pagination": {"limit": 201}}, -32600),
         ("getLedgers", {"startLedger": FIRST, "pagination": {"cursor": str(FIRST)}}, -32600),
