@@ -40,7 +40,9 @@ class DataError(HeaderlastError):
 
 
 class GapError(DataError):
-    """Ledgers are missing between the last one and the next that the source has."""
+    """Ledgers are missing between the last one and the next that the source has: from `ledger` to `last`."""
+
+    last: int | None = None
 
 
 class CutShortError(DataError):
@@ -51,18 +53,25 @@ class UnavailableError(HeaderlastError):
     """A file, server or store can't be used now. The same call may work later."""
 
 
+class UnreachableError(UnavailableError):
+    """A server has not answered yet, so its address may be wrong."""
+
+
 class RefusedError(HeaderlastError):
     """The store can't answer the question exactly, or doesn't hold what it names."""
 
 
 def gap(first: int, last: int, why: str) -> GapError:
     missing = f"ledger {first} is" if first == last else f"ledgers {first} to {last} are"
-    return GapError(
+    error = GapError(
         f"chain check failed: gap: {missing} missing: {why}",
         ledger=first,
         hint="Fill the gap from a data lake, RPC server or files that hold it, into the same --db:\n"
-        f"  headerlast ingest SOURCE --start {first} --end {last}",
+        f"  headerlast ingest SOURCE --start {first} --end {last}\n"
+        "With --fill-from SOURCE, a run fills its gaps by itself.",
     )
+    error.last = last
+    return error
 
 
 def require_extra(extra: str, *modules: str) -> None:
