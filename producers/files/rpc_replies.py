@@ -12,13 +12,13 @@ from headerlast.stream.lcm.from_lcm import Lcm
 
 
 class Failure(Struct):
-    code: int = 0
+    code: int | str = 0
     message: str = ""
 
 
 class Reply(Struct):
     result: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
-    error: Failure | None = None
+    error: Failure | str | None = None
 
 
 class NetworkInfo(Struct):
