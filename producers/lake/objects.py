@@ -12,13 +12,18 @@ from urllib.parse import parse_qsl, urlsplit
 from obstore.exceptions import BaseError
 from obstore.store import GCSStore, LocalStore, S3Store
 
-from headerlast.producers.lake.layout import ledgers_in
+from headerlast.producers.lake.layout import first_batch, ledgers_in, names_in
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
 
 # With none of these set, a bucket is read anonymously, so that nothing waits on a metadata service.
 _CREDENTIALS = {
-    "s3": ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+    "s3": (
+        "AWS_ACCESS_KEY_ID",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    ),
     "gs": ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY"),
 }
 _ENDPOINT = r"(?a)https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?"
@@ -35,16 +40,29 @@ def _open_bucket(url: str) -> S3Store | GCSStore:
             "the lake's URL has no valid bucket name or endpoint",
             hint="Credentials go in the environment, not in the URL.",
         )
-    anonymous = options.pop("anonymous", None)
-    if options.keys() - {"endpoint", "region"} or anonymous not in (None, "true", "false"):
-        raise UsageError("a lake's URL takes only the options endpoint=URL, region=NAME and anonymous=true|false")
-    signed = anonymous == "false" if anonymous else any(map(os.environ.get, _CREDENTIALS[parts.scheme]))
+    anonymous, pays = options.pop("anonymous", None), options.pop("requester_pays", "false")
+    project = options.pop("project", None)
+    if options.keys() - {"endpoint", "region"} or not {anonymous, pays} <= {None, "true", "false"}:
+        raise UsageError(
+            "a lake's URL takes only the options endpoint=URL, region=NAME, anonymous=true|false, "
+            "requester_pays=true|false and project=ID"
+        )
+    if pays == "true" and anonymous == "true":
+        raise UsageError("a requester that pays can't be anonymous")
+    if bool(project) != (parts.scheme == "gs" and pays == "true") or not re.fullmatch(r"(?a)[\w.:-]*", project or ""):
+        raise UsageError("a gs:// lake's requester_pays=true goes with project=ID, the project that is billed")
+    found = pays == "true" or any(map(os.environ.get, _CREDENTIALS[parts.scheme]))
+    signed = anonymous == "false" if anonymous else found
     settings: dict[str, Any] = {
         "prefix": parts.path.strip("/") or None,
         "skip_signature": not signed,
         "client_options": {"allow_http": True},
         "retry_config": _RETRIES,
     }
+    if project:
+        settings["client_options"]["default_headers"] = {"x-goog-user-project": project}
+    elif pays == "true":
+        settings["request_payer"] = True
     if parts.scheme == "s3":
         return S3Store(parts.netloc, **settings, **options)  # type: ignore[arg-type]
     if "endpoint" in options:
@@ -82,21 +100,10 @@ class Objects:
                 raise DataError(f"{self.name}/{key} is over the limit of 1 GiB for a batch")
             return found.bytes().to_bytes()
 
-    def newest(self, after_key: str = "") -> range | None:
-        """The ledgers of the first batch whose key sorts after `after_key`. This takes one page of a listing."""
+    def newest_key(self, after_key: str = "") -> str | None:
+        """The first batch whose key sorts after `after_key`. This takes one page of a listing."""
         with self._failures():
-            if isinstance(self._location, Path):
-                keys = _sorted_keys(self._location, "", after_key)
-            else:
-                keys = (item["path"] for page in self._store.list(offset=after_key or None) for item in page)
-            return next(filter(None, map(ledgers_in, keys)), None)
-
-
-def _sorted_keys(root: Path, folder: str, after_key: str) -> Iterator[str]:
-    """A folder's files in key order, as a bucket lists them. obstore would walk them all, unsorted."""
-    for name, is_dir in sorted((entry.name, entry.is_dir()) for entry in os.scandir(root / folder)):
-        key = folder + name
-        if not is_dir and key > after_key:
-            yield key
-        elif is_dir and not folder and f"{key}/~" > after_key:
-            yield from _sorted_keys(root, f"{key}/", after_key)
+            if isinstance(root := self._location, Path):  # obstore would walk all of a folder, unsorted
+                return first_batch(lambda folder: names_in(root / folder), after_key)
+            keys = (item["path"] for page in self._store.list(offset=after_key or None) for item in page)
+            return next(filter(ledgers_in, keys), None)

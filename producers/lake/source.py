@@ -1,25 +1,28 @@
-"""A SEP-54 data lake as a source. Keys are computed; a listing is used only to find the lake's two ends."""
+"""A SEP-54 data lake as a source. Keys are computed; only the lake's ends and holes are searched for.
 
-import io
-import json
+An exporter may upload batches out of order, and writes those of a folder in place. So near the tip of a lake that
+is being written, a batch that is missing or partial is late, and becomes an error only if it stays so.
+"""
+
 import logging
+import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from datetime import datetime
-from pathlib import Path
 from typing import TypeVar
 
-import msgspec
 import trio
 from msgspec.structs import replace
 
 from headerlast.producers.backoff import Backoff
-from headerlast.producers.files.content import read_content
-from headerlast.producers.files.reader import Reader, pump
-from headerlast.producers.lake.layout import CONFIG_KEY, FIRST_LEDGER, SUFFIXES, Layout
+from headerlast.producers.files.reader import pump
+from headerlast.producers.lake.extent import Listed, Probed
+from headerlast.producers.lake.layout import FIRST_LEDGER, SUFFIXES, Layout
 from headerlast.producers.lake.objects import Objects
-from headerlast.stream.errors import DataError, GapError, HeaderlastError, UnavailableError, blame, gap
-from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
+from headerlast.producers.lake.reading import is_partial, lcms_of, read_layout
+from headerlast.producers.lake.web import WebObjects
+from headerlast.stream.errors import GapError, HeaderlastError, UnavailableError, blame, gap
+from headerlast.stream.lcm.from_lcm import LcmConverter
 from headerlast.stream.source import Request, Seekable, Send, first_closed_from
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.wire.records import Network, Record, in_chunks
@@ -30,49 +33,52 @@ _log = logging.getLogger("headerlast")
 _PREFETCH_LEDGERS, _PREFETCH_BATCHES = 256, 16
 _POLL_SECONDS = 1
 _MAX_BACKOFF_SECONDS = 30
+# How far from the tip a batch can be late, and for how long once a later one is there.
+_LATE_LEDGERS, _LATE_BATCHES = 1024, 16
+LATE_SECONDS = 300
+# A batch that comes within a second or so is not worth a warning.
+_QUIET_TRIES = 4
 
 
 class Lake(Seekable):
-    """Reads to the lake's end or, with `follow`, waits there for new batches."""
+    """Reads to the lake's end or, with `follow`, waits there for new batches. If `patient`, it waits for late ones."""
 
     repeatable = True
 
-    def __init__(self, location: str | Path, *, follow: bool = False) -> None:
-        self._objects = Objects(location)
-        self._follow = follow
-        self._layout: Layout | None = None
+    def __init__(self, objects: Objects | WebObjects, *, follow: bool = False, patient: bool = False) -> None:
+        self._objects = objects
+        self._follow, self._patient = follow, patient
+        self._opened = False
         self._suffixes: tuple[str, ...] = SUFFIXES
         self.finite = not follow
 
     async def _blocking(self, call: Callable[[], _T]) -> _T:
-        """With `follow`, a lake that has answered once is waited for without end."""
+        """If `patient`, a lake that has answered once is waited for without end."""
         backoff = Backoff(_MAX_BACKOFF_SECONDS)
         while True:
             try:
                 return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
             except UnavailableError as error:
-                if not (self._follow and self.last_ledger):
+                if not (self._patient and self.last_ledger):
                     raise
                 _log.warning("%s; trying again", error.message)
             self.reconnects += 1
             await backoff.wait()
 
-    @property
-    def layout(self) -> Layout:
-        if self._layout is None:
-            name, config = self._objects.name, self._objects.get(CONFIG_KEY)
-            if config is None:
-                raise UnavailableError(f"{name} has no {CONFIG_KEY}", hint="Name the folder or prefix that holds it.")
-            try:
-                self._layout = msgspec.convert(json.loads(config), Layout)
-            except ValueError as error:
-                raise DataError(f"{name}/{CONFIG_KEY} does not describe a lake: {error}") from None
-        return self._layout
+    async def open(self) -> None:
+        if not self._opened:
+            objects = self._objects
+            self.layout: Layout = await self._blocking(lambda: read_layout(objects))
+            self._extent = (
+                Listed(objects, self.layout) if isinstance(objects, Objects) else Probed(objects, self.layout)
+            )
+            self.stride, self._opened = self.layout.ledgers_per_batch, True
 
     async def produce(self, request: Request, send: Send) -> None:
-        layout = await self._blocking(lambda: self.layout)
-        await send([Network(layout.network_passphrase)])
-        converter = LcmConverter(layout.network_passphrase, request.after)
+        await self.open()
+        if network := self.layout.network_passphrase:
+            await send([Network(network)])
+        converter = LcmConverter(network or request.network, request.after)
         ledgers = await self.span(request)
         if isinstance(request.end, datetime) and ledgers.stop <= (self.last_ledger or 0):
             # One ledger more shows the reader that the end is reached, so that it asks no further source.
@@ -80,15 +86,16 @@ class Lake(Seekable):
         while True:
             await self._read(ledgers, converter, send)
             if request.exceeds(ledgers.stop, 0):
-                return
+                break
             if self._follow and not ledgers:
                 await trio.sleep(_POLL_SECONDS)
             ledgers = range(ledgers.stop, max(ledgers.stop, await self._stop(request, ledgers.stop)))
             if not (ledgers or self._follow):
-                return
+                break
+        converter.finish()
 
     async def span(self, request: Request) -> range:
-        self.stride = (await self._blocking(lambda: self.layout)).ledgers_per_batch
+        await self.open()
         first = request.first()
         stop = await self._stop(request, 0)
         if not isinstance(first, int):
@@ -97,7 +104,7 @@ class Lake(Seekable):
                 stop = await self._stop(request, 0)
             if self.last_ledger is None:
                 raise UnavailableError(f"the lake {self._objects.name} holds no ledgers yet")
-            held = range(await self._blocking(self._oldest), self.last_ledger + 1)
+            held = range(await self._blocking(lambda: self._next_held(FIRST_LEDGER)), self.last_ledger + 1)
             first = held.start if first is None else await first_closed_from(first, held, self.close_time)
         elif request.after and self.last_ledger and self.last_ledger < request.after.sequence:
             first = self.last_ledger  # behind the reader, or of a chain that was reset: this ledger tells which
@@ -110,29 +117,18 @@ class Lake(Seekable):
         """The ledger after the last one to read now."""
         end = request.end if isinstance(request.end, int) else None
         if end is None or end > (self.last_ledger or 0):
-            newest = await self._blocking(self._objects.newest)
-            self.last_ledger = newest[-1] if newest else self.last_ledger
+            await self._look(first if isinstance(first := request.first(), int) else end)
         last = self.last_ledger or known - 1
         return min(last, last if end is None else end) + 1
 
-    def _oldest(self) -> int:
-        return self._next_held(FIRST_LEDGER, lambda newest: newest is not None)
+    async def _look(self, near: int | None) -> None:
+        self.last_ledger = await self._blocking(lambda: self._extent.newest(near)) or self.last_ledger
 
-    def _next_held(self, low: int, found: Callable[[range | None], bool]) -> int:
-        """Bisect for the first ledger from `low` whose newest batch at or before it satisfies `found`."""
-        high = self.last_ledger or low
-        while low < high:
-            middle = (low + high) // 2
-            after_key = self.layout.stems(self.layout.batch_of(middle).stop)[0] + "~"
-            if found(self._objects.newest(after_key)):
-                high = middle
-            else:
-                low = middle + 1
-        return low
+    def _next_held(self, low: int) -> int:
+        return self._extent.next_held(low, max(self.last_ledger or 0, low))
 
     def _after_hole(self, ledger: int) -> int:
-        resumes = self._next_held(ledger, lambda newest: newest is not None and newest.start > ledger)
-        return max(resumes, self.layout.batch_of(ledger).stop)
+        return self._next_held(self.layout.batch_of(ledger).stop)
 
     def _fetch(self, ledger: int) -> tuple[str, bytes]:
         for suffix in self._suffixes:
@@ -143,30 +139,43 @@ class Lake(Seekable):
         key = self.layout.stems(ledger)[0] + self._suffixes[0]
         raise gap(ledger, self._after_hole(ledger) - 1, f"the lake {self._objects.name} has no {key}")
 
-    def _lcms(self, ledger: int, name: str, data: bytes) -> Iterator[Lcm]:
-        """The ledgers of a batch from `ledger` on."""
-        wanted = iter(range(ledger, self.layout.batch_of(ledger).stop))
-        with blame(name):
-            for lcm in read_content(Reader(io.BytesIO(data).read)):
-                if isinstance(lcm, Lcm) and lcm.header.sequence < ledger:
-                    continue
-                if not isinstance(lcm, Lcm) or lcm.header.sequence != next(wanted, None):
-                    raise DataError("it does not hold the ledgers that its name gives", ledger=ledger)
-                yield lcm
-            if (missing := next(wanted, None)) is not None:
-                raise DataError(f"it ends before ledger {missing}, which its name gives", ledger=missing)
+    async def _fetch_when_whole(self, ledger: int) -> tuple[str, bytes]:
+        deadline, backoff = math.inf, Backoff(_POLL_SECONDS)
+        while True:
+            newest = self.layout.batch_of(ledger).stop > (self.last_ledger or 0)
+            near = (self.last_ledger or 0) - ledger <= max(_LATE_LEDGERS, _LATE_BATCHES * self.stride)
+            waits = self._patient and near and trio.current_time() < deadline
+            try:
+                name, data = await self._blocking(lambda: self._fetch(ledger))
+                if not (waits and is_partial(data)):
+                    return name, data
+                cause = f"{name} is not whole"
+            except GapError:
+                if not waits:
+                    raise
+                cause = f"the lake {self._objects.name} lacks ledger {ledger}"
+            if backoff.failures == _QUIET_TRIES:
+                _log.warning("%s; waiting for it", cause)
+            if newest and self._follow:
+                await self._look(ledger)
+            else:
+                deadline = min(deadline, trio.current_time() + LATE_SECONDS)
+            await backoff.wait()
 
     async def close_time(self, ledger: int) -> int:
         """A missing ledger takes the time of the next one, so that a search by date can pass over a hole."""
 
-        def read() -> int:
-            try:
-                held, batch = ledger, self._fetch(ledger)
-            except GapError:
-                batch = self._fetch(held := self._after_hole(ledger))
-            return next(self._lcms(held, *batch)).header.close_time
-
-        return await self._blocking(read)
+        await self.open()
+        try:
+            name, data = await self._blocking(lambda: self._fetch(ledger))
+        except GapError:
+            if ledger >= (self.last_ledger or 0):
+                raise
+            return await self.close_time(await self._blocking(lambda: self._after_hole(ledger)))
+        if self._patient and is_partial(data):
+            name, data = await self._fetch_when_whole(ledger)
+        lcms = lcms_of(name, data, range(ledger, self.layout.batch_of(ledger).stop))
+        return await self._blocking(lambda: next(lcms).header.close_time)
 
     async def _read(self, ledgers: range, converter: LcmConverter, send: Send) -> None:
         if not ledgers:
@@ -178,12 +187,12 @@ class Lake(Seekable):
 
         async def fetch(first: int, result: trio.MemorySendChannel[tuple[str, bytes] | HeaderlastError]) -> None:
             try:
-                result.send_nowait(await self._blocking(lambda: self._fetch(first)))
+                result.send_nowait(await self._fetch_when_whole(first))
             except HeaderlastError as error:  # raised in its turn, after the ledgers before it
                 result.send_nowait(error)
 
         def convert(first: int, name: str, data: bytes) -> Generator[list[Record], None, None]:
-            for lcm in self._lcms(first, name, data):
+            for lcm in lcms_of(name, data, range(first, self.layout.batch_of(first).stop)):
                 if lcm.header.sequence in ledgers:
                     with blame(name):
                         yield from in_chunks(converter.feed(lcm))
