@@ -6,11 +6,15 @@ for a slow subscriber: it falls out of the window and is told so.
 
 import contextlib
 import logging
+import math
+import ssl
 from itertools import groupby
 
 import trio
 
 from headerlast.producers.sockets.backlog import Backlog
+from headerlast.producers.sockets.held import not_held
+from headerlast.producers.sockets.tls import Accepted, address_text
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError
 from headerlast.stream.ledger.selection import Repeat, select
@@ -31,13 +35,17 @@ STALL_SECONDS = 60
 # How long subscribers get to hear that the source failed, and how often an idle one is looked at.
 _FAREWELL_SECONDS = 2
 _IDLE_CHECK_SECONDS = 10
+_FIRST_PROBE_SECONDS = 0.05
 _SUBSCRIBE_BYTES = len(Subscribe(0).encode())
 
 
 class Server:
     """Serves what `feed` reads to each stream that is given to `handle`."""
 
-    def __init__(self, backlog: Backlog, max_subscribers: int = MAX_SUBSCRIBERS) -> None:
+    def __init__(
+        self, backlog: Backlog, max_subscribers: int = MAX_SUBSCRIBERS, tls: ssl.SSLContext | None = None
+    ) -> None:
+        self._tls = tls
         self._backlog = backlog
         self._max_subscribers = max_subscribers
         self._network: Network | None = None
@@ -80,9 +88,11 @@ class Server:
 
     async def handle(self, stream: trio.abc.Stream) -> None:
         """Serve one peer, and close its stream. Nothing that the peer does is an error here."""
+        secured = Accepted(stream, self._tls) if self._tls else None
         with contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
             async with stream:
-                first = await self._handshake(stream)
+                stream = secured.stream if secured else stream
+                first = await self._handshake(stream, secured)
                 if first is None:
                     return
                 if self.subscribers >= self._max_subscribers:
@@ -95,20 +105,22 @@ class Server:
                 try:
                     async with open_nursery() as nursery:
                         gone = trio.Event()
-                        nursery.start_soon(_watch, stream, gone)
-                        goodbye = await self._stream_ledgers(stream, first, gone)
-                        await _send(stream, goodbye.encode())
+                        nursery.start_soon(self._watch, stream, gone)
+                        farewell = await self._stream_ledgers(stream, first, gone)
+                        await _send(stream, b"".join(record.encode() for record in farewell))
                         nursery.cancel_scope.cancel()
                 finally:
                     self.subscribers -= 1
 
-    async def _handshake(self, stream: trio.abc.Stream) -> int | None:
+    async def _handshake(self, stream: trio.abc.Stream, secured: Accepted | None) -> int | None:
         if self._handshakes >= _MAX_HANDSHAKES:
             return None
         self._handshakes += 1
         try:
             data = b""
             with trio.fail_after(HANDSHAKE_SECONDS):
+                if secured:
+                    await secured.handshake()
                 while len(data) < _SUBSCRIBE_BYTES and (
                     more := await stream.receive_some(_SUBSCRIBE_BYTES - len(data))
                 ):
@@ -118,32 +130,39 @@ class Server:
         first = int.from_bytes(data[-4:])
         return first if data == Subscribe(first).encode() else None
 
-    async def _stream_ledgers(self, stream: trio.abc.Stream, first: int, gone: trio.Event) -> Goodbye:
+    async def _stream_ledgers(self, stream: trio.abc.Stream, first: int, gone: trio.Event) -> list[Record]:
+        """Returns the records to end with."""
         backlog = self._backlog
         if first == Subscribe.NEXT:
             first = backlog.held.stop
         while self._network is None:
             if self._goodbye:
-                return self._goodbye
+                return [self._goodbye]
             await self._wait(gone)
-        await _send(stream, self._network.encode())
+        network = self._network.encode()
+        await _send(stream, network)
+        probe_at, pause = 0.0, _FIRST_PROBE_SECONDS
         while (position := backlog.find(first)) is None:
             if self._goodbye:
-                return self._goodbye
-            await self._wait(gone)
-        held = backlog.held
-        if Subscribe.OLDEST < first < held.start:
-            return Goodbye(Reason.NOT_HELD, f"it holds only ledgers {held.start} to {held[-1]}")
+                return [self._goodbye]
+            # Only a write tells a peer that has gone from one that has stopped sending, and NETWORK may repeat.
+            if gone.is_set() and trio.current_time() >= probe_at:
+                await _send(stream, network)
+                probe_at, pause = trio.current_time() + pause, min(2 * pause, _IDLE_CHECK_SECONDS)
+            with trio.move_on_at(probe_at if gone.is_set() else math.inf):
+                await self._changed.park()
+        if Subscribe.OLDEST < first < backlog.held.start:
+            return not_held(backlog.held)
         while (chunks := backlog.read(position, limits.CHUNK_BYTES)) is not None:
             if chunks:
                 position += len(chunks)
                 await _send(stream, b"".join(chunks))
             elif self._goodbye:
-                return self._goodbye
+                return [self._goodbye]
             else:
                 await self._wait(gone)
         _log.warning("dropped a subscriber that fell behind the window")
-        return Goodbye(Reason.TOO_SLOW, "this subscriber fell behind the server's window")
+        return [Goodbye(Reason.TOO_SLOW, "this subscriber fell behind the server's window")]
 
     async def _wait(self, gone: trio.Event) -> None:
         """Wait for news. A peer that has stopped sending may still be reading, so it gets one long wait."""
@@ -152,22 +171,23 @@ class Server:
         if idle.cancelled_caught and gone.is_set():
             raise trio.BrokenResourceError
 
+    async def _watch(self, stream: trio.abc.Stream, gone: trio.Event) -> None:
+        if await stream.receive_some(1):  # a subscriber has nothing more to say
+            raise trio.BrokenResourceError
+        gone.set()
+        self._changed.unpark_all()
+
 
 async def _send(stream: trio.abc.Stream, data: bytes) -> None:
     with trio.fail_after(STALL_SECONDS):
         await stream.send_all(data)
 
 
-async def _watch(stream: trio.abc.Stream, gone: trio.Event) -> None:
-    if await stream.receive_some(1):  # a subscriber has nothing more to say
-        raise trio.BrokenResourceError
-    gone.set()
-
-
 async def serve(
     source: Source,
     request: Request,
     endpoint: Endpoint,
+    tls: ssl.SSLContext | None,
     window_bytes: int,
     max_subscribers: int,
     task_status: trio.TaskStatus[str],
@@ -175,7 +195,7 @@ async def serve(
     """Serve until cancelled, also once the source is finished. Cancellation says no GOODBYE: peers come back."""
     ends = source.finite or request.end is not None
     with contextlib.closing(Backlog(window_bytes, keep_all=ends)) as backlog:
-        server = Server(backlog, max_subscribers)
+        server = Server(backlog, max_subscribers, tls)
 
         async def handle(stream: trio.SocketStream) -> None:
             with contextlib.suppress(OSError):  # the peer has gone already
@@ -184,8 +204,8 @@ async def serve(
 
         async with endpoint.listen() as (listeners, bound), open_nursery() as nursery:
             await nursery.start(trio.serve_listeners, handle, listeners)
-            _log.info("listening on %s", bound)
-            task_status.started(str(bound))
+            _log.info("listening on %s", address := address_text(bound, tls is not None))
+            task_status.started(address)
             try:
                 await server.feed(source, request)
             except HeaderlastError:

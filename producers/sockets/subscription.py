@@ -3,17 +3,20 @@
 import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
 import trio
 
 from headerlast.producers.backoff import Backoff
+from headerlast.producers.sampling import sample
+from headerlast.producers.sockets.held import oldest_in
 from headerlast.stream import limits
 from headerlast.stream.errors import GapError, HeaderlastError, UnavailableError, blame, gap
 from headerlast.stream.source import Request, Send, Source
 from headerlast.stream.wire.framing import Framer, up_to_error
-from headerlast.stream.wire.records import Close, Goodbye, Open, Reason, Record, Subscribe
+from headerlast.stream.wire.records import Close, Goodbye, Open, Reason, Record, Subscribe, Unknown
 
 _log = logging.getLogger("headerlast")
 # Six ledgers' time. A server that is silent for longer may be dead, and a needless reconnect loses nothing.
@@ -62,50 +65,55 @@ class Subscription(Source):
 
     async def _sample(self, tip: int, send: Send) -> None:
         """A server with nothing new may be behind the reader, or on a chain that was reset: one ledger tells."""
-        framer, records = Framer(), list[Record]()
+        framer, header = Framer(), None
         with contextlib.suppress(_LostError, HeaderlastError), trio.move_on_after(_SAMPLE_SECONDS):
             async with await _guarded(self._connect()) as stream:
                 await _guarded(stream.send_all(Subscribe(Subscribe.OLDEST).encode()))
-                while not records and (data := await _guarded(stream.receive_some(limits.CHUNK_BYTES))):
-                    for header in [r.header for r in framer.feed(bytes(data)) if isinstance(r, Close)][:1]:
-                        # Only the header of a ledger below the tip is looked at.
-                        records = [
-                            Open(header.sequence, header.previous_hash, header.close_time, header.version, 0),
-                            Close(header),
-                        ]
-        if records and header.sequence <= tip:
-            await send(records)
+                while not header and (data := await _guarded(stream.receive_some(limits.CHUNK_BYTES))):
+                    header = next((r.header for r in framer.feed(bytes(data)) if isinstance(r, Close)), None)
+        if header and header.sequence <= tip:
+            await send(sample(header))
 
     async def _listen(self, send: Send) -> None:
-        framer = Framer()
-        async with await _guarded(self._connect()) as stream:
-            await _guarded(stream.send_all(Subscribe(self._wanted).encode()))
-            while data := await _guarded(stream.receive_some(limits.CHUNK_BYTES)):
-                with blame(self._name):
-                    for records in up_to_error(framer.feed(bytes(data))):
-                        for record in records:
-                            if isinstance(record, Open):
-                                self._wanted, self._opened = max(self._wanted, record.sequence), True
-                            elif isinstance(record, Close):
-                                self._wanted = max(self._wanted, record.header.sequence + 1)
-                                self._backoff.reset()
-                        await send(records)
-                        if goodbye := next((r for r in records if isinstance(r, Goodbye)), None):
-                            if goodbye.reason == Reason.FINISHED:
-                                return
-                            raise self._explain(goodbye)
+        oldest = None
+        async with contextlib.aclosing(self._receive()) as received:
+            async for records in received:
+                passed = []
+                for record in records:
+                    if isinstance(record, Open):
+                        self._wanted, self._opened = max(self._wanted, record.sequence), True
+                    elif isinstance(record, Close):
+                        self._wanted = max(self._wanted, record.header.sequence + 1)
+                        self._backoff.reset()
+                    elif isinstance(record, Unknown) and (held := oldest_in(record)):
+                        oldest = held
+                        continue  # it speaks of this connection, so no relay may pass it on
+                    passed.append(record)
+                await send(passed)
+                if goodbye := next((r for r in records if isinstance(r, Goodbye)), None):
+                    if goodbye.reason == Reason.FINISHED:
+                        return
+                    with blame(self._name):
+                        raise self._explain(goodbye, oldest or oldest_in(goodbye))
         raise _LostError("the connection was lost")
 
-    def _explain(self, goodbye: Goodbye) -> HeaderlastError | _LostError:
+    async def _receive(self) -> AsyncGenerator[list[Record], None]:
+        """One connection's records. Only its own failures are blamed on the server, and none of the reader's."""
+        framer = Framer()
+        with blame(self._name):
+            async with await _guarded(self._connect()) as stream:
+                await _guarded(stream.send_all(Subscribe(self._wanted).encode()))
+                while data := await _guarded(stream.receive_some(limits.CHUNK_BYTES)):
+                    for records in up_to_error(framer.feed(bytes(data))):
+                        yield records
+
+    def _explain(self, goodbye: Goodbye, oldest: int | None) -> HeaderlastError | _LostError:
+        why = f"the server said {goodbye.message!r}"
         if goodbye.reason in (Reason.TOO_SLOW, Reason.TOO_MANY):
-            return _LostError(f"the server said {goodbye.message!r}")
+            return _LostError(why)
         if goodbye.reason != Reason.NOT_HELD:
             return UnavailableError(f"the server's source failed: {goodbye.message!r}")
-        why = f"the server said {goodbye.message!r}"
-        oldest = re.search(r"ledgers (\d{1,10}) to", goodbye.message)
-        return (
-            gap(self._wanted, int(oldest[1]) - 1, why) if oldest else GapError(f"gap at ledger {self._wanted}: {why}")
-        )
+        return gap(self._wanted, oldest - 1, why) if oldest else GapError(f"gap at ledger {self._wanted}: {why}")
 
 
 _T = TypeVar("_T")
@@ -117,7 +125,19 @@ async def _guarded(step: Awaitable[_T]) -> _T:
             return await step
     except trio.TooSlowError:
         raise _SilentError(f"nothing came for {SILENCE_SECONDS} s") from None
-    except trio.BrokenResourceError:
+    except trio.BrokenResourceError as error:
+        _check_tls(error.__cause__)
         raise _LostError("the connection was lost") from None
     except OSError:
         raise _LostError("no server can be reached there") from None
+
+
+def _check_tls(cause: BaseException | None) -> None:
+    """Raise for the failures of TLS that no new connection mends."""
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        hint = "Use the host name that its certificate has, and name its authority with --tls-ca."
+        raise UnavailableError(f"the server's certificate is refused: {cause.verify_message}", hint=hint) from None
+    reason = (getattr(cause, "reason", None) or "").lower().replace("_", " ")
+    if re.search("alert.*(certificate|unknown ca|decrypt error|handshake failure)", reason):
+        hint = "Pass --tls-cert and --tls-key, from the authority that the server trusts."
+        raise UnavailableError(f"the server refuses this subscriber: {reason}", hint=hint) from None
