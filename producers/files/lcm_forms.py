@@ -42,7 +42,7 @@ def marked_lcms(reader: Reader) -> Iterator[Lcm]:
     """LCMs as core writes them: in fragments (RFC 5531), each after its size, with the top bit on the last."""
     _refuse_other_files(reader)
     while reader.fill(1):
-        start, fragments, size = reader.offset, [], 0
+        start, size, fragments = reader.offset, 0, list[bytes]()
         while True:
             mark = reader.take(4)
             if len(mark) < 4:

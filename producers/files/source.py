@@ -1,51 +1,52 @@
-"""Files, folders, FIFOs and standard input as a source."""
+"""Files and folders as a source."""
 
 import contextlib
 import logging
 import os
 import re
-import sys
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from headerlast.producers.files.content import Item, read_content
 from headerlast.producers.files.lcm_forms import NotLedgersError
 from headerlast.producers.files.reader import pump, read_fd
-from headerlast.stream.errors import CutShortError, UnavailableError, UsageError, blame
+from headerlast.stream.errors import UsageError, blame
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.source import Request, Send, Source
-from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, in_chunks
+from headerlast.stream.wire.records import Network, Open, Record, in_chunks
 
 _log = logging.getLogger("headerlast")
-_BREAK: list[Record] = [Goodbye(Reason.FINISHED)]
 
 
-def _read(path: Path | None) -> Generator[Item, None, None]:
-    with blame(path or "standard input"):
-        # Closing any descriptor of a database would drop the locks that this process holds on it.
-        if path and os.path.exists(re.sub("-(wal|shm|lock)$", "", os.path.realpath(path)) + "-wal"):
-            raise NotLedgersError("it belongs to a SQLite database")
-        # Without O_NONBLOCK, opening a FIFO would wait for its writer and could not be cancelled.
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if path else os.dup(0)
-        try:
-            if os.isatty(fd):
-                raise UsageError("it is a terminal", hint="Pipe ledgers in, or name a file.")
-            yield from read_content(read_fd(fd))
-        finally:
-            os.close(fd)
+def open_input(path: Path | None) -> int:
+    """A descriptor of a file, a FIFO or, for None, standard input."""
+    # Closing any descriptor of a database would drop the locks that this process holds on it.
+    if path and os.path.exists(re.sub("-(wal|shm|lock)$", "", os.path.realpath(path)) + "-wal"):
+        raise NotLedgersError("it belongs to a SQLite database")
+    # Without O_NONBLOCK, opening a FIFO would wait for its writer and could not be cancelled.
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if path else os.dup(0)
+    if os.isatty(fd):
+        os.close(fd)
+        raise UsageError("it is a terminal", hint="Pipe ledgers in, or name a file.")
+    return fd
 
 
-def _convert(path: Path | None, converter: LcmConverter) -> Iterator[list[Record]]:
-    with contextlib.closing(_read(path)) as items:
-        for item in items:
-            if isinstance(item, Lcm):
-                with blame(path or "standard input"):
-                    yield from in_chunks(converter.feed(item))
-                continue
-            if converter.waiting and isinstance(item[0], Network):
-                yield from in_chunks(converter.release(item[0].passphrase))
-            converter.finish()  # so that records don't overtake LCMs
-            yield item
+def _read(path: Path) -> Generator[Item, None, None]:
+    fd = open_input(path)
+    try:
+        yield from read_content(read_fd(fd))
+    finally:
+        os.close(fd)
+
+
+def to_records(item: Item, converter: LcmConverter) -> Iterator[list[Record]]:
+    if isinstance(item, Lcm):
+        yield from in_chunks(converter.feed(item))
+        return
+    if converter.waiting and isinstance(item[0], Network):
+        yield from in_chunks(converter.release(item[0].passphrase))
+    converter.finish()  # so that records don't overtake LCMs
+    yield item
 
 
 class Files(Source):
@@ -62,7 +63,9 @@ class Files(Source):
     def _records(self, request: Request) -> Generator[list[Record], None, None]:
         converter = LcmConverter(request.network, request.after)
         for path in self._in_ledger_order():
-            yield from _convert(path, converter)
+            with blame(path), contextlib.closing(_read(path)) as items:
+                for item in items:
+                    yield from to_records(item, converter)
         converter.finish()
 
     def _in_ledger_order(self) -> list[Path]:
@@ -88,7 +91,7 @@ class Files(Source):
 
 
 def _first_ledger(path: Path) -> int:
-    with contextlib.closing(_read(path)) as items:
+    with blame(path), contextlib.closing(_read(path)) as items:
         for item in items:
             if isinstance(item, Lcm):
                 return item.header.sequence
@@ -96,29 +99,3 @@ def _first_ledger(path: Path) -> int:
                 if isinstance(record, Open):
                     return record.sequence
     return 0
-
-
-class Pipe(Source):
-    """A FIFO, or standard input if `path` is None. With `follow`, a FIFO outlives each of its writers."""
-
-    def __init__(self, path: Path | None, *, follow: bool = False) -> None:
-        if path is None and sys.__stdin__ is None:
-            raise UnavailableError("can't read standard input: it is closed")
-        self.path = path
-        self._follow = follow and path is not None and path.resolve().is_fifo()  # an unnamed pipe has one writer
-
-    async def produce(self, request: Request, send: Send) -> None:
-        await pump(self._records(request), send)
-
-    def _records(self, request: Request) -> Generator[list[Record], None, None]:
-        converter = LcmConverter(request.network, request.after)
-        while self._follow:
-            try:
-                yield from _convert(self.path, converter)
-            except (CutShortError, NotLedgersError) as error:
-                _log.warning("%s", error.message)
-            _log.info("the writer of %s has gone; waiting for the next", self.path)
-            self.reconnects += 1
-            yield _BREAK
-        yield from _convert(self.path, converter)
-        converter.finish()

@@ -1,4 +1,4 @@
-"""The text forms that LCMs come in: base64, and a saved `getLedgers` reply."""
+"""The text forms that LCMs come in: base64, and a saved reply of an RPC server."""
 
 import binascii
 import io
@@ -9,7 +9,7 @@ import msgspec
 
 from headerlast.producers.files.lcm_forms import NotLedgersError, bare_lcms
 from headerlast.producers.files.reader import Reader
-from headerlast.producers.files.rpc_replies import LedgerPage, Reply
+from headerlast.producers.files.rpc_replies import LedgerInfo, LedgerPage, Reply
 from headerlast.stream import limits
 from headerlast.stream.errors import CutShortError, DataError
 from headerlast.stream.lcm.from_lcm import Lcm
@@ -93,6 +93,13 @@ class _Lines:
         return decoded.getvalue()
 
 
+class _Saved(msgspec.Struct, rename="camel"):
+    """The result of `getLedgers`; or that of `getLatestLedger`, which has the form of one ledger of a page."""
+
+    ledgers: list[LedgerInfo] | msgspec.UnsetType | None = msgspec.UNSET
+    metadata_xdr: bytes = b""
+
+
 def _saved_reply(lines: _Lines) -> Iterator[Lcm]:
     data = bytearray()
     for piece in lines.pieces(whole_file=True):
@@ -100,12 +107,16 @@ def _saved_reply(lines: _Lines) -> Iterator[Lcm]:
     try:
         reply = msgspec.json.decode(data, type=Reply)
         if reply.error:
-            raise NotLedgersError(f"it is an RPC server's error reply: {reply.error.message!r}")
-        page = msgspec.json.decode(reply.result or data, type=LedgerPage)
+            message = reply.error if isinstance(reply.error, str) else reply.error.message
+            raise NotLedgersError(f"it is an RPC server's error reply: {message!r}")
+        saved = msgspec.json.decode(reply.result or data, type=_Saved)
     except msgspec.ValidationError as error:
         raise NotLedgersError(f"it is JSON, but not a getLedgers reply with base64 meta: {error}") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise NotLedgersError(f"it is not one whole getLedgers reply: {error}") from None
-    if not page.ledgers:
+    ledgers = [LedgerInfo(saved.metadata_xdr)] if saved.metadata_xdr else saved.ledgers
+    if ledgers is msgspec.UNSET:
+        raise NotLedgersError("it is JSON, but not a getLedgers reply with base64 meta", hint=_FORMS)
+    if not ledgers:
         raise NotLedgersError("it is a getLedgers reply that holds no ledger")
-    yield from page.lcms()
+    yield from LedgerPage(ledgers).lcms()
