@@ -94,7 +94,7 @@ target = together(
         "target",
         default="-",
         metavar="TARGET",
-        help="- (default), a file, or tcp:// or unix:// to listen on.",
+        help="- (default), a file, or tcp://, tls:// or unix:// to listen on.",
     ),
     click.option(
         "--window",

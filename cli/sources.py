@@ -1,20 +1,61 @@
 """The arguments and flags that name a source, and the source that they stand for."""
 
 import functools
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from headerlast.cli.options import bound, parsed, together
 from headerlast.producers import open_source
+from headerlast.stream.errors import UsageError
 
+
+class _Name(click.types.StringParamType):
+    def split_envvar_value(self, value: str) -> Sequence[str]:
+        """Names stand apart as on a command line."""
+        try:
+            return shlex.split(value)
+        except ValueError:
+            raise click.UsageError("a source in the environment has a quote that is not closed") from None
+
+
+class _Header(click.types.StringParamType):
+    def split_envvar_value(self, value: str) -> Sequence[str]:
+        return [line for line in value.splitlines() if line.strip()]
+
+
+certificate = together(
+    click.option("--tls-cert", metavar="FILE", help="The certificate to show over tls://."),
+    click.option("--tls-key", metavar="FILE", help="Its key, unless that file holds it too."),
+)
 _FLAGS = together(
-    click.argument("sources", metavar="SOURCE...", nargs=-1, required=True),
+    click.argument("sources", metavar="SOURCE...", type=_Name(), nargs=-1, required=True, envvar="HEADERLAST_SOURCE"),
     click.option("--start", type=parsed("ledger|date", bound), help="The first ledger, or the time to start from."),
     click.option("--end", type=parsed("ledger|date", bound), help="The last ledger, or the time to stop before."),
     click.option("--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."),
-    click.option("--follow", is_flag=True, help="Wait for more at the end of a lake or a FIFO."),
+    click.option("--follow", is_flag=True, help="Wait for more at the end of a lake, a FIFO or a growing file."),
+    click.option(
+        "--fill-from",
+        type=_Name(),
+        multiple=True,
+        metavar="SOURCE",
+        envvar="HEADERLAST_FILL_FROM",
+        show_envvar=True,
+        help="Take missing ledgers from this lake, RPC server or folder.",
+    ),
+    click.option(
+        "--header",
+        type=_Header(),
+        multiple=True,
+        metavar="'NAME: VALUE'",
+        envvar="HEADERLAST_HEADER",
+        show_envvar=True,
+        help="Send this to each http(s):// source.",
+    ),
+    click.option("--tls-ca", metavar="FILE", help="The authority of a tls:// source, in place of the system's."),
+    certificate,
 )
 
 
@@ -22,12 +63,20 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
     """The command is given `source`, `start`, `end` and `network`."""
 
     @functools.wraps(command)
-    def run(sources: tuple[str, ...], follow: bool, **flags: Any) -> None:
-        command(source=open_source(*sources, follow=follow), **flags)
+    def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
+        options = {name: flags.pop(name) for name in ("follow", "fill_from", "tls_ca", "tls_cert", "tls_key")}
+        command(source=open_source(*sources, headers=dict(map(_split_header, header)), **options), **flags)
 
     return _FLAGS(run)
 
 
+def _split_header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:  # the text may be a key, so the message leaves it out
+        raise UsageError("a header has no colon", hint="Write --header 'NAME: VALUE'.")
+    return name.strip(), value.strip()
+
+
 def typed(name: str) -> Any:
-    """What the user gave for `sources` or `follow`."""
+    """What the user gave for one of the flags that `with_source` takes for itself."""
     return click.get_current_context().params[name]

@@ -8,7 +8,14 @@ from tests.support import servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-for name in ("HEADERLAST_DB", "AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS"):
+for name in (
+    "HEADERLAST_DB",
+    "HEADERLAST_SOURCE",
+    "HEADERLAST_FILL_FROM",
+    "HEADERLAST_HEADER",
+    "AWS_ACCESS_KEY_ID",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+):
     os.environ.pop(name, None)
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 

@@ -10,11 +10,18 @@ import click
 
 from headerlast.cli import options
 from headerlast.cli.running import progress, run
-from headerlast.cli.sources import typed, with_source
+from headerlast.cli.sources import certificate, typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
 from headerlast.stream import Close, Record, Request, Source, UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Send, Wrapper
+
+_client_ca = click.option("--tls-client-ca", metavar="FILE", help="Serve only subscribers of this authority.")
+_timing = options.together(
+    click.option("--burst", is_flag=True, help="Send TX records together after apply, not one by one."),
+    click.option("--apply-ms", type=click.FloatRange(0), metavar="MS", help="Time to apply 9,000 transactions (622)."),
+    click.option("--finish-ms", type=click.FloatRange(0), metavar="MS", help="Time from then to CLOSE (410)."),
+)
 
 
 @click.command()
@@ -45,52 +52,43 @@ from headerlast.stream.source import Send, Wrapper
 @click.option("--interval", type=options.DURATION, default="5s", help="Ledger time between closes (5s).")
 @click.option("--network", default="standalone", help="A name or a passphrase (standalone).")
 @options.speed
-@click.option("--burst", is_flag=True, help="Send TX records together after apply, not one by one.")
-@click.option(
-    "--apply-ms",
-    type=click.FloatRange(0),
-    default=622,
-    metavar="MS",
-    help="Time to apply 9,000 transactions (622).",
-)
-@click.option("--finish-ms", type=click.FloatRange(0), default=410, metavar="MS", help="Time from then to CLOSE (410).")
+@_timing
 @options.form
 @options.target
-def emulate(
-    speed: float,
-    burst: bool,
-    apply_ms: float,
-    finish_ms: float,
-    form: Any,
-    target: str,
-    window: int,
-    max_subscribers: int,
-    **chain: Any,
-) -> None:
+@certificate
+@_client_ca
+def emulate(speed: float, target: str, window: int, **flags: Any) -> None:
     """Close ledgers as a core that writes the record stream would.
 
     Example: headerlast emulate --ledgers 100 --speed max | headerlast ingest -
     """
-    source = Paced(Emulator(**chain), speed, CoreTiming(apply_ms=apply_ms, finish_ms=finish_ms, burst=burst))
-    run(
-        functools.partial(
-            publish, source, target, form=form, window_bytes=window * MIB, max_subscribers=max_subscribers
-        )
-    )
+    timing = CoreTiming(**_take_timing(flags))
+    sending = {name: flags.pop(name) for name in ("form", "max_subscribers", "tls_cert", "tls_key", "tls_client_ca")}
+    source = Paced(Emulator(**flags), speed, timing)
+    run(functools.partial(publish, source, target, window_bytes=window * MIB, **sending))
 
 
 @click.command()
 @with_source
 @options.speed
+@click.option("--core-timing", is_flag=True, help="Spread each ledger over time, as a header-last core would.")
+@_timing
 @options.form
 @options.target
-def replay(source: Source, speed: float, target: str, window: int, **flags: Any) -> None:
+@_client_ca
+def replay(source: Source, speed: float, core_timing: bool, target: str, window: int, **flags: Any) -> None:
     """Send a source's ledgers on, paced by their close times.
 
     Example: headerlast replay ledgers/ --speed 10 --to tcp://7000
     """
-    _refuse_overwriting(typed("sources"), target)
-    _send(source, speed, target, window_bytes=window * MIB, **flags)
+    _refuse_overwriting(target)
+    if (given := _take_timing(flags)) and not core_timing:
+        raise UsageError("--burst, --apply-ms and --finish-ms go with --core-timing")
+    if core_timing and speed == math.inf:
+        raise UsageError("--core-timing needs a --speed other than max, which waits for nothing")
+    _send(
+        Paced(source, speed, CoreTiming(**given) if core_timing else None), target, window_bytes=window * MIB, **flags
+    )
 
 
 @click.command()
@@ -102,22 +100,29 @@ def convert(source: Source, output: str, **flags: Any) -> None:
 
     Example: headerlast convert ledgers/ -o ledgers.records
     """
-    _refuse_overwriting(typed("sources"), output)
-    if not _send(source, math.inf, output, **flags) and (source.finite or flags["end"]):
+    _refuse_overwriting(output)
+    if not _send(source, output, **flags) and (source.finite or flags["end"]):
         raise UnavailableError("interrupted: the output is not complete")
 
 
-def _send(source: Source, speed: float, target: str, **flags: Any) -> bool:
-    counted = _Counted(Paced(source, speed))
+def _take_timing(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the flags of `CoreTiming`, and return those that were given."""
+    taken = {name: flags.pop(name) for name in CoreTiming.__struct_fields__}
+    return {name: value for name, value in taken.items() if value is not None and value is not False}
+
+
+def _send(source: Source, target: str, **flags: Any) -> bool:
+    counted = _Counted(source)
+    flags |= {name: typed(name) for name in ("tls_cert", "tls_key")}  # a relay shows one certificate to both sides
     # In a pipeline the command that reads from us has the terminal, and a server has no end to count towards.
     quiet = target == "-" or "://" in target
     beside = [] if quiet else [progress(lambda: (counted.count, counted.latest), source, flags["end"])]
     return run(functools.partial(publish, counted, target, **flags), *beside)
 
 
-def _refuse_overwriting(sources: tuple[str, ...], target: str) -> None:
+def _refuse_overwriting(target: str) -> None:
     if os.path.isfile(target):
-        for name in sources:
+        for name in (*typed("sources"), *typed("fill_from")):
             path = Path("/dev/stdin" if name == "-" else os.path.expanduser(name))
             files = path.rglob("*") if os.path.isdir(path) else [path]
             if any(os.path.exists(file) and os.path.samefile(file, target) for file in files):
