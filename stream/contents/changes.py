@@ -26,7 +26,6 @@ _META = Plan(
     "TransactionMeta",
     "operations.*.changes.* v1|v2|v3|v4.operations.*.changes.* v1|v2|v3|v4.txChanges|txChangesBefore|txChangesAfter.*",
 )
-_ADDRESS = Plan("SCAddress")
 # An entry and its key start alike, with an account or with an id that an `SCAddress` of this type holds.
 _OF_ACCOUNTS = ("account", "trustline", "offer", "data")
 _ADDRESS_TYPES = {"claimable_balance": u32(3), "liquidity_pool": u32(4), "contract_data": b""}
@@ -70,8 +69,7 @@ class Wanted(Struct, frozen=True):
         if entry not in _ADDRESS_TYPES:
             return False
         at += 4 if entry == "contract_data" and not is_key else 0  # the entry starts with an extension point
-        (address,) = _ADDRESS.machine.split(_ADDRESS_TYPES[entry] + data[at : at + 44], 0, 1)
-        return address_text(address) in self.accounts
+        return address_text(_ADDRESS_TYPES[entry] + data[at : at + 44]) in self.accounts
 
 
 def entry_types() -> dict[int, str]:

@@ -72,12 +72,13 @@ def event_parts(xdr: bytes) -> tuple[bytes | None, int, list[bytes], bytes]:
 
 
 def event_of(xdr: bytes, place: int, index: int, position: int, operation: int | None, tx_hash: bytes) -> Event:
-    emitter, kind, topics, data = event_parts(xdr)
+    emitter, kind, count, at = event_head(xdr)
+    *topics, data = map(to_python, VALUE.machine.split(xdr, at, count + 1))
     return Event(
         event_id(place, index),
         None if emitter is None else contract_text(emitter),
-        tuple(map(to_python, topics)),
-        to_python(data),
+        tuple(topics),
+        data,
         operation,
         xdr,
         place >> 32,
@@ -93,7 +94,6 @@ def events(
     topics: Sequence[Any],
     types: Container[str],
 ) -> Iterator[Event]:
-    wanted = [(index, topic) for index, topic in enumerate(topics) if topic is not None]
     for rows, found in placed:
         data, first = rows.columns.data, rows.columns.first
         for event in found:
@@ -102,12 +102,12 @@ def events(
                 continue
             if count < len(topics) or (contracts is not None and emitter not in contracts):
                 continue
-            if wanted:
-                leading = VALUE.machine.split(data, at, len(topics))
-                if any(topic != to_python(leading[index]) for index, topic in wanted):
-                    continue
-            xdr, row = data[event.start : event.end], event.row
-            yield event_of(xdr, event.place, event.index, first + row, event.operation, rows.hashes[row])
+            for topic, own in zip(topics, VALUE.machine.split(data, at, len(topics)) if topics else ()):
+                if topic is not None and topic != to_python(own):
+                    break
+            else:
+                xdr, row = data[event.start : event.end], event.row
+                yield event_of(xdr, event.place, event.index, first + row, event.operation, rows.columns.hash(row))
 
 
 def events_xdr(meta: bytes) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:

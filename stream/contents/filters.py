@@ -12,16 +12,20 @@ _MAX_CHECKED_ADDRESSES = 1000
 
 
 def _texts(wanted: str | Iterable[str], what: str) -> list[str]:
-    values = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes) else [wanted]
+    if isinstance(wanted, str):
+        return [wanted]
+    values = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, bytes) else [wanted]
     for value in values:
         if not isinstance(value, str):
             raise UsageError(f"{what} must be given as a str, not as {value!r:.80}")
     return values
 
 
-def names(wanted: Filter, known: Collection[str], what: str) -> frozenset[str]:
+def names(wanted: Filter, known: Collection[str], what: str) -> Collection[str]:
     """The wanted ones among the `known` names."""
-    chosen = frozenset(known if wanted is None else _texts(wanted, what))
+    if wanted is None or (isinstance(wanted, str) and wanted in known):
+        return known if wanted is None else (wanted,)
+    chosen = frozenset(_texts(wanted, what))
     if unknown := chosen.difference(known):
         raise UsageError(f"{min(unknown)!r} is not {what}", hint=f"Choose from: {', '.join(known)}.")
     return chosen
@@ -29,6 +33,8 @@ def names(wanted: Filter, known: Collection[str], what: str) -> frozenset[str]:
 
 def numbered(wanted: Filter, known: dict[int, str], what: str) -> dict[int, str]:
     """The wanted members of an enum."""
+    if wanted is None:
+        return known
     chosen = names(wanted, known.values(), what)
     return {number: name for number, name in known.items() if name in chosen}
 
@@ -47,8 +53,8 @@ def addresses(wanted: Filter) -> Container[str] | None:
 def _checked(address: str) -> str:
     if not is_address(address):
         raise UsageError(f"{address!r} is not a valid address")
-    if address.startswith("M"):
+    if address.startswith(("M", "W")):
         raise UsageError(
-            f"{address} is a muxed address", hint="Filter by its G address, and compare a transfer's `muxed_id`."
+            f"{address} is a muxed address", hint="Filter by the address that it stands for, and compare a transfer's `muxed_id`."
         )
     return address

@@ -10,10 +10,9 @@ from msgspec import Struct
 
 from headerlast.stream.contents.assets import contract_of, is_issuer
 from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD
-from headerlast.stream.contents.rows import account_before
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.addresses import address_text
-from headerlast.stream.xdr.pack import opaque, read_opaque, u32
+from headerlast.stream.xdr.pack import ONE, ZERO, opaque, read_opaque, u32
 
 KINDS = ("transfer", "mint", "burn", "clawback", "fee")
 _AMOUNT, _MUXED_ID, *_NAMES = (
@@ -21,7 +20,8 @@ _AMOUNT, _MUXED_ID, *_NAMES = (
 )
 _KIND_OF = dict(zip(_NAMES, KINDS))
 _FIRST_TOPICS = tuple(_NAMES)
-_MUXED_ADDRESS = 2
+# By the type of a muxed address, how the address that it stands for starts: an account's, and a contract's.
+_MUXED = {2: ZERO + ZERO, 5: ONE}
 # The type and length of a string, and the longest name of an asset with its padding.
 _MAX_ASSET_TOPIC_BYTES = 80
 
@@ -75,7 +75,7 @@ def from_event(network: str, data: bytes, start: int, row: int, operation: int, 
         sender, recipient = None, second or first
     else:
         sender, recipient = (kind == "clawback" and second) or first, None
-    if recipient and recipient[7] == _MUXED_ADDRESS:
+    if recipient and recipient[7] in _MUXED:
         muxed_id = int.from_bytes(recipient[8:16])
     movement = Movement(
         row,
@@ -94,7 +94,8 @@ def from_event(network: str, data: bytes, start: int, row: int, operation: int, 
 
 
 def _unmuxed(address: bytes) -> str:
-    return account_before(address, len(address)) if address[7] in (0, _MUXED_ADDRESS) else address_text(address[4:])
+    text: str = address_text(_MUXED[address[7]] + address[16:]) if address[7] in _MUXED else address_text(address, 4)
+    return text
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -29,6 +29,9 @@ class Stage(IntEnum):
     REFUNDS = 2
 
 
+_STAGES = tuple(Stage)
+
+
 class Placed(Struct, gc=False):
     """A `ContractEvent` at `start:end` in its batch's data. `operation` is None for a fee event."""
 
@@ -61,11 +64,12 @@ def in_stage(rows: Rows, stage: Stage, *, fees: bool = True) -> list[Placed]:
     columns = rows.columns
     sequence, first, placed = columns.ledger.sequence, columns.first, []
     if stage is Stage.TRANSACTIONS:
-        spans, successful = rows.pick(columns.events), columns.successful
-        operations = columns.event_operations[rows.indexes(columns.events).start :]
+        spans, successful, operations = columns.events, columns.successful, columns.event_operations
         last = index = 0
-        for row, start, end, operation in zip(spans.rows(), spans.starts(), spans.ends(), operations):
+        for number in rows.indexes(spans):
+            row, start, end = spans[number]
             if successful[row]:
+                operation = operations[number]
                 place = sequence << 32 | (first + row + 1) << 12 | operation
                 index, last = index + 1 if place == last else 0, place
                 placed.append(Placed(row, operation, place, index, start, end))
@@ -85,7 +89,7 @@ def in_stage(rows: Rows, stage: Stage, *, fees: bool = True) -> list[Placed]:
 
 def in_ledger(batches: Sequence[Rows], *, fees: bool = True, whole: bool = True) -> Iterator[tuple[Rows, list[Placed]]]:
     """All the batches' events, in order. If the batches are a `whole` ledger, every index is Stellar RPC's."""
-    for stage in Stage if fees else [Stage.TRANSACTIONS]:
+    for stage in _STAGES if fees else _STAGES[1:2]:
         count = 0
         for rows in batches:
             placed = in_stage(rows, stage, fees=fees)

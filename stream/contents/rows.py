@@ -46,9 +46,13 @@ def account_before(data: bytes, end: int) -> str:
 class Rows:
     """The rows in `range` of `columns`: all of them, or just `row`. Rows keep the numbers that they have there."""
 
-    def __init__(self, columns: Columns, row: int | None = None) -> None:
+    def __init__(self, columns: Columns, row: int | None = None, batch: "Rows | None" = None) -> None:
         self.columns = columns
+        self._batch = batch
         self.range = range(columns.count) if row is None else range(row, row + 1)
+
+    def only(self, row: int) -> "Rows":
+        return Rows(self.columns, row, self._batch or self)
 
     def indexes(self, column: Spans) -> range:
         """Which of a column's spans belong to these rows."""
@@ -88,6 +92,8 @@ class Rows:
     @cached_property
     def memos(self) -> dict[int, Memo]:
         """The memo of each row that has one."""
+        if self._batch:
+            return self._batch.memos
         memos = self.envelopes.memos.slices(self.columns.envelope_data)
         return {row: _memo(xdr) for row, xdr in zip(self.range, memos) if xdr[3]}
 

@@ -63,7 +63,7 @@ class Transaction(Struct, Contents, frozen=True, dict=True):
 
     def _batches(self) -> Sequence[Rows]:
         rows, row = self._row()
-        return [Rows(rows.columns, row)]
+        return [rows.only(row)]
 
     @property
     def source(self) -> str:
@@ -134,7 +134,7 @@ class Transaction(Struct, Contents, frozen=True, dict=True):
 def transactions(rows: Rows) -> Iterator[Transaction]:
     columns, batch = rows.columns, weakref.ref(rows)
     ledger, inner = columns.ledger, columns.inner_hashes_by_row()
-    for row, tx_hash in rows.hashes.items():
+    for (row, tx_hash), body in zip(rows.hashes.items(), columns.bodies()):
         transaction = Transaction(
             ledger.sequence,
             ledger.close_time,
@@ -142,7 +142,7 @@ def transactions(rows: Rows) -> Iterator[Transaction]:
             tx_hash,
             inner.get(row),
             bool(columns.successful[row]),
-            columns.record(row).encode()[8:],
+            body,
             columns.network,
             ledger.version,
         )
