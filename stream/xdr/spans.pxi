@@ -130,7 +130,8 @@ cdef class Spans:
             span = self.column.spans[i]
             while at < count and outer[at].row < span.row:
                 at += 1
-                first = at
+            while first < at and outer[first].row < span.row:
+                first += 1
             while at < count and outer[at].row == span.row and outer[at].end < span.end:
                 at += 1
             if at < count and outer[at].row == span.row and outer[at].start <= span.start:
