@@ -55,6 +55,7 @@ def _checked(address: str) -> str:
         raise UsageError(f"{address!r} is not a valid address")
     if address.startswith(("M", "W")):
         raise UsageError(
-            f"{address} is a muxed address", hint="Filter by the address that it stands for, and compare a transfer's `muxed_id`."
+            f"{address} is a muxed address",
+            hint="Filter by the address that it stands for, and compare a transfer's `muxed_id`.",
         )
     return address

@@ -255,6 +255,7 @@ def batch_of(*events):
     return TxBatch(run, Open(2, bytes(32), T0, 25, 1), 0, NETWORK)
 
 
+MUXED_CONTRACT = u32(18) + u32(5) + u64(8) + key("meter")
 MUXED_BOB = u32(18) + u32(2) + u64(8) + key("bob")
 
 
@@ -315,7 +316,7 @@ def test_events_that_only_look_like_transfers_are_passed_over():
 
 ODD = [
     *map(symbol, ["transfer", "mint", "burn", "clawback", "amount"]),
-    *(party("bank"), MUXED_BOB, u32(18) + u32(3) + ZERO + BALANCE, u32(18) + u32(4) + POOL),
+    *(party("bank"), MUXED_BOB, MUXED_CONTRACT, u32(18) + u32(3) + ZERO + BALANCE, u32(18) + u32(4) + POOL),
     *(string(name(USD)), u32(14) + u32(1) + b"\xff\0\0\0", values.VOID, i128(-(2**127)), unsigned(1)),
     *(
         u32(17) + ZERO,
@@ -336,4 +337,4 @@ def test_an_odd_event_never_raises(shapes):
     assert len(list(batch.events())) == len(shapes)
     for transfer in batch.transfers():
         assert isinstance(transfer.amount, int) and (transfer.sender or transfer.recipient)
-        assert "M" not in ((transfer.sender or "")[:1], (transfer.recipient or "")[:1])
+        assert all(end[0] in "GCBL" for end in (transfer.sender, transfer.recipient) if end)
