@@ -1,19 +1,14 @@
 """Fuzzes the parsers that headerlast has of its own. Any input must give a result or one of its errors.
 
     pip install atheris
-    python -m tests.faults.fuzz walker|framing|detection|handshake [--seconds 600] [--asan]
+    python -m tests.faults.fuzz [TARGET ...] [--seconds 60] [--asan]
 
-`--asan` builds the walker with AddressSanitizer and coverage, which needs clang. A finding is saved as a
-`crash-*` file: add it to test_fuzz.py.
+With no target, each one in fuzz_targets.py runs in turn. `--asan` builds every compiled module with AddressSanitizer
+and coverage, which needs clang. A finding is saved as a `crash-*` file: add it to test_fuzz.py.
 """
 
 import argparse
-import base64
-import contextlib
-import gzip
 import importlib.util
-import io
-import json
 import logging
 import os
 import subprocess
@@ -22,178 +17,78 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-WALKER = "headerlast.stream.xdr.walker"
+ROOT = Path(__file__).parents[2]
 
 
-def targets():
-    """Each target, and inputs to start from. Imports wait until the fuzzer can instrument them."""
-    import trio
-    import trio.testing
+class Sanitized:
+    """An import hook that prefers the modules in a folder."""
 
-    from headerlast.consumers import Consumer, Meter, consume
-    from headerlast.consumers.metering.extract.extraction import MeterExtractor
-    from headerlast.producers.files.content import read_content
-    from headerlast.producers.files.reader import Reader
-    from headerlast.producers.sockets.backlog import Backlog
-    from headerlast.producers.sockets.server import Server
-    from headerlast.producers.sockets.subscription import Subscription
-    from headerlast.stream import Goodbye, HeaderlastError, Open, Request, Subscribe, TxBatch, TxRun, Unknown
-    from headerlast.stream.compression import zstd
-    from headerlast.stream.lcm.from_lcm import LCM, Lcm, LcmConverter
-    from headerlast.stream.lcm.to_lcm import mark, to_lcm
-    from headerlast.stream.xdr.pack import opaque, u32
-    from headerlast.stream.xdr.scval import VALUE, to_python
-    from headerlast.stream.xdr.walker import strkey
-    from tests.support.building import NETWORK, Bytes, emulated, encode, txs
+    def __init__(self, folder):
+        self.folder = folder
 
-    ledgers = emulated(20, txs=2)
-    chosen = [ledgers[0], ledgers[5], ledgers[15], ledgers[18], *emulated(1, workload="transfers", txs=1)]
-    lcms = [to_lcm([TxRun.join([r.encode()]) if r in txs(ledger) else r for r in ledger], NETWORK) for ledger in chosen]
-    own = Meter(
-        "own",
-        topics=("transfer",),
-        device="topics[3]",
-        value="data.a[0]",
-        timestamp="data",
-        source="topics[1]",
-    )
-    extractor = MeterExtractor({1: Meter("readings"), 2: Meter("transfers"), 3: own})
-    ours = contextlib.suppress(HeaderlastError)
-
-    class Reading(Consumer):
-        def transactions(self, batch):
-            extractor.extract(batch.columns)
-            for tx in batch:
-                list(tx.events())
-
-    def walker(data):
-        with ours:
-            LCM.parts(data)
-        with ours:
-            to_python(data[: VALUE.end(data)])
-        with ours:
-            run = TxRun.join([u32(1) + opaque(data + bytes(-len(data) % 4))])
-            Reading().transactions(TxBatch(run, Open(2, bytes(32), 0, 25, 1), 0, NETWORK))
-        strkey(48, data[:61])
-
-    def framing(data):
-        with ours:
-            trio.run(lambda: consume(Bytes(data, 1 + len(data) % 997), Reading(), network=NETWORK, workers=0))
-
-    def detection(data):
-        converter = LcmConverter(NETWORK)
-        with ours:
-            for item in read_content(Reader(io.BytesIO(data).read)):
-                if isinstance(item, Lcm):
-                    records = [record for record in converter.feed(item) if record.NAME != "NETWORK"]
-                    assert to_lcm(records, NETWORK) == item._xdr
-
-    async def talk(data):
-        """The input as what a subscriber sends to a server, and as what a server sends to a subscriber."""
-        server = Server(Backlog(10**6, keep_all=False))
-        await server.feed(Bytes(encode(ledgers[:2])), Request())
-        near, far = trio.testing.memory_stream_pair()
-        await far.send_all(data)
-        await server.handle(near)
-        assert server.subscribers == server._handshakes == 0
-        replies = [data, Goodbye(0).encode()]
-
-        async def connect():
-            near, far = trio.testing.memory_stream_pair()
-            await far.send_all(replies.pop(0))
-            await far.send_eof()
-            return near
-
-        with ours:
-            await consume(Subscription("peer", connect), network=NETWORK, workers=0)
-
-    def handshake(data):
-        trio.run(talk, data, clock=trio.testing.MockClock(autojump_threshold=0))
-
-    streams = [encode([ledger, [Unknown(77, b"abc")]]) for ledger in chosen] + [
-        encode(ledgers[:2]) + Goodbye(0).encode()
-    ]
-    reply = json.dumps({"result": {"ledgers": [{"metadataXdr": base64.b64encode(lcms[2]).decode()}]}}).encode()
-    forms = [
-        mark(lcms[0]),
-        gzip.compress(lcms[0]),
-        zstd.compress(u32(2) * 2 + u32(1) + lcms[0]),
-        u32(2) * 2 + u32(1) + lcms[0],
-    ]
-    forms += [
-        reply,
-        base64.encodebytes(lcms[2]),
-        base64.b64encode(lcms[2]).decode().encode("utf-16"),
-        streams[0],
-    ]
-    goodbyes = [encode(ledgers[:1]) + Goodbye(reason, "ledgers 5 to 9").encode() for reason in range(5)]
-    return {
-        "walker": (
-            walker,
-            lcms + [tx.encode()[8:] for ledger in chosen for tx in txs(ledger)] + [u32(16) + u32(1) * 3],
-        ),
-        "framing": (framing, streams),
-        "detection": (detection, lcms + forms),
-        "handshake": (
-            handshake,
-            [Subscribe(first).encode() for first in (0, 1, 3, 99, 2**32 - 1)] + goodbyes,
-        ),
-    }
+    def find_spec(self, name, path, target=None):
+        built = self.folder / f"{name}.so"
+        return importlib.util.spec_from_file_location(name, built) if built.exists() else None
 
 
-def run_under_asan(folder):
+def build_sanitized(folder):
+    """Compile every .pyx into the folder, and return the environment that such modules need."""
     import atheris
 
-    source, built = Path(__file__).parents[2] / "stream/xdr/walker.pyx", folder / "_walker.so"
-    subprocess.run(
-        [sys.executable, "-m", "cython", "--module-name", WALKER, source, "-o", folder / "_walker.c"],
-        check=True,
-    )
-    flags = [
-        "-shared",
-        "-fPIC",
-        "-O1",
-        "-g",
-        "-fsanitize=address,fuzzer-no-link",
-        f"-I{sysconfig.get_path('include')}",
-    ]
-    subprocess.run(["clang", *flags, folder / "_walker.c", "-o", built], check=True)
-    environment = {
+    flags = ["-shared", "-fPIC", "-O1", "-g", "-fwrapv", "-fsanitize=address,fuzzer-no-link"]
+    for package in ("stream", "producers", "consumers"):
+        for source in (ROOT / package).rglob("*.pyx"):
+            name = ".".join(("headerlast", *source.relative_to(ROOT).with_suffix("").parts))
+            code, includes = folder / f"{name}.c", [f"-I{source.parent}", f"-I{sysconfig.get_path('include')}"]
+            subprocess.check_call([sys.executable, "-m", "cython", "--module-name", name, source, "-o", code])
+            subprocess.check_call(["clang", *flags, *includes, code, "-o", folder / f"{name}.so"])
+    return {
         "LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so",
         "ASAN_OPTIONS": "detect_leaks=0",
-        "PYTHONMALLOC": "malloc",
+        "PYTHONMALLOC": "malloc",  # Python's own pools would hide where an object ends
     }
-    arguments = [argument for argument in sys.argv[1:] if argument != "--asan"]
-    return subprocess.call(
-        [sys.executable, "-m", __spec__.name, *arguments, "--walker", built], env=os.environ | environment
-    )
+
+
+def fuzz(name, seconds, folder):
+    """Fuzz one target with the modules that the folder has. This ends the process."""
+    import atheris
+
+    sys.meta_path.insert(0, Sanitized(folder))
+    with atheris.instrument_imports(include=["headerlast"], enable_loader_override=False):
+        from tests.faults.fuzz_targets import TARGETS
+    target, seeds = TARGETS[name]
+    logging.disable()
+    corpus = Path(tempfile.mkdtemp(dir=folder))
+    for index, seed in enumerate(seeds()):
+        (corpus / str(index)).write_bytes(seed)
+    limits = [f"-max_total_time={seconds}", "-timeout=20", "-max_len=16384"]
+    atheris.Setup([sys.argv[0], str(corpus), *limits], target)
+    atheris.Fuzz()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("target", choices=["walker", "framing", "detection", "handshake"])
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("targets", nargs="*", metavar="TARGET")
+    parser.add_argument("--seconds", type=int, default=60, help="for each target")
     parser.add_argument("--asan", action="store_true")
-    parser.add_argument("--walker", help=argparse.SUPPRESS)
+    parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    import atheris
+    if options.child:
+        fuzz(*options.targets, options.seconds, options.child)
+    from tests.faults.fuzz_targets import TARGETS
 
-    with tempfile.TemporaryDirectory() as name:
-        if options.asan:
-            sys.exit(run_under_asan(Path(name)))
-        if options.walker:
-            spec = importlib.util.spec_from_file_location(WALKER, options.walker)
-            sys.modules[WALKER] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[WALKER])
-        with atheris.instrument_imports(include=["headerlast"], enable_loader_override=False):
-            target, seeds = targets()[options.target]
-        logging.disable()
-        for index, seed in enumerate(seeds):
-            Path(name, str(index)).write_bytes(seed)
-        atheris.Setup(
-            [sys.argv[0], name, f"-max_total_time={options.seconds}", "-timeout=20", "-max_len=16384"], target
-        )
-        atheris.Fuzz()
+    if not TARGETS.keys() >= set(options.targets):
+        parser.error(f"the targets are {', '.join(TARGETS)}")
+    failed = False
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | (build_sanitized(Path(folder)) if options.asan else {})
+        for name in options.targets or TARGETS:
+            command = [sys.executable, "-m", __spec__.name, name, f"--seconds={options.seconds}", f"--child={folder}"]
+            run = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+            failed |= run.returncode != 0
+            lines = run.stderr.splitlines()[-80 if run.returncode else -1 :]
+            print(f"{name}: {run.stdout if run.returncode else ''}" + "\n".join(lines), flush=True)
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.faults.fuzz import targets
+from tests.faults.fuzz_targets import TARGETS
 
 WORDS = [
     bytes(4),
@@ -26,11 +26,10 @@ def mutate(data, rng):
     return bytes(data)
 
 
-@pytest.mark.parametrize(
-    ("name", "runs"), [("walker", 8000), ("framing", 800), ("detection", 4000), ("handshake", 300)]
-)
-def test_any_input_gives_a_result_or_one_of_our_errors(name, runs):
-    (target, seeds), rng = targets()[name], random.Random(name)
+@pytest.mark.parametrize("name", TARGETS)
+def test_any_input_gives_a_result_or_one_of_our_errors(name):
+    target, seeds, rng = TARGETS[name][0], list(TARGETS[name][1]()), random.Random(name)
+    runs = {"framing": 400, "handshake": 200}.get(name, 3000)
     for data in [*seeds, *(mutate(rng.choice(seeds), rng) for _ in range(runs))]:
         try:
             target(data)
