@@ -11,12 +11,17 @@ from itertools import chain
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
-from headerlast.stream.xdr.schema import VOID, Array, Choice, Fields, Fixed, Opaque, Type, definitions
+from headerlast.stream.xdr.coverage import Narrowed, covered_definitions
+from headerlast.stream.xdr.schema import VOID, Array, Choice, Fields, Fixed, Opaque, Type
 from headerlast.stream.xdr.walker import Fault, Machine, Op, Spans, WalkError
 
-UPGRADE_HINT = (
+_NEWER_SDK = (
     "The data is damaged, or comes from a protocol newer than the installed stellar-sdk."
     " To upgrade it: pip install --upgrade stellar-sdk"
+)
+_NEWER_HEADERLAST = (
+    "The data is damaged, or comes from a protocol newer than this version of headerlast."
+    " To read such a protocol, upgrade headerlast, and upgrade stellar-sdk with it."
 )
 # A type of up to this many steps is copied into its users instead of being called.
 _INLINE_STEPS = 48
@@ -34,7 +39,7 @@ class ShapeError(DataError):
 class _Compiler:
     def __init__(self) -> None:
         self.steps: list[tuple[int, int, int, int, int]] = []
-        self.labels: list[str] = []
+        self.choices: list[Choice | None] = []  # what each step picks an arm of
         self.jumps: list[int] = []
         self.marked: set[int] = set()
         self._called: dict[str, int] = {}
@@ -49,7 +54,7 @@ class _Compiler:
             case str():
                 if kind not in self._weights:
                     self._weights[kind] = None
-                    self._weights[kind] = self._weight(definitions()[kind])
+                    self._weights[kind] = self._weight(covered_definitions()[kind])
                 weight = self._weights[kind]
                 if weight is None or weight > _INLINE_STEPS or kind in self._heavy:
                     self._heavy.add(kind)
@@ -67,9 +72,9 @@ class _Compiler:
         self._weight(name)
         return name in self._heavy
 
-    def step(self, op: int, a: int = 0, b: int = 0, then: int = 0, *, skip: int = 0, label: str = "") -> int:
+    def step(self, op: int, a: int = 0, b: int = 0, then: int = 0, *, skip: int = 0, of: Choice | None = None) -> int:
         self.steps.append((op, skip, a & 0xFFFFFFFF, b, then))
-        self.labels.append(label)
+        self.choices.append(of)
         return len(self.steps) - 1
 
     def emit(self, kind: Type, paths: _Paths, then: int) -> int:
@@ -81,17 +86,17 @@ class _Compiler:
                 return self.step(Op.BEGIN, then=inner)
         match kind:
             case str() if paths or not self._is_called(kind):
-                return self.emit(definitions()[kind], paths, then)
+                return self.emit(covered_definitions()[kind], paths, then)
             case str():
                 if kind not in self._called:
                     jump = self._called[kind] = self._new_jump()
-                    self.jumps[jump] = self.emit(definitions()[kind], (), self.step(Op.RETURN))
+                    self.jumps[jump] = self.emit(covered_definitions()[kind], (), self.step(Op.RETURN))
                 return self.step(Op.CALL, 0, self._called[kind], then)
             case Fixed() if kind.size % 4:
                 return self.step(Op.PADDED, kind.size, 0, then)
             case Fixed():
                 op, skip, a, b, after = self.steps[then]
-                return self.step(op, a, b, after, skip=skip + kind.size, label=self.labels[then])
+                return self.step(op, a, b, after, skip=skip + kind.size, of=self.choices[then])
             case Opaque():
                 return self.step(Op.OPAQUE, kind.limit, 0, then)
             case Array():
@@ -114,14 +119,14 @@ class _Compiler:
                 entries[key] = self.emit(*key, then)
             targets[value] = entries[key]
         low = min(targets)
-        hole = self.step(Op.NO_ARM, label=kind.label)
+        hole = self.step(Op.NO_ARM, of=kind)
         table = [targets.get(value, hole) for value in range(low, max(targets) + 1)]
         if len(set(table)) == 1:
-            return self.step(Op.EXPECT, low, len(table), table[0], label=kind.label)
+            return self.step(Op.EXPECT, low, len(table), table[0], of=kind)
         first = len(self.steps)  # each arm's first step is copied here, so that the value picks it with no look-up
         self.steps += [self.steps[arm] for arm in table]
-        self.labels += [self.labels[arm] for arm in table]
-        return self.step(Op.SWITCH, low, len(table), first, label=kind.label)
+        self.choices += [self.choices[arm] for arm in table]
+        return self.step(Op.SWITCH, low, len(table), first, of=kind)
 
     def _new_jump(self) -> int:
         self.jumps.append(0)
@@ -147,7 +152,7 @@ class Plan:
         self._root = root
         self._part = part
         self._columns = columns
-        self._labels: list[str] = []
+        self._choices: list[Choice | None] = []
 
     @functools.cached_property
     def machine(self) -> Machine:
@@ -157,7 +162,7 @@ class Plan:
         )
         entry = compiler.emit(self._part or self._root, paths, compiler.step(Op.DONE))
         assert len(compiler.marked) == len(self._columns), f"a path leads nowhere in {self._root}"
-        self._labels = compiler.labels
+        self._choices = compiler.choices
         steps, jumps = array("I", chain.from_iterable(compiler.steps)), array("I", compiler.jumps)
         return Machine(steps, jumps, entry, len(self._columns), limits.MAX_WALK_DEPTH, limits.MAX_WALK_MARKS)
 
@@ -194,9 +199,10 @@ class Plan:
         if fault == Fault.NO_MEMORY:
             raise MemoryError
         value = int.from_bytes(data[at : at + 4], signed=fault == Fault.BAD_VALUE)
+        choice = self._choices[step]
         cause = {
             Fault.TRUNCATED: "it is cut short",
-            Fault.BAD_VALUE: f"{value} is not a known {self._labels[step]}",
+            Fault.BAD_VALUE: f"{value} is not a known {choice and choice.label}",
             Fault.BAD_PADDING: "its padding is not zero",
             Fault.TOO_LONG: f"a length of {value} is over its type's limit",
             Fault.TOO_DEEP: "its nesting is past the limit",
@@ -206,5 +212,5 @@ class Plan:
         explained = ShapeError(f"malformed {self._root}: {cause}", offset=at)
         explained.truncated, explained.row = fault == Fault.TRUNCATED, row
         if fault == Fault.BAD_VALUE:
-            explained.hint = UPGRADE_HINT
+            explained.hint = _NEWER_HEADERLAST if isinstance(choice, Narrowed) else _NEWER_SDK
         return explained

@@ -1,7 +1,8 @@
 """The XDR types, parsed from the installed stellar-sdk and from records.x.
 
-Each of the SDK's XDR classes quotes its definition in its docstring, so a new protocol needs only a newer
-SDK. The quotes are read from the source files: importing the SDK takes half a second.
+Each of the SDK's XDR classes quotes its definition in its docstring, so a newer SDK brings newer types
+(coverage.py says where that is not enough). The quotes are read from the source files: importing the SDK takes
+half a second.
 
 Five classes give the layout of the bytes, which is all that the walker needs. Their subclasses add what the
 bytes mean, for the decoder.
