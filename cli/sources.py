@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from headerlast.cli.options import bound, parsed, together
+from headerlast.consumers.archive.source import ArchiveSource, names_store
 from headerlast.producers import open_source
 from headerlast.stream.errors import UsageError
+from headerlast.stream.source import Source
 
 
 class _Name(click.types.StringParamType):
@@ -35,7 +37,9 @@ _FLAGS = together(
     click.option("--start", type=parsed("ledger|date", bound), help="The first ledger, or the time to start from."),
     click.option("--end", type=parsed("ledger|date", bound), help="The last ledger, or the time to stop before."),
     click.option("--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."),
-    click.option("--follow", is_flag=True, help="Wait for more at the end of a lake, a FIFO or a growing file."),
+    click.option(
+        "--follow", is_flag=True, help="Wait for more at the end of a lake, a store, a FIFO or a growing file."
+    ),
     click.option(
         "--fill-from",
         type=_Name(),
@@ -43,7 +47,7 @@ _FLAGS = together(
         metavar="SOURCE",
         envvar="HEADERLAST_FILL_FROM",
         show_envvar=True,
-        help="Take missing ledgers from this lake, RPC server or folder.",
+        help="Take missing ledgers from this lake, RPC server, store or folder.",
     ),
     click.option(
         "--header",
@@ -65,9 +69,19 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
         options = {name: flags.pop(name) for name in ("follow", "fill_from", "tls_ca", "tls_cert", "tls_key")}
-        command(source=open_source(*sources, headers=dict(map(_split_header, header)), **options), **flags)
+        names = _with_stores(sources, follow=options["follow"])
+        options["fill_from"] = _with_stores(options["fill_from"])
+        command(source=open_source(*names, headers=dict(map(_split_header, header)), **options), **flags)
 
     return _FLAGS(run)
+
+
+def _with_stores(names: Sequence[str], *, follow: bool = False) -> list[str | Source]:
+    """Producers know nothing of stores, so a store's name becomes its source here."""
+    return [
+        ArchiveSource(name, follow=follow and number == len(names)) if names_store(name) else name
+        for number, name in enumerate(names, 1)
+    ]
 
 
 def _split_header(text: str) -> tuple[str, str]:

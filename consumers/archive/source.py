@@ -37,7 +37,10 @@ _SQLITE_MARK = b"SQLite format 3\0"
 
 
 def names_store(name: str) -> bool:
-    """Whether a source's name is a database. A FIFO is not opened, since that would take bytes from it."""
+    """Whether a source's name is a database. A FIFO is not opened, since that would take bytes from it.
+
+    Ask before this process connects to the store: closing any descriptor of its file drops SQLite's locks.
+    """
     if name != "-" and os.path.isfile(path := os.path.expanduser(name)):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             return file.read(len(_SQLITE_MARK)) == _SQLITE_MARK
@@ -175,5 +178,3 @@ def _stop(db: Database, state: State, request: Request) -> int:
 def _in_snapshot(readers: Readers, read: Callable[[Database, State], _T]) -> _T:
     with readers.snapshot() as (db, state):
         return read(db, state)
-
-

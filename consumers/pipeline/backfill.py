@@ -66,7 +66,7 @@ async def plan_backfill(
 ) -> Fill | None:
     """What reads the source on a cluster, or None if it has no new ledger to spread."""
     if not isinstance(source, Seekable):
-        raise UsageError("--scheduler needs one data lake as the source", hint="Follow other sources in a later run.")
+        raise UsageError("--scheduler needs one data lake or store as the source", hint="Follow other sources in a later run.")
     ledgers, until = await source.span(request), 0
     if ledgers:
         with contextlib.suppress(DataError):  # a bad last batch stops the run only in its turn

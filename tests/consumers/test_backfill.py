@@ -80,7 +80,7 @@ def test_the_writer_checks_the_chain_across_ranges(cluster):
     lake = write_lake(Path("spliced"), {n: (LCMS if n < 8 else other)[n] for n in range(2, 12)}, per_batch=2)
     with pytest.raises(DataError, match="ledger 8 fails the chain check"):
         run_consume(open_source(lake), scheduler=cluster.scheduler_address)
-    with pytest.raises(UsageError, match="one data lake"):
+    with pytest.raises(UsageError, match="one data lake or store"):
         run_consume(Bytes(b""), scheduler=cluster.scheduler_address)
 
 
