@@ -1,0 +1,164 @@
+import contextlib
+import random
+import signal
+from datetime import UTC, datetime
+
+import pytest
+
+from headerlast.consumers import Store
+from headerlast.consumers.archive import listing
+from headerlast.consumers.archive.events import EventFilter, EventId, Pattern, find_events
+from headerlast.consumers.db.readers import Readers
+from headerlast.producers import Emulator, open_source
+from headerlast.stream import RefusedError, UsageError
+from headerlast.stream.contents.events import event_parts
+from headerlast.stream.times import format_time
+from tests.support.archives import ALL_TYPES, FORMAT_1, eventful, format_1_store, merge, scan, shrink
+from tests.support.building import T0, Bytes, address, contract, encode, run_ingest
+from tests.support.processes import cli, json_lines, started
+
+
+def agree(db, events, rng, rounds):
+    """Random queries of both forms give what a plain pass over all the events does."""
+    parsed = [(event, *event_parts(event.xdr)[:3]) for event in events]
+    found = 0
+    with Store(db) as store, contextlib.closing(Readers(db)) as readers:
+        for _ in range(rounds):
+            wanted, expected = _plain_query(events, rng)
+            assert list(store.events(**wanted)) == expected, wanted
+            filters, after, end, matching = _rpc_query(parsed, rng)
+            with readers.snapshot() as (connection, state):
+                assert [one.decoded() for one in find_events(connection, state, filters, after, end)] == matching
+            found += bool(expected) + bool(matching)
+    assert found > rounds // 2
+
+
+def _plain_query(events, rng):
+    like, other = rng.choices(events, k=2)
+    contracts = rng.choice([None, [one.contract for one in (like, other) if one.contract] or None])
+    topics = [rng.choice([topic, topic, None]) for topic in like.topics[: rng.randrange(6)]]
+    types = rng.choice([ALL_TYPES, ALL_TYPES, (like.type,)])
+    first, last = sorted(rng.choices(events, k=2), key=lambda event: event.id)
+    start, end = rng.choice([None, first.ledger, first.id]), rng.choice([None, last.ledger])
+    expected = [
+        event
+        for event in events
+        if (not contracts or event.contract in contracts)
+        and event.type in types
+        and (event.id > start if isinstance(start, str) else (start or 0) <= event.ledger)
+        and event.ledger <= (end or event.ledger)
+        and len(event.topics) >= len(topics)
+        and all(topic is None or topic == own for topic, own in zip(topics, event.topics))
+    ]
+    return {"contract": contracts, "topics": topics, "types": types, "start": start, "end": end}, expected
+
+
+def _rpc_query(parsed, rng):
+    def some_filter():
+        like = rng.choices(parsed, k=rng.randint(1, 3))
+        patterns = [
+            Pattern(tuple(rng.choice([(), (topic,), (topic,)]) for topic in topics[:4]), more=rng.random() < 0.5)
+            for *_, topics in like
+        ]
+        contracts = tuple(emitter for _, emitter, *_ in like if emitter)
+        return EventFilter(*(rng.choice([(), one]) for one in ((like[0][2],), contracts, tuple(patterns))))
+
+    def fits(pattern, topics):
+        count = len(pattern.segments)
+        leading = topics[:count] if pattern.more else topics
+        return len(leading) == count and all(values in ((), (own,)) for values, own in zip(pattern.segments, leading))
+
+    filters = [some_filter() for _ in range(rng.randint(1, 3))]
+    after, end = rng.choice(parsed)[0].id, rng.choice([1 << 31, rng.choice(parsed)[0].ledger])
+    matching = [
+        event
+        for event, emitter, kind, topics in parsed
+        if event.id > after and event.ledger < end
+        if any(
+            kind in (one.types or [kind])
+            and emitter in (one.contracts or [emitter])
+            and (not one.topics or any(fits(pattern, topics) for pattern in one.topics))
+            for one in filters
+        )
+    ]
+    return filters, EventId.parse(after), end, matching
+
+
+def test_random_filters_agree_with_a_scan_across_merges_expiry_and_restarts(db, monkeypatch):
+    shrink(monkeypatch)
+    monkeypatch.setattr(listing, "_PAGE_EVENTS", 70)
+    rng, chain = random.Random(1), eventful(130)
+    events, _ = scan(Bytes(encode(chain)))
+    for done, count in zip([0, 9, 40, 75, 100], [9, 40, 75, 100, 130]):
+        run_ingest(Bytes(encode(chain[done:count])), db, ledger_retention="250s")
+        merge(db, rng.choice([0, 2, 5, 1000]))
+        agree(db, [event for event in events if count - 50 < event.ledger <= count + 1], rng, 8)
+    with Store(db) as store:
+        assert store.check() == []
+
+
+def test_real_ledgers_agree_with_a_scan(ledgers, pubnet_store):
+    events, _ = scan(open_source(ledgers / "pubnet"))
+    with Store(pubnet_store) as store:
+        assert list(store.events()) == events
+    agree(pubnet_store, events, random.Random(1), 4)
+
+
+def test_ledgers_of_format_1_are_answered_alone_and_beside_new_ones(db, monkeypatch):
+    monkeypatch.setattr(listing, "_PAGE_FORMAT_1_LEDGERS", 3)
+    events, _ = scan(Emulator(ledgers=65, **FORMAT_1))
+    agree(format_1_store(db), [event for event in events if 49 <= event.ledger <= 61], random.Random(1), 6)
+    run_ingest(Emulator(ledgers=65, **FORMAT_1), db)
+    agree(db, [event for event in events if event.ledger >= 54], random.Random(2), 6)
+
+
+def test_times_and_starts_that_are_not_held():
+    run_ingest(Bytes(encode(eventful(20))), "store.db", ledger_retention="70s")
+    run_ingest(Bytes(encode(eventful(20))), "off.db", archive=False)
+    events, _ = scan(Bytes(encode(eventful(20))))
+    with Store("store.db") as store:
+        found = store.events(start=datetime.fromtimestamp(T0 + 36, UTC), end=format_time(T0 + 75))
+        assert list(found) == [event for event in events if 10 <= event.ledger < 17] != []
+        assert list(store.events(start=99)) == list(store.events(start=format_time(T0 + 999))) == []
+        for start in (6, events[0].id, format_time(T0)):
+            with pytest.raises(RefusedError, match="ledgers? 7"):
+                store.events(start=start)
+        with pytest.raises(UsageError, match="before the start"):
+            store.events(start=9, end=8)
+    with Store("off.db") as store, pytest.raises(RefusedError, match="archive is off"):
+        store.events()
+
+
+def test_following_starts_after_the_tip_and_notices_that_it_fell_behind(db):
+    chain = eventful(20)
+    events, _ = scan(Bytes(encode(chain)))
+    run_ingest(Bytes(encode(chain[:5])), db)
+    with Store(db) as store:
+        following, slow = store.events(follow=True, end=12), store.events(follow=True)
+        run_ingest(Bytes(encode(chain[:14])), db)
+        assert list(following) == [event for event in events if 6 < event.ledger <= 12] != []
+        run_ingest(Bytes(encode(chain)), db, ledger_retention="10s")
+        with pytest.raises(RefusedError, match="does not hold ledger 7"):
+            next(slow)
+
+
+@pytest.mark.slow
+def test_the_command_takes_topics_as_people_type_them():
+    chain = eventful(130)
+    events, _ = scan(Bytes(encode(chain)))
+    run_ingest(Bytes(encode(chain[:100])), "headerlast.db")
+    held, emitter = [event for event in events if event.ledger <= 101], contract("contract 1")
+    for flags, wanted in [
+        (["--topic", "héllo wörld"], lambda event: event.topics[:1] == ("héllo wörld",)),
+        (["--topic", "*", "--topic", f"{address('ann')}"], lambda event: event.topics[1:2] == (address("ann"),)),
+        (["--topic", "7", "--contract", emitter], lambda e: e.topics[:1] in [(7,), ("7",)] and e.contract == emitter),
+    ]:
+        found = json_lines(cli("events", "--json", *flags).stdout)
+        assert [row["id"] for row in found] == [event.id for event in held if wanted(event)] != []
+    assert "not a valid contract" in cli("events", "--contract", "C123", expect=2).stderr
+    expected = [event.id for event in events if event.ledger >= 99 and event.topics[:1] == ("transfer",)]
+    with started("events", "--topic", "transfer", "--start", 99, "--follow") as process:
+        run_ingest(Bytes(encode(chain)), "headerlast.db")
+        assert [process.stdout.readline().split()[0].decode() for _ in expected] == expected
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0 and process.stdout.read() == b""
