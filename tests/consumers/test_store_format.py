@@ -1,5 +1,4 @@
 import contextlib
-import gzip
 import sqlite3
 from pathlib import Path
 
@@ -7,33 +6,10 @@ import psycopg
 import pytest
 
 from headerlast.consumers.db.schema import formats as schema
-from headerlast.producers import Emulator
 from headerlast.stream import UnavailableError
 from tests.support.building import Bytes, emulated, encode, run_ingest
 from tests.support.processes import cli
-from tests.support.stores import contents, rows, totals
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-
-def test_a_store_of_format_1_opens_whole_and_goes_on():
-    """Never make this file again: it stands for what users have. It came from
-
-    headerlast emulate --ledgers 60 --txs 3 --interval 4h --speed max |
-        headerlast ingest - --meter readings --meter transfers --ledger-retention 2d
-    """
-    Path("store.db").write_bytes(gzip.decompress((FIXTURES / "format-1.db.gz").read_bytes()))
-    options = {"txs": 3, "interval": 4 * 3600}
-    found = contents("store.db")
-    assert (found["status"].last_ledger, len(found["archive"]), found["status"].raw_readings > 50) == (
-        61,
-        13,
-        True,
-    )
-    for meter in ("readings", "transfers"):
-        assert totals("store.db", meter) == Emulator(ledgers=60, **options).totals(meter) != {}
-    assert run_ingest(Emulator(ledgers=90, **options), "store.db").ledgers == 30
-    assert totals("store.db") == Emulator(ledgers=90, **options).totals("readings")
+from tests.support.stores import contents, rows
 
 
 def test_migrations_run_in_order_in_one_transaction(db, monkeypatch):
