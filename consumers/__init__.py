@@ -10,6 +10,7 @@ from headerlast.consumers.metering.meter_file import load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.query.volume import Volume
 from headerlast.consumers.reading import read
+from headerlast.consumers.store.backups import backup, restore
 from headerlast.consumers.store.store import Status, Store
 from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
@@ -27,9 +28,11 @@ __all__ = [
     "Store",
     "Summary",
     "Volume",
+    "backup",
     "consume",
     "follow",
     "ingest",
     "load_meters",
     "read",
+    "restore",
 ]

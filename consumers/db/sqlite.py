@@ -14,11 +14,11 @@ import apsw
 import msgspec
 
 from headerlast.consumers.db.database import Database, Row, damaged, foreign, no_store, replaced
-from headerlast.consumers.db.sqlite_files import Files, real_path, writers_lock
+from headerlast.consumers.db.sqlite_files import APPLICATION_ID, Files, real_path, writers_lock
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 
-_APPLICATION_ID = 0x484C5354  # "HLST"
+_APPLICATION_ID = int.from_bytes(APPLICATION_ID)
 _BUSY_MS = 10_000
 _PAGE_BYTES = 4096
 # Holds all that a ledger of 9,000 transactions changes. A page that spills early and changes again makes the

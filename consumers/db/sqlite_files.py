@@ -4,13 +4,46 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 
 import apsw
 
 from headerlast.consumers.db.database import locked
 
-# Where the file's header says whether it has a WAL.
-_WAL_FLAG_OFFSET, _HAS_WAL = 18, b"\2"
+APPLICATION_ID = b"HLST"
+# Where the file's header says whether it has a WAL, and whose it is.
+_WAL_FLAG, _APPLICATION, _HEADER_BYTES = 18, slice(68, 72), 100
+_HAS_WAL = 2
+
+
+class Kind(Enum):
+    """What lies at a path. A backup is a store that has no WAL, as no writer has opened it."""
+
+    ABSENT = auto()
+    FOREIGN = auto()
+    BACKUP = auto()
+    STORE = auto()
+
+
+def kind_of(path: str) -> Kind:
+    """By the header alone, so that a damaged store is still known as one."""
+    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
+        return Kind.ABSENT
+    if not os.path.isfile(path):
+        return Kind.FOREIGN
+    # Read through SQLite, which closes its descriptor only once this process holds no lock on the file.
+    try:
+        file = apsw.VFSFile("", path, [apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_MAIN_DB, 0])
+        try:
+            header = file.xRead(_HEADER_BYTES, 0).ljust(_HEADER_BYTES, b"\0")
+        finally:
+            file.xClose()
+    except apsw.Error as error:
+        raise OSError(str(error)) from None
+    if header[_WAL_FLAG] == _HAS_WAL:  # a young store has its id only in the WAL
+        ours = header[_APPLICATION] == APPLICATION_ID or os.path.exists(f"{path}-lock")
+        return Kind.STORE if ours else Kind.FOREIGN
+    return Kind.BACKUP if header[_APPLICATION] == APPLICATION_ID else Kind.FOREIGN
 
 
 def real_path(path: str | os.PathLike[str]) -> str:
@@ -54,15 +87,10 @@ class Files:
                 return new.st_mtime_ns == old.st_mtime_ns and not os.path.exists(f"{self._path}-wal")
             if new.st_ctime_ns != old.st_ctime_ns and (new.st_size < old.st_size or self._had_wal > self._has_wal()):
                 return False
-        except (OSError, apsw.Error):
+        except OSError:
             return False
         self._seen = now
         return True
 
     def _has_wal(self) -> bool:
-        """Read through SQLite, which closes its descriptor only once this process holds no lock on the file."""
-        file = apsw.VFSFile("", self._path, [apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_MAIN_DB, 0])
-        try:
-            return file.xRead(1, _WAL_FLAG_OFFSET) == _HAS_WAL
-        finally:
-            file.xClose()
+        return kind_of(self._path) is Kind.STORE

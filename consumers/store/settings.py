@@ -1,7 +1,11 @@
 """What a run asks to change about how much a store keeps, and what that would delete."""
 
+import contextlib
+
 from msgspec import Struct
 
+from headerlast.consumers.db.database import ConnectionLostError, NoStoreError
+from headerlast.consumers.db.locations import Location, connect
 from headerlast.consumers.db.state import State
 from headerlast.stream.times import format_time, parse_duration
 
@@ -31,24 +35,34 @@ class Settings(Struct, frozen=True, kw_only=True):
         if self.archive is not None:
             state.archive.enabled = self.archive
 
+    def losses_at(self, location: Location) -> list[str]:
+        """Without the lock, for asking first. The writer says what is wrong with a store that can't be reached."""
+        try:
+            with contextlib.closing(connect(location, write=False)) as db, db.transaction():
+                return self.losses(State.load(db))
+        except (NoStoreError, ConnectionLostError):
+            return self.losses(State())
+
     def losses(self, state: State) -> list[str]:
         """A sentence for each setting under which the store would delete what it now keeps."""
-        if not state.tip:
-            return []
         metering, archive, found = state.metering, state.archive, []
         tiers = [
             ("raw and rejected readings", self.raw_retention, metering.raw_retention),
             ("hourly totals", self.hourly_retention, metering.hourly_retention),
-            ("archived ledgers", self.ledger_retention if state.archived else None, archive.retention),
+            ("archived ledgers", self.ledger_retention if state.archived or not state.tip else None, archive.retention),
         ]
         for what, new, old in tiers:
-            if new is not None and new < old:
+            if new is None or new >= old:
+                continue
+            if state.tip:
                 since = format_time(max(state.tip.close_time - new, 0))
                 found.append(
                     f"{what} will be kept for {in_words(new)}, not {in_words(old)}:"
                     f" all from before {since} will be deleted for good"
                 )
-        if self.archive is False and state.archived:
+            elif 0 < new < _UNITS["hour"]:  # hardly meant, and the new store's first run would delete at once
+                found.append(f"{what} will be kept for only {in_words(new)}, and then deleted for good")
+        if self.archive is False and state.tip and state.archived:
             found.append(f"the archive of ledgers {archive.first} to {state.tip.sequence} will be deleted for good")
         return found
 

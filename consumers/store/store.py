@@ -15,6 +15,7 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.checking import check_metering
 from headerlast.consumers.metering.query.queries import MeterQueries
 from headerlast.consumers.metering.registry import stored_meters
+from headerlast.stream.errors import DataError
 
 _MAX_PROBLEMS = 100
 
@@ -67,8 +68,14 @@ class Store(ArchiveQueries, MeterQueries):
     def check(self) -> list[str]:
         """Verify the archive again, and compare the tiers with each other. Returns what is wrong, up to 100 things."""
         with self._readers.snapshot() as (db, state):
-            problems = chain(check_archive(db, state), check_metering(db, state))
-            return db.damage() or list(islice(problems, _MAX_PROBLEMS))
+            return problems_of(db, state)
+
+
+def problems_of(db: Database, state: State) -> list[str]:
+    try:
+        return db.damage() or list(islice(chain(check_archive(db, state), check_metering(db, state)), _MAX_PROBLEMS))
+    except DataError as error:
+        return [error.message]
 
 
 def status_of(db: Database, state: State) -> Status:

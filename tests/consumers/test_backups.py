@@ -1,0 +1,136 @@
+import contextlib
+import gzip
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from headerlast.consumers import Consumer, Store, backup, restore
+from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.sqlite import Sqlite
+from headerlast.stream import DataError, HeaderlastError, UnavailableError, UsageError
+from tests.support.building import MAX, T0, Bytes, Ledgers, emulated, encode, reading, run_ingest
+from tests.support.processes import cli
+from tests.support.servers import postgres_folder
+from tests.support.stores import contents, status, totals
+
+CHAIN = emulated(24, interval=1800)
+
+
+def ingest(db, stop=None, **options):
+    run_ingest(Bytes(encode(CHAIN[:stop])), db, meters=["readings", "transfers"], **options)
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    ingest(db := tmp_path_factory.mktemp("whole") / "whole.db")
+    return contents(db)
+
+
+def test_a_backup_beside_the_writer_holds_whole_ledgers_and_goes_on_when_restored(db, whole):
+    class BacksUp(Consumer):
+        def open(self, ledger):
+            self.sequence = ledger.sequence
+
+        def prepare(self):
+            if self.sequence in (9, 12):  # the writer has staged this one
+                assert backup("copy.db", db).last_ledger == self.sequence - 1
+
+    ingest(db, consumers=[BacksUp()])
+    ingest("early.db", 10)
+    assert contents("copy.db") == contents("early.db")
+    assert [name for name in os.listdir() if name.startswith("copy")] == ["copy.db"]
+    with pytest.raises(UsageError, match="--replace"):
+        restore("copy.db", db)
+    with Store(db) as reader:
+        assert reader.status().last_ledger == 25
+        restore("copy.db", db, replace=True)
+        assert reader.status().last_ledger == 11
+    ingest(db)
+    assert contents(db) == whole
+
+
+def test_the_wal_of_a_crashed_store_is_not_replayed_into_a_restored_one():
+    ingest("store.db", 5)
+    backup("copy.db", "store.db")
+    with Store("store.db") as holder:  # while it is open, the WAL stays
+        holder.status()
+        ingest("store.db")
+        for suffix in ("", "-wal", "-shm"):
+            shutil.copy(f"store.db{suffix}", f"crashed.db{suffix}")
+    assert os.path.getsize("crashed.db-wal")
+    assert "restored ledgers 2 to 6" in cli("restore", "copy.db", "--db", "crashed.db", "--replace").stdout
+    assert contents("crashed.db") == contents("copy.db")
+
+
+def test_a_store_moves_to_postgresql_and_back_with_totals_whose_readings_are_gone(postgres):
+    chain, url = Ledgers(), postgres.new_database()
+    chain.close(T0, reading("a", T0, MAX), reading("b", T0, -5)).close(T0 + 10**6, reading("b", T0 + 10**6, 7))
+    run_ingest(chain.source(), "store.db", raw_retention="1h", ledger_retention="1h")
+    restore("store.db", url)
+    backup("back.db", url)
+    assert contents(url) == contents("store.db") == contents("back.db")
+    assert sorted(totals(url).values()) == [(2, 2), (MAX, 1)]
+    assert run_ingest(chain.close(T0 + 2 * 10**6).source(), url).ledgers == 1
+
+
+def test_a_store_of_the_first_format_is_restored(db):
+    Path("old.db").write_bytes(
+        gzip.decompress((Path(__file__).parents[1] / "release/075aa00/store.db.gz").read_bytes())
+    )
+    restore("old.db", db)
+    with Store(db) as store:
+        assert (store.check(), store.status()) == ([], status("old.db"))
+    assert totals(db) == totals("old.db") != {}
+
+
+def test_pg_dump_gives_a_store_that_goes_on(postgres, whole):
+    old, new = postgres.new_database(), postgres.new_database()
+    ingest(old, 10)
+    tools = postgres_folder()
+    subprocess.run([tools / "pg_dump", "--format=custom", "--schema=headerlast", "--file=store.dump", old], check=True)
+    subprocess.run([tools / "pg_restore", "--single-transaction", "--dbname", new, "store.dump"], check=True)
+    ingest(new)
+    assert contents(new) == whole
+
+
+def test_nothing_is_restored_from_a_damaged_backup_or_under_a_writer(db, whole):
+    ingest(db)
+    backup("copy.db", db)
+    with contextlib.closing(connect(db, write=True)), pytest.raises(UnavailableError, match="locked"):
+        restore("copy.db", db, replace=True)
+    with contextlib.closing(connect("copy.db", write=True)) as copy:
+        copy.query("DELETE FROM pieces WHERE id = (SELECT min(id) FROM pieces)")
+    with pytest.raises(DataError, match="nothing was restored"):
+        restore("copy.db", db, replace=True)
+    assert contents(db) == whole
+
+
+def test_no_other_file_is_overwritten(whole):
+    ingest("store.db")
+    ingest("other.db", 2)
+    Path("notes").write_text("mine")
+    for name in ("store.db", "./store.db-wal", "other.db", "notes", ".", "nowhere/copy.db"):
+        with pytest.raises(HeaderlastError, match=r"belongs to the store|not a backup|can't write"):
+            backup(name, "store.db")
+    for name in ("store.db", "notes"):
+        with pytest.raises(HeaderlastError, match=r"belongs to the store|not a headerlast store"):
+            restore("store.db", name, replace=True)
+    assert (Path("notes").read_text(), status("other.db").last_ledger, contents("store.db")) == ("mine", 3, whole)
+
+
+def test_a_backup_that_fails_leaves_the_earlier_one(monkeypatch):
+    ingest("store.db", 3)
+    assert cli("backup", "copy.db", "--db", "store.db").stdout == "backed up ledgers 2 to 4\n"
+    ingest("store.db")
+
+    def fill_the_disk(db, path):
+        Path(path).write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Sqlite, "copy_to", fill_the_disk)
+    with pytest.raises(UnavailableError, match="No space"):
+        backup("copy.db", "store.db")
+    assert (status("copy.db").last_ledger, list(Path().glob("copy.db?*"))) == (4, [])
