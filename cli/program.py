@@ -3,7 +3,6 @@
 import importlib
 import io
 import logging
-import os
 import pkgutil
 import re
 import sys
@@ -12,6 +11,7 @@ import click
 
 from headerlast.cli import commands
 from headerlast.cli.running import tune_memory
+from headerlast.cli.streams import OutputError, guard_streams
 from headerlast.stream.errors import HeaderlastError
 from headerlast.stream.text import printable
 
@@ -51,8 +51,15 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     tune_memory()
+    guard_streams()
     try:
-        sys.exit(program(prog_name="headerlast", standalone_mode=False))
+        try:
+            sys.exit(program(prog_name="headerlast", standalone_mode=False))
+        finally:
+            sys.stdout.flush()
+    except OutputError as error:
+        if not error.reader_left:  # one that has read enough, such as `head`, is no failure
+            sys.exit(f"error: {error}")
     except click.ClickException as error:
         error.show(shown := io.StringIO())
         print(_without_secrets(shown.getvalue()), end="", file=sys.stderr)
@@ -63,6 +70,5 @@ def main() -> None:
         lines = [f"error: {_without_secrets(error.message)}", *(error.hint or "").splitlines()]
         print(*map(printable, lines), sep="\n", file=sys.stderr)
         sys.exit(error.exit_status)
-    except OSError as error:  # such as a full disk behind standard output
-        print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
-        os._exit(1)
+    except OSError as error:
+        sys.exit(f"error: {printable(str(error))}")

@@ -22,7 +22,7 @@ _log = logging.getLogger("headerlast")
 _BAR_AFTER_SECONDS = 1
 _BAR_SECONDS = 0.25
 LOG_SECONDS = 10
-# After a signal, a command that can't stop cleanly in this time just exits. A store is safe either way.
+# After a signal, a command that neither stops nor gets further in this time just exits. A store is safe either way.
 _STOP_SECONDS = 6
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -41,9 +41,18 @@ def tune_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-def run(work: Callable[[], Awaitable[object]], *beside: Callable[[], Awaitable[object]]) -> bool:
-    """False if SIGINT or SIGTERM cancelled the work."""
+def run(
+    work: Callable[[], Awaitable[object]],
+    *beside: Callable[[], Awaitable[object]],
+    done: Callable[[], int] = lambda: 0,
+) -> bool:
+    """False if SIGINT or SIGTERM cancelled the work. Stopping may go on for as long as `done` rises."""
     finished, scope = False, trio.CancelScope()
+
+    def give_time() -> None:
+        seen = done()
+        signal.signal(signal.SIGALRM, lambda *_: give_time() if done() > seen else os._exit(1))
+        signal.alarm(_STOP_SECONDS)
 
     async def main() -> None:
         nonlocal finished
@@ -52,8 +61,7 @@ def run(work: Callable[[], Awaitable[object]], *beside: Callable[[], Awaitable[o
         def stop(*_: object) -> None:
             """A plain handler, since it has to run even while a write to standard output blocks trio."""
             if not signal.getitimer(signal.ITIMER_REAL)[0]:
-                signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
-                signal.alarm(_STOP_SECONDS)
+                give_time()
                 with contextlib.suppress(trio.RunFinishedError):
                     token.run_sync_soon(scope.cancel)
 

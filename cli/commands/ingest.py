@@ -12,8 +12,10 @@ from headerlast.cli import options, printing
 from headerlast.cli.commands.verify import caveats, describe
 from headerlast.cli.running import progress, run
 from headerlast.cli.sources import typed, with_source
+from headerlast.cli.streams import OutputError, ask
 from headerlast.consumers import Committed, Meter, Store, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
+from headerlast.consumers.store.settings import Settings
 from headerlast.stream import Source, UnavailableError, UsageError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.transport import Endpoint
@@ -29,7 +31,7 @@ _log = logging.getLogger("headerlast")
     "built_in",
     multiple=True,
     metavar="NAME[:C…,C…]",
-    help="readings (default) or transfers, for all contracts or these.",
+    help="readings (default), transfers, inflow or outflow, for all contracts or these.",
 )
 @click.option("--meters", "files", multiple=True, metavar="FILE", help="Meters from a TOML file.")
 @click.option(
@@ -38,6 +40,7 @@ _log = logging.getLogger("headerlast")
 @click.option("--hourly-retention", type=options.DURATION, help="How long hourly buckets are kept (400d).")
 @click.option("--ledger-retention", type=options.DURATION, help="How long the archive keeps a ledger (7d).")
 @click.option("--archive/--no-archive", default=None, help="Whether to keep ledgers and find transactions (yes).")
+@click.option("--yes", is_flag=True, help="Don't ask before a shorter retention deletes anything.")
 @click.option("--no-verify", is_flag=True, help="Skip the hash checks.")
 @options.checking
 @click.option("--standby", is_flag=True, help="If another writer has the store, wait and take over.")
@@ -47,12 +50,15 @@ def ingest(
     source: Source,
     built_in: tuple[str, ...],
     files: tuple[str, ...],
+    yes: bool,
     no_verify: bool,
     metrics: str | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Verify ledgers and commit them to a store, which remembers its meters and retentions.
+    """Verify ledgers and commit them to a store.
+
+    The store remembers its meters and retentions, so a flag that is left out keeps its last value.
 
     Example: headerlast ingest ledgers/ --meter transfers
     """
@@ -60,6 +66,8 @@ def ingest(
         raise UsageError("--scheduler reads a lake to its present end: follow it in a later run, without the flag")
     summary = Summary()
     meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
+    if not yes and sys.stderr.isatty():
+        _confirm_losses(flags)
     listeners = [_print_json] if as_json else []
 
     def report(committed: Committed) -> None:
@@ -87,7 +95,8 @@ def ingest(
             summary=summary,
             **flags,
         )
-        run(work, progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"]))
+        bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"])
+        run(work, bar, done=lambda: summary.ledgers)
     print(
         *_outcome(summary, bool(flags["trust"]), no_verify),
         sep="\n",
@@ -95,19 +104,32 @@ def ingest(
     )
 
 
+def _confirm_losses(flags: dict[str, Any]) -> None:
+    losses = Settings.of(**{name: flags[name] for name in Settings.__struct_fields__}).losses_at(flags["db"])
+    for loss in losses:
+        _log.warning("%s", loss)
+    if losses and ask("Go on?") is False:
+        raise UsageError(
+            "nothing was changed", hint="A duration with no unit is in seconds, and m is minutes: try 30d."
+        )
+    _log.addFilter(lambda record: record.getMessage() not in losses)  # the writer would say the same again
+
+
 def _print_json(committed: Committed) -> None:
     ledger = committed.ledger
-    printing.json_line(
-        {
-            "ledger": ledger.sequence,
-            "hash": ledger.hash.hex(),
-            "transactions": ledger.transactions,
-            "readings": committed.readings,
-            "rejected_readings": committed.rejected_readings,
-            "uncovered_readings": committed.uncovered_readings,
-            "close_to_commit_ms": round(committed.latency * 1000, 3),
-        }
-    )
+    line = {
+        "ledger": ledger.sequence,
+        "hash": ledger.hash.hex(),
+        "transactions": ledger.transactions,
+        "readings": committed.readings,
+        "rejected_readings": committed.rejected_readings,
+        "uncovered_readings": committed.uncovered_readings,
+        "close_to_commit_ms": round(committed.latency * 1000, 3),
+    }
+    try:
+        printing.json_line(line)
+    except OutputError as error:  # to stop would drop what the source has delivered
+        _log.warning("%s; ingesting goes on", error)
 
 
 def _outcome(summary: Summary, trusted: bool, unverified: bool) -> list[str]:

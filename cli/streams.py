@@ -1,0 +1,65 @@
+"""Standard output and standard error, which may be closed, or lose their reader at any time."""
+
+import contextlib
+import io
+import os
+import sys
+from typing import Any
+
+
+class OutputError(Exception):
+    """Standard output can't be written. It is no OSError, which a source would take for a fault of its own."""
+
+    def __init__(self, cause: OSError) -> None:
+        super().__init__(f"can't write to standard output: {cause.strerror}")
+        self.reader_left = isinstance(cause, ConnectionError)
+
+
+class _Output(io.FileIO):
+    """After its first failure it drops all that it is given, so that a later flush can't fail again."""
+
+    _failed = False
+
+    def write(self, data: Any, /) -> int:
+        if not self._failed:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self._failed = True
+                raise OutputError(error) from None
+        return len(data)
+
+
+class _Messages(io.FileIO):
+    """A message that nobody can read is no reason to stop."""
+
+    def write(self, data: Any, /) -> int:
+        with contextlib.suppress(OSError):
+            return super().write(data) or len(data)
+        return len(data)
+
+
+def guard_streams() -> None:
+    # The next file to be opened, such as a store, would take the number of a closed stream.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    encoding = sys.stdout.encoding if sys.stdout else None
+    output, messages = _Output(1, "w", closefd=False), _Messages(2, "w", closefd=False)
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)))
+    sys.stdout = io.TextIOWrapper(
+        io.BufferedWriter(output), encoding, "backslashreplace", line_buffering=output.isatty()
+    )
+    sys.stderr = io.TextIOWrapper(io.BufferedWriter(messages), encoding, "backslashreplace", line_buffering=True)
+
+
+def ask(question: str) -> bool | None:
+    """None if nobody is at a terminal. The answer is read from there, since standard input may carry ledgers."""
+    try:
+        if os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
+            return None
+        with open("/dev/tty") as terminal:
+            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+            return terminal.readline().strip().lower() in ("y", "yes")
+    except OSError:
+        return None
