@@ -22,7 +22,9 @@ BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 def shell(command):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 100}
-    return without_progress(subprocess.run(command, shell=True, env=environment, **options).stdout)
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", command], env=environment, **options)
+    assert bool(done.returncode) == bool(re.search("(?mi)^error:", done.stdout)), (command, done)
+    return without_progress(done.stdout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

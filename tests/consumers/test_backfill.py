@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -91,11 +92,17 @@ def test_verify_runs_on_local_processes(lake):
     assert without_progress(done.stderr) == ""
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_local_workers_quietly(lake):
-    with started("ingest", lake, "--scheduler", "local", "--workers", 1, "--json", process_group=0) as ingest:
+    flags = "--scheduler", "local", "--workers", 1, "--json"
+    # Its reports don't fit the pipe, so it can't finish before the signal.
+    with started("ingest", lake, *flags, process_group=0, pipesize=4096) as ingest:
         ingest.stdout.readline()
+        assert ingest.poll() is None
         os.killpg(ingest.pid, signal.SIGINT)
-        assert b"Traceback" not in ingest.communicate(timeout=60)[1]
+        said = ingest.communicate(timeout=60)[1].decode()
+    assert ingest.returncode == 0 and re.fullmatch(r"ingested .*\n", without_progress(said)), said
+    assert contents("headerlast.db")["status"].last_ledger < 199
 
 
 def test_a_scheduler_address_that_is_none_is_refused(lake):

@@ -1,8 +1,10 @@
 """What only PostgreSQL has. The tests that take `db` are the contract that it shares with SQLite."""
 
+import contextlib
 import itertools
 import json
 import re
+import signal
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -13,8 +15,11 @@ import trio
 
 from headerlast.consumers import Consumer, Meter, Store, Summary, ingest
 from headerlast.consumers.archive.pieces import POSITION_BITS
-from headerlast.producers import Emulator
-from headerlast.stream import UnavailableError
+from headerlast.consumers.db import postgres_lock
+from headerlast.consumers.db.locations import connect
+from headerlast.stream import UnavailableError, UsageError
+from tests.conftest import missing
+from tests.support import servers
 from tests.support.building import (
     DAY,
     MAX,
@@ -28,7 +33,7 @@ from tests.support.building import (
     reading,
     run_ingest,
 )
-from tests.support.processes import await_line, cli, free_port, listening, started
+from tests.support.processes import cli, free_port, started, wait_until
 from tests.support.servers import PASSWORD, Proxy
 from tests.support.stores import contents, rows, status, totals
 
@@ -174,25 +179,82 @@ def test_a_writer_that_lost_its_lock_does_not_commit_over_its_successor(postgres
     assert contents(url) == whole
 
 
-def test_a_standby_takes_over_from_a_killed_writer_and_outlasts_a_restart(postgres):
-    url, options = postgres.new_database(), {"ledgers": 60, "txs": 20}
-    # A ledger is pending nearly all of the time, so the kill lands inside one.
-    pace = "--speed", 50, "--apply-ms", 1_100_000, "--finish-ms", 1_100_000
-    with listening("emulate", "--ledgers", 60, "--txs", 20, *pace, "--to", "tcp://0") as (_, address):
-        with started("ingest", address, "--db", url, "--json") as active:
-            active.stdout.readline()
-            with started("ingest", address, "--db", url, "--json", "--standby") as standby:
-                await_line(standby.stderr, "standing by")
-                active.stdout.readline()
-                active.kill()
-                assert json.loads(standby.stdout.readline())["ledger"] > 3
+def test_ledgers_staged_under_other_meters_are_never_committed(postgres, monkeypatch):
+    monkeypatch.setattr("headerlast.consumers.pipeline.engine._FLUSH_SECONDS", 600)
+    url, both = postgres.new_database(), {"meters": ["readings", "transfers"]}
+    run_ingest(Bytes(encode(CHAIN[:1])), url)
+
+    def add_a_meter_meanwhile(connection, upstream, data):
+        if connection == 1 and upstream and b"headerlast\0" in data:  # the writer is on its way back
+            run_ingest(Bytes(b""), url, standby=True, **both)
+        return (b"", True) if not connection and upstream and b"COMMIT\0" in data else (data, False)
+
+    with Proxy(postgres.port, add_a_meter_meanwhile) as proxy, pytest.raises(UnavailableError, match="another writer"):
+        run_ingest(Bytes(encode(CHAIN)), url.replace(f":{postgres.port}", f":{proxy.port}") + "?sslmode=disable")
+    assert status(url).last_ledger == 2
+    run_ingest(Bytes(encode(CHAIN)), url)
+    run_ingest(Bytes(encode(CHAIN[:1])), "clean.db")
+    run_ingest(Bytes(encode(CHAIN)), "clean.db", **both)
+    assert totals(url, "transfers") == totals("clean.db", "transfers") != {}
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_standby_takes_over_from_a_killed_or_frozen_writer(postgres, whole, monkeypatch, caplog, fault):
+    monkeypatch.setattr(postgres_lock, "FROZEN_SECONDS", 0.2)
+    url = postgres.new_database()
+    with started("ingest", "-", "--db", url, "--json") as active:
+        active.stdin.write(encode([CHAIN[0], CHAIN[1][:-1]]))
+        active.stdout.readline()
+        active.send_signal(fault)
+        assert run_ingest(Bytes(encode(CHAIN[:6])), url, standby=True).first_ledger == 3
+        if fault == signal.SIGSTOP:  # it wakes with a ledger staged, in a session that is gone
+            assert "its session is ended" in caplog.text
+            active.send_signal(signal.SIGCONT)
+            reported = active.communicate(CHAIN[1][-1].encode() + encode(CHAIN[2:], None))[0]
+            assert json.loads(reported.splitlines()[0])["ledger"] == 8
+    run_ingest(Bytes(encode(CHAIN)), url)
+    assert contents(url) == whole
+
+
+def test_an_idle_writer_is_not_taken_for_frozen(postgres, monkeypatch):
+    monkeypatch.setattr(postgres_lock, "HEARTBEAT_SECONDS", 0.01)
+    url, sql = postgres.new_database(), "SELECT state_change FROM pg_stat_activity WHERE pid = %s"
+    with contextlib.closing(connect(url, write=True)) as writer, psycopg.connect(url, autocommit=True) as admin:
+        pid = writer.value("SELECT pg_backend_pid()")
+        spoke = admin.execute(sql, [pid]).fetchone()
+        wait_until(lambda: admin.execute(sql, [pid]).fetchone() > spoke)
+        with pytest.raises(UnavailableError, match="locked"):
+            connect(url, write=True)
+        assert writer.value("SELECT pg_backend_pid()") == pid
+
+
+def test_a_writer_outlasts_a_restart_of_the_server(postgres, whole, caplog):
+    url = postgres.new_database()
+
+    class Restarts(Consumer):
+        def commit(self, ledger):
+            if ledger.sequence == 5:
                 postgres.stop()
                 postgres.start()
-                assert standby.wait() == 0
-                said = standby.stderr.read().decode()
-    assert "reconnecting" in said and PASSWORD not in said
-    assert totals(url) == Emulator(**options).totals("readings")
-    assert contents(url)["status"].last_ledger == 61
+
+    run_ingest(Bytes(encode(CHAIN)), url, consumers=[Restarts()])
+    assert "reconnecting" in caplog.text and PASSWORD not in caplog.text
+    assert contents(url) == whole
+
+
+def test_a_pooler_that_shares_sessions_takes_readers_and_no_writer(postgres, whole):
+    if not servers.pgbouncer_program():
+        missing("PgBouncer is not installed")
+    url = postgres.new_database()
+    with postgres.pooled(url, "session") as pooled:
+        run_ingest(Bytes(encode(CHAIN)), pooled)
+    with postgres.pooled(url, "transaction") as pooled:
+        with pytest.raises(UsageError, match="behind a pooler that shares sessions"):
+            run_ingest(Bytes(encode(CHAIN)), pooled)
+        assert contents(pooled) == whole
+        with psycopg.connect(pooled) as other:
+            found = other.execute("SELECT current_setting('search_path'), current_setting('enable_seqscan')")
+            assert found.fetchone() == ('"$user", public', "on")
 
 
 def test_passwords_reach_no_message(postgres):

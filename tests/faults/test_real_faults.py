@@ -12,6 +12,7 @@ from headerlast.consumers.db import sqlite
 from headerlast.consumers.db.locations import connect
 from headerlast.stream import Framer, Source, UnavailableError
 from tests.faults.disk import Disk
+from tests.faults.interrupts import interrupt_repeatedly
 from tests.faults.kills import kill_repeatedly
 from tests.support.building import Bytes, emulated, encode, run_ingest
 from tests.support.processes import cli, json_lines
@@ -51,6 +52,11 @@ class Live(Source):
 
 def test_sigkill_at_random_moments():
     assert kill_repeatedly(5, seed=1, ledgers=120)[0] == 5
+
+
+@pytest.mark.parametrize("interrupts", [12, pytest.param(200, marks=pytest.mark.slow)])
+def test_ctrl_c_at_random_moments(interrupts):
+    assert interrupt_repeatedly(interrupts, seed=interrupts)[0] >= interrupts
 
 
 @pytest.mark.parametrize("room", [0, 50_000, 150_000, 220_000])

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import await_line, free_port, wait_until
 
 PASSWORD = "s3cret-Passw0rd"
 S3_KEYS = {"access_key_id": "headerlast", "secret_access_key": "only-for-tests"}
@@ -82,6 +82,27 @@ class Postgres:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextlib.contextmanager
+    def pooled(self, url, mode):
+        """The URL of that database through a PgBouncer."""
+        port = free_port()
+        (self.folder / "users").write_text(f'"meter" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = {mode}\n"
+        )
+        command = [pgbouncer_program(), "pgbouncer.ini"]
+        with subprocess.Popen(command, cwd=self.folder, user=self.user, stderr=subprocess.PIPE) as pooler:
+            try:
+                await_line(pooler.stderr, "process up")
+                yield url.replace(f":{self.port}", f":{port}")
+            finally:
+                pooler.kill()
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 def minio_program():

@@ -1,0 +1,72 @@
+"""Commands whose output has gone, and the question that they ask where a person is there."""
+
+import fcntl
+import os
+import pty
+import subprocess
+import termios
+from pathlib import Path
+
+import pytest
+
+from tests.support.building import Bytes, emulated, encode, run_ingest
+from tests.support.processes import COMMAND, cli, listening, started
+from tests.support.stores import status
+
+CHAIN = emulated(30, interval=3600)
+
+
+@pytest.fixture(autouse=True)
+def chain(in_scratch_folder):
+    Path("chain").write_bytes(encode(CHAIN))
+
+
+def without_reader():
+    reading, writing = os.pipe()
+    os.close(reading)
+    return open(writing, "wb")
+
+
+@pytest.mark.parametrize("closing", ["<&- >&- 2>&-", "2>&1"])
+def test_ingest_goes_on_without_its_output(closing):
+    with without_reader() as pipe:
+        command = ["sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "ingest", "chain", "--json", "--raw-retention", "30"]
+        assert subprocess.run(command, stdout=pipe, timeout=120).returncode == 0
+    assert status("headerlast.db").last_ledger == 31
+
+
+@pytest.mark.parametrize("command", [("status",), ("inspect", "chain"), ("convert", "chain")], ids=str)
+def test_a_reader_that_has_left_is_no_failure_but_a_full_disk_is(command):
+    run_ingest(Bytes(encode(CHAIN[:2])), "headerlast.db")
+    with without_reader() as pipe, started(*command, stdout=pipe) as process:
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+    with open("/dev/full", "wb") as full, started(*command, stdout=full) as process:
+        assert (process.stderr.read().endswith(b": No space left on device\n"), process.wait()) == (True, 1)
+
+
+def test_a_socket_is_not_blamed_for_a_reader_that_has_left():
+    with listening("emulate", "--speed", "max", "--to", "tcp://0") as (_, address):
+        with without_reader() as pipe, started("inspect", address, stdout=pipe) as process:
+            assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def at_a_terminal(typed, *flags):
+    ours, theirs = pty.openpty()
+    options = {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(2, termios.TIOCSCTTY, 0)}
+    with open(ours, "r+b", buffering=0) as terminal, open(theirs), open("chain", "rb") as ledgers:
+        with started("ingest", "-", *flags, stdin=ledgers, stderr=theirs, **options) as process:
+            terminal.write(typed)
+            return process.wait(60), terminal.read(65536).decode()
+
+
+def test_a_shorter_retention_says_what_it_deletes_and_asks_first():
+    run_ingest(Bytes(encode(CHAIN[:20])), "headerlast.db")
+    before, flags = status("headerlast.db"), ("--raw-retention", "30", "--hourly-retention", "24m")
+    exit_status, shown = at_a_terminal(b"\n", *flags)
+    assert "kept for 30 seconds, not 7 days: all from before 2026-01-01T18:59:30Z will be deleted" in shown
+    assert "kept for 24 minutes, not 400 days" in shown and "Go on? [y/N]" in shown
+    assert (exit_status, status("headerlast.db")) == (2, before)
+    exit_status, shown = at_a_terminal(b"y\n", *flags)
+    assert (exit_status, shown.count("30 seconds"), status("headerlast.db").raw_retention) == (0, 1, 30)
+    assert at_a_terminal(b"n\n", "--raw-retention", "20", "--yes")[0] == 0
+    assert "the archive of ledgers 2 to 31 will be deleted" in cli("ingest", "chain", "--no-archive").stderr
