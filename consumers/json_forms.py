@@ -16,6 +16,9 @@ from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.times import format_time
 
 _RENAMED = {"start": "from", "end": "to"}
+# `complete` is a property, and has its place after `eventless`.
+_VOLUME_FIELDS = list(Volume.__struct_fields__)
+_VOLUME_FIELDS.insert(_VOLUME_FIELDS.index("eventless") + 1, "complete")
 
 
 def b64(data: bytes) -> str:
@@ -48,6 +51,8 @@ def to_json(result: Struct) -> dict[str, Any]:
             "result_xdr": b64(record.result),
             "meta_xdr": b64(record.meta),
         }
+    elif isinstance(result, Volume):
+        fields = {name: getattr(result, name) for name in _VOLUME_FIELDS}
     else:
-        fields = asdict(result) | ({"complete": result.complete} if isinstance(result, Volume) else {})
+        fields = asdict(result)
     return {_RENAMED.get(name, name): _plain(name, value) for name, value in fields.items()}

@@ -213,6 +213,7 @@ def test_volume_tells_no_readings_from_not_seen_and_draws():
             "seen": "all",
             "eventless": False,
         }
+        | {"window": None, "final": False, "rejected": 0, "overflow": False, "unknown": False, "asset": None}
     ]
     (raw,) = json_lines(cli("readings", address("a"), "--from", "2026-01-02", "--tz", "Asia/Kolkata", "--json").stdout)
     assert (raw["sequence"], raw["value"], raw["timestamp"]) == (1, "1.0000000", "2026-01-03T05:30:00+05:30")

@@ -105,8 +105,7 @@ def test_wrong_names_say_so(year):
     assert year.volume(f" {known.lower()} ") == year.volume()
     with pytest.raises(UsageError, match="not a valid address"):
         year.volume(known[:-1] + "AB"[known[-1] == "A"])
-    with pytest.raises(RefusedError, match=f"no reading for the device {address('b')}"):
-        year.volume([known, address("b")])
+    assert [(v.device, v.unknown) for v in year.volume([known, address("b")])] == [(known, False), (address("b"), True)]
     with pytest.raises(RefusedError, match="no reading for any device in the contract"):
         year.volume(contract=contract("other"))
     with pytest.raises(RefusedError, match="no meter 'reading'(.|\n)*Its meters are: readings"):
@@ -202,10 +201,12 @@ def test_a_range_that_earlier_ledgers_may_have_readings_for_is_pointed_out(caplo
         assert "earlier ledgers may hold readings dated up to 2026-01-01T00:05:00Z" in caplog.text
 
 
-def test_an_unset_clock_does_not_lead_the_nearest_range_astray():
+def test_an_unset_clock_gets_its_utc_day_where_the_zones_day_cant_be_cut():
     run_ingest(Ledgers().close(T0, reading("a", 0, 1)).close(T0 + DAY).source(), "store.db")
-    with Store("store.db") as store, pytest.raises(RefusedError, match=r"is --from 2026-01-01T01:00:00\+01:00$"):
-        store.volume(by="day", tz="Europe/Berlin")
+    with Store("store.db") as store:
+        stray, *days = store.volume(by="day", tz="Europe/Berlin")
+    assert (stray.start.timestamp(), stray.end.timestamp(), stray.units, stray.seen) == (0, DAY, 1, "none")
+    assert [(day.start.day, day.count) for day in days] == [(1, 0), (2, 0)]
 
 
 def test_a_close_time_that_goes_back_is_refused():

@@ -1,28 +1,134 @@
-"""The views that other tools read. Each migration makes them anew."""
+"""The views that other tools read. Each migration makes them anew.
 
-_VIEW = """
-CREATE OR REPLACE VIEW {name} AS
+A total is its bucket plus the readings that are not folded into it yet. PostgreSQL adds those as NUMERICs. SQLite
+has no integer that wide, so its views split each number into three limbs of decimal digits, add the limbs, and
+join them again. They need no extension, and work in any program that opens the file.
+"""
+
+from typing import NamedTuple
+
+_DAY, _HOUR, _QUARTER = 86_400, 3600, 900
+# An i128 has 39 digits. Limbs of this size can be added 900,000 times within 64 bits.
+_DIGITS = 13
+_BASE = 10**_DIGITS
+
+
+class _Dialect(NamedTuple):
+    """`field` and `time` are patterns: for a JSON document's value as text, and for a timestamp from Unix seconds."""
+
+    create: str
+    field: str
+    time: str
+    coverage: str
+    first_topic: str
+    unfolded: str
+
+
+_POSTGRES = _Dialect(
+    create="CREATE OR REPLACE VIEW {0} AS {1}",  # which keeps its grants
+    field="({0}::json ->> '{1}')",
+    time="to_timestamp({0})",
+    coverage="(s.json::json -> 'coverage' -> m.id::text)",
+    first_topic="m.definition::json -> 'topics' ->> 0",
+    unfolded="SELECT (r ->> 0)::bigint AS series, (r ->> 1)::bigint AS time, (r ->> 2)::numeric AS units"
+    " FROM unfolded, jsonb_array_elements(readings::jsonb) r",
+)
+_SQLITE = _Dialect(
+    create="DROP VIEW IF EXISTS {0}; CREATE VIEW {0} AS {1}",
+    field="json_extract({0}, '$.{1}')",
+    time="datetime({0}, 'unixepoch')",
+    coverage="json_extract(s.json, '$.coverage.\"' || m.id || '\"')",
+    first_topic="json_extract(m.definition, '$.topics[0]')",
+    unfolded="SELECT json_extract(r.value, '$[0]') AS series, json_extract(r.value, '$[1]') AS time,"
+    " json_extract(r.value, '$[2]') AS units FROM unfolded, json_each(readings) r",
+)
+
+_POSTGRES_TOTALS = """
 SELECT m.name AS meter, s.contract, s.device, to_timestamp(b.start) AS start, b.units::numeric AS units,
        round(b.units * ('1e-' || m.decimals)::numeric, m.decimals::int) AS total, b.count
-FROM ({buckets}) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+FROM (SELECT start, series, sum(units) AS units, sum(count)::bigint AS count FROM ({terms}) t GROUP BY start, series) b
+JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
 """
-_LIVE_HOURS = "WHERE start >= (SELECT (json::json ->> 'hour_horizon')::bigint FROM state)"
-_VIEWS = {
-    "daily_totals": "SELECT * FROM days",
-    "hourly_totals": "SELECT start, series, units0 + units1 + units2 + units3 AS units,"
-    f" count0 + count1 + count2 + count3 AS count FROM hours {_LIVE_HOURS}",
-}
-_STATUS_VIEW = """
-CREATE OR REPLACE VIEW meter_coverage AS
-SELECT m.name AS meter, (c ->> 'first_ledger')::bigint AS first_ledger,
-       to_timestamp((c ->> 'first_time')::bigint) AS first_close,
-       (j -> 'tip' ->> 'sequence')::bigint AS last_ledger,
-       to_timestamp((j -> 'tip' ->> 'close_time')::bigint) AS last_close
-FROM meters m, (SELECT json::json AS j FROM state) s, LATERAL (SELECT j -> 'coverage' -> m.id::text AS c) x
+# After the carries each lower limb is less than the base, so the sum has the sign of the first limb that isn't 0.
+# With that sign taken out, a limb that is still negative borrows from the one above.
+_SQLITE_TOTALS = f"""
+WITH terms AS (
+  SELECT start, series, count, 1 - 2 * (substr(units, 1, 1) = '-') AS sign, ltrim(units, '-') AS digits FROM ({{terms}})
+), sums AS (
+  SELECT start, series, sum(count) AS count,
+         sum(sign * CAST(substr(digits, -{2 * _DIGITS}, -{2 * _DIGITS}) AS INTEGER)) AS high,
+         sum(sign * CAST(substr(digits, -{_DIGITS}, -{_DIGITS}) AS INTEGER)) AS middle,
+         sum(sign * CAST(substr(digits, -{_DIGITS}) AS INTEGER)) AS low
+  FROM terms GROUP BY start, series
+), carried AS (
+  SELECT start, series, count, high + (middle + low / {_BASE}) / {_BASE} AS high,
+         (middle + low / {_BASE}) % {_BASE} AS middle, low % {_BASE} AS low FROM sums
+), signed AS (
+  SELECT *, 1 - 2 * (coalesce(nullif(high, 0), nullif(middle, 0), low) < 0) AS sign FROM carried
+), borrowed AS (
+  SELECT start, series, count, sign, sign * high AS high, sign * middle - (sign * low < 0) AS middle, sign * low AS low
+  FROM signed
+), joined AS (
+  SELECT start, series, count, substr('-', 1, sign < 0) AS minus,
+         printf('%0{_DIGITS}d%0{_DIGITS}d%0{_DIGITS}d', high - (middle < 0), (middle + {_BASE}) % {_BASE},
+                (low + {_BASE}) % {_BASE}) AS digits
+  FROM borrowed LIMIT -1 OFFSET 0
+)
+SELECT m.name AS meter, s.contract, s.device, datetime(b.start, 'unixepoch') AS start,
+       CASE WHEN length(ltrim(digits, '0')) <= 18 THEN CAST(minus || digits AS INTEGER)
+            ELSE minus || ltrim(digits, '0') END AS units,
+       minus || coalesce(nullif(ltrim(substr(digits, 1, length(digits) - m.decimals), '0'), ''), '0')
+             || CASE WHEN m.decimals THEN '.' || substr(digits, -m.decimals) ELSE '' END AS total,
+       b.count
+FROM joined b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
 """
+
+
+def _terms(sql: _Dialect, width: int) -> str:
+    """The start, series, units and count of all that adds to the totals of this width."""
+    unfolded = f"SELECT time / {width} * {width}, series, units, 1 FROM ({sql.unfolded}) u"
+    if width == _DAY:
+        return f"SELECT start, series, units, count FROM days UNION ALL {unfolded}"
+    horizon = f"(SELECT {_number(sql, 'json', 'hour_horizon')} FROM state)"
+    quarters = (
+        f"SELECT start + {at * _QUARTER // width * width} AS start, series, units{at} AS units, count{at} AS count"
+        f" FROM hours WHERE start >= {horizon} AND count{at} > 0"
+        for at in range(_HOUR // _QUARTER)
+    )
+    return " UNION ALL ".join([*quarters, f"{unfolded} WHERE time >= {horizon}"])
+
+
+def _number(sql: _Dialect, document: str, name: str) -> str:
+    return f"CAST({sql.field.format(document, name)} AS BIGINT)"
+
+
+def _coverage(sql: _Dialect) -> str:
+    """A retired meter's ledgers end before the tip."""
+    tip = sql.field.format("s.json", "tip")
+    last_ledger = f"coalesce({_number(sql, sql.coverage, 'last_ledger')}, {_number(sql, tip, 'sequence')})"
+    last_time = f"coalesce({_number(sql, sql.coverage, 'last_time')}, {_number(sql, tip, 'close_time')})"
+    return (
+        f"SELECT m.name AS meter, {_number(sql, sql.coverage, 'first_ledger')} AS first_ledger,"
+        f" {sql.time.format(_number(sql, sql.coverage, 'first_time'))} AS first_close,"
+        f" {last_ledger} AS last_ledger, {sql.time.format(last_time)} AS last_close FROM meters m, state s"
+    )
+
+
+def _missing_events(sql: _Dialect) -> str:
+    """The condition on meters is that of `Meter.needs_classic_events`."""
+    return (
+        f"SELECT c.meter, e.first_ledger, {sql.time.format('e.first_time')} AS first_close,"
+        f" e.last_ledger, {sql.time.format('e.last_time')} AS last_close"
+        " FROM meter_coverage c JOIN meters m ON m.name = c.meter"
+        " JOIN eventless e ON e.last_ledger >= c.first_ledger AND e.first_ledger <= c.last_ledger"
+        f" WHERE {sql.field.format('m.definition', 'kind')} = 'transfers'"
+        f" OR {sql.first_topic} IN ('transfer', 'mint', 'burn', 'clawback', '*')"
+    )
 
 
 def statements(postgres: bool) -> list[str]:
-    if not postgres:
-        return []
-    return [*(_VIEW.format(name=name, buckets=buckets) for name, buckets in _VIEWS.items()), _STATUS_VIEW]
+    sql, totals = (_POSTGRES, _POSTGRES_TOTALS) if postgres else (_SQLITE, _SQLITE_TOTALS)
+    widths = {"daily_totals": _DAY, "hourly_totals": _HOUR, "quarter_hourly_totals": _QUARTER}
+    views = {name: totals.format(terms=_terms(sql, width)) for name, width in widths.items()}
+    views |= {"meter_coverage": _coverage(sql), "missing_classic_events": _missing_events(sql)}
+    return [sql.create.format(name, select) for name, select in views.items()]

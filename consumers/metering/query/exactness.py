@@ -1,31 +1,32 @@
 """Which instants a store can still cut at, and the nearest range to one that it can't."""
 
-from datetime import tzinfo
 from itertools import takewhile
 
+from msgspec import Struct
+
 from headerlast.consumers.metering.buckets import DAY, QUARTER
-from headerlast.consumers.metering.query.periods import By, boundaries
+from headerlast.consumers.metering.query.question import Question
 
 
-def is_exact(edge: int, raw_horizon: int, hour_horizon: int) -> bool:
-    return edge % DAY == 0 or edge >= (hour_horizon if edge % QUARTER == 0 else raw_horizon)
+class Horizons(Struct, frozen=True):
+    """The times from which raw readings and hourly buckets are kept."""
 
+    raw: int
+    hours: int
 
-def nearest_range(start: int, end: int, by: By | None, zone: tzinfo, *horizons: int) -> tuple[int, int]:
-    def near(edge: int) -> list[int]:
-        times = [
-            edge,
-            *horizons,
-            *(edge - edge % width + step for width in (DAY, QUARTER) for step in (0, width)),
-        ]
-        return sorted((time for time in times if is_exact(time, *horizons)), key=lambda time: abs(time - edge))
+    def exact(self, edge: int) -> bool:
+        return edge % DAY == 0 or edge >= (self.hours if edge % QUARTER == 0 else self.raw)
 
-    start, end = near(start)[0], near(end)[0]
-    while True:
-        if end <= start:
-            end = next(time for time in near(start) if time > start)
-        inner = takewhile(end.__gt__, boundaries(by, zone, start)) if by else ()
-        wrong = [edge for edge in inner if edge > start and not is_exact(edge, *horizons)]
-        if not (by and wrong):
-            return start, end
-        start = next(e for e in boundaries(by, zone, wrong[-1]) if e > wrong[-1] and is_exact(e, *horizons))
+    def nearest_range(self, start: int, end: int, question: Question) -> tuple[int, int]:
+        start, end = self._near(start)[0], self._near(end)[0]
+        while True:
+            if end <= start:
+                end = next(time for time in self._near(start) if time > start)
+            wrong = [edge for edge in takewhile(end.__gt__, question.edges(start)) if not self.exact(edge)]
+            if not wrong:
+                return start, end
+            start = next(filter(self.exact, question.edges(wrong[-1])))
+
+    def _near(self, edge: int) -> list[int]:
+        around = (edge - edge % width + step for width in (DAY, QUARTER) for step in (0, width))
+        return sorted(filter(self.exact, [edge, self.raw, self.hours, *around]), key=lambda time: abs(time - edge))

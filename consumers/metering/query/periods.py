@@ -1,31 +1,35 @@
-"""Cuts a range of time at the hours, days or months of a zone's calendar."""
+"""Cuts a range of time at the quarter hours, hours, days or months of a zone's calendar."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 from typing import Literal
 
-from headerlast.consumers.metering.buckets import HOUR
+from headerlast.consumers.metering.buckets import HOUR, QUARTER
 
-By = Literal["hour", "day", "month"]
+By = Literal["15m", "hour", "day", "month"]
 
 
 def boundaries(by: By, zone: tzinfo, time: int) -> Iterator[int]:
     """The start of the period that holds `time`, and of each one after it."""
-    return _hours(zone, time) if by == "hour" else _midnights(zone, time, by == "month")
+    if by in ("day", "month"):
+        return _midnights(zone, time, by == "month")
+    return _by_the_clock(zone, time, HOUR if by == "hour" else QUARTER)
 
 
-def _hours(zone: tzinfo, time: int) -> Iterator[int]:
-    """Hours go by the clock's minutes, so one that daylight saving repeats is two periods."""
+def _by_the_clock(zone: tzinfo, time: int, width: int) -> Iterator[int]:
+    """These periods go by the clock's minutes, so an hour that daylight saving repeats is two periods."""
 
-    def past_the_hour(at: int) -> int:
+    def past(at: int) -> int:
         local = datetime.fromtimestamp(at, zone)
-        return local.minute * 60 + local.second
+        return (local.minute * 60 + local.second) % width
 
-    time -= past_the_hour(time)
+    if past(time - past(time)):  # the clocks moved by half an hour, which lengthened the period before
+        time -= past(time)
+    time -= past(time)
     while True:
         yield time
-        time += HOUR
-        time += -past_the_hour(time) % HOUR  # where the clocks move by half an hour
+        time += width
+        time += -past(time) % width
 
 
 def _midnights(zone: tzinfo, time: int, monthly: bool) -> Iterator[int]:

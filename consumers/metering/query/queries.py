@@ -1,22 +1,21 @@
 """The meters' share of `Store`."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime, tzinfo
-from itertools import groupby
+import logging
+from collections.abc import Generator, Sequence
+from datetime import tzinfo
+from operator import attrgetter
 
-from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.readers import Queries
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.query import audit
 from headerlast.consumers.metering.query.periods import By
-from headerlast.consumers.metering.query.series import Filter, Series
-from headerlast.consumers.metering.query.volume import Answer, Question, Volume
-from headerlast.consumers.metering.registry import stored_meters
-from headerlast.stream.errors import RefusedError, UsageError
-from headerlast.stream.times import LAST_SECOND, format_time, parse_time, parse_zone
+from headerlast.consumers.metering.query.question import Question, Time, make_question
+from headerlast.consumers.metering.query.series import Filter, check_spelling
+from headerlast.consumers.metering.query.volume import Volume, volumes_of
+from headerlast.stream.errors import RefusedError
+from headerlast.stream.times import LAST_SECOND, parse_duration
 
-Time = str | int | datetime
+_log = logging.getLogger("headerlast")
 
 
 class MeterQueries(Queries):
@@ -31,17 +30,47 @@ class MeterQueries(Queries):
         by: By | None = None,
         tz: str | tzinfo = "UTC",
         partial: bool = False,
+        window: str | Sequence[str] = (),
+        final: bool = False,
     ) -> list[Volume]:
         """The total of each matching series, or of each of its periods. An end that is left out takes in all.
 
-        Raises `RefusedError` if a total could not be exact or, unless `partial`, if the range reaches outside
-        the ledgers that the meter has seen.
+        `window` divides each total among tariff windows, such as `peak=mon-fri/07:00-22:00`, and `other`.
+        Raises `RefusedError` if a total could not be exact; unless `partial`, if the range reaches outside the
+        ledgers that the meter has seen; and with `final`, if a later ledger could still change a total.
         """
-        question = make_question(start, end, by, tz, partial)
+        question = make_question(start, end, tz, by, window, partial=partial, final=final)
+        return list(self._volumes(device, meter, contract, question))
+
+    def iter_volume(
+        self,
+        device: str | Sequence[str] = (),
+        *,
+        meter: str | None = None,
+        contract: str | None = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        by: By | None = None,
+        tz: str | tzinfo = "UTC",
+        partial: bool = False,
+        window: str | Sequence[str] = (),
+        final: bool = False,
+    ) -> Generator[Volume, None, None]:
+        """The rows of `volume`, made as they are taken. Any refusal comes in place of the first row.
+
+        All rows are of one moment: the iterator holds a snapshot of the store until it ends or is closed.
+        """
+        question = make_question(start, end, tz, by, window, partial=partial, final=final)
+        return self._volumes(device, meter, contract, question)
+
+    def _volumes(
+        self, device: str | Sequence[str], meter: str | None, contract: str | None, question: Question
+    ) -> Generator[Volume, None, None]:
         with self._readers.snapshot() as (db, state):
-            meters, chosen = choose(db, state, device, meter, contract)
-            series = sorted(chosen.series(db), key=lambda one: (one.meter, one.contract, one.device))
-            return list(volumes_of(db, state, meters, chosen, series, question))
+            chosen = Filter(db, state, device, meter, contract)
+            series = sorted(chosen.series(), key=attrgetter("meter", "unknown", "contract", "device"))
+            for _, volume in volumes_of(db, state, chosen, series, question, alone=len(series) == 1):
+                yield volume
 
     def readings(
         self,
@@ -54,11 +83,16 @@ class MeterQueries(Queries):
         tz: str | tzinfo = "UTC",
     ) -> list[audit.RawReading]:
         """The raw readings that are still kept, by series and sequence number. A start before them is refused."""
-        question = make_question(start, end, None, tz, False)
+        question = make_question(start, end, tz)
         with self._readers.snapshot() as (db, state):
-            meters, chosen = choose(db, state, device, meter, contract)
-            span = _raw_span(state, question)
-            return [r for one in chosen.series(db) for r in audit.raw_readings(db, meters[one.meter], one, *span)]
+            chosen = Filter(db, state, device, meter, contract)
+            times, series = _raw_times(state, question), chosen.series()
+            for missing in sorted({one.device for one in series if one.unknown}):
+                refusal = chosen.unknown(f"the device {missing}")
+                if series[0].unknown:
+                    raise refusal
+                _log.warning("%s", refusal.message)
+            return list(audit.raw_readings(db, state, chosen, series, times))
 
     def rejected(
         self,
@@ -71,64 +105,37 @@ class MeterQueries(Queries):
         tz: str | tzinfo = "UTC",
     ) -> list[audit.RejectedReading]:
         """The rejected readings that are still kept, oldest first. The range is of their ledgers' close times."""
-        question = make_question(start, end, None, tz, False)
+        question = make_question(start, end, tz)
         with self._readers.snapshot() as (db, state):
-            meters, chosen = choose(db, state, device, meter, contract)
-            found = list(audit.rejected_readings(db, meters, chosen, *_raw_span(state, question)))
+            chosen = Filter(db, state, device, meter, contract)
+            found = list(audit.rejected_readings(db, chosen, _raw_times(state, question)))
         if not found:
-            chosen.check_spelling()
+            check_spelling(chosen.devices)
         return found
 
     def series(
-        self, device: str | Sequence[str] = (), *, meter: str | None = None, contract: str | None = None
+        self,
+        device: str | Sequence[str] = (),
+        *,
+        meter: str | None = None,
+        contract: str | None = None,
+        silent: str | int | None = None,
     ) -> list[audit.SeriesCursor]:
-        """Each matching series, with its pruning cursor."""
+        """Each matching series, with its pruning cursor and its last reading.
+
+        `silent` is a duration, such as `2h`. It keeps the series that had no reading for so long before the last
+        ledger's close, and adds those of a meter's `devices` that never had one.
+        """
+        seconds = None if silent is None else parse_duration(silent)
         with self._readers.snapshot() as (db, state):
-            meters, chosen = choose(db, state, device, meter, contract)
-            return [
-                audit.series_cursor(db, meters[one.meter], one, state.metering.raw_horizon) for one in chosen.series(db)
-            ]
+            return list(audit.series_cursors(db, state, Filter(db, state, device, meter, contract), seconds))
 
 
-def volumes_of(
-    db: Database, state: State, meters: dict[int, Meter], chosen: Filter, series: list[Series], question: Question
-) -> Iterator[Volume]:
-    # With no series to show, a range that was not seen is still refused, and not taken for no usage.
-    numbers = sorted({one.meter for one in series}) or [n for n in chosen.meter_ids if n in state.metering.coverage]
-    answers = {n: Answer(db, state, n, meters[n], question, [s for s in series if s.meter == n]) for n in numbers}
-    for number, group in groupby(series, lambda one: one.meter):
-        yield from answers[number].volumes(list(group))
-
-
-def choose(
-    db: Database, state: State, device: str | Sequence[str], meter: str | None, contract: str | None
-) -> tuple[dict[int, Meter], Filter]:
-    meters = stored_meters(db)
-    if not (state.tip and meters):
-        raise RefusedError("the store holds no ledger yet")
-    chosen = Filter(meters, device, meter, contract)
-    if not state.metering.coverage.keys() & chosen.meter_ids:
-        raise RefusedError(f"the meter {meter} has seen no ledger yet: it starts at {state.tip.sequence + 1}")
-    return meters, chosen
-
-
-def make_question(start: Time | None, end: Time | None, by: By | None, tz: str | tzinfo, partial: bool) -> Question:
-    zone = parse_zone(tz) if isinstance(tz, str) else tz
-    first, stop = (None if time is None else parse_time(time, zone) for time in (start, end))
-    if first is not None and stop is not None and first >= stop:
-        raise UsageError(
-            f"the range is empty: from {format_time(first, zone)} is not before to {format_time(stop, zone)}",
-            hint="A range leaves out its end: for one day, give the next day as --to.",
-        )
-    if by not in (None, "hour", "day", "month"):
-        raise UsageError(f"by must be hour, day or month, not {by!r}")
-    return Question(first, stop, by, zone, partial)
-
-
-def _raw_span(state: State, question: Question) -> tuple[int, int]:
-    if question.start is not None and question.start < state.metering.raw_horizon:
-        since = format_time(state.metering.raw_horizon, question.zone)
+def _raw_times(state: State, question: Question) -> range:
+    horizon = state.metering.raw_horizon
+    if question.start is not None and question.start < horizon:
         raise RefusedError(
-            f"single readings are kept only from {since}", hint="Start there or later, or leave --from out."
+            f"single readings are kept only from {question.show(horizon)}",
+            hint="Start there or later, or leave --from out.",
         )
-    return question.start or state.metering.raw_horizon, question.end or LAST_SECOND
+    return range(question.start or horizon, question.end or LAST_SECOND)

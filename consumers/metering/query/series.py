@@ -1,76 +1,107 @@
 """From the meter, contract and devices that a user names to the series that they mean."""
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.metering.meter import Meter
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.meter import is_valid_address
+from headerlast.consumers.metering.query.seen import seen_by, visible_meters
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.text import printable
-from headerlast.stream.xdr.addresses import contract_id, is_address
+from headerlast.stream.xdr.addresses import contract_id
 
 _LOOKS_LIKE_ADDRESS = re.compile(r"[GCMBLW][A-Z0-9]{39,}", re.IGNORECASE)
+# A device that never reported stands in as a series with an id from here on, which no store reaches.
+_FIRST_UNKNOWN = 10**11
+_SERIES_AT_ONCE = 20_000
 
 
-class Series(Struct, frozen=True):
+class Series(Struct, frozen=True, gc=False):
     id: int
     meter: int
     contract: str
     device: str
 
+    @property
+    def unknown(self) -> bool:
+        return self.id >= _FIRST_UNKNOWN
+
 
 class Filter:
-    """The SQL condition for a choice of series, on any table with meter, contract and device columns."""
+    """A choice of series. `sql` is its condition, on any table with meter, contract and device columns."""
 
     def __init__(
-        self, meters: dict[int, Meter], devices: str | Sequence[str], meter: str | None, contract: str | None
+        self, db: Database, state: State, devices: str | Sequence[str], meter: str | None, contract: str | None
     ) -> None:
-        self._meters = meters
-        self.meter_ids = [number for number, known in meters.items() if meter in (None, known.name)]
-        if not self.meter_ids:
+        self._db, meters = db, visible_meters(db)
+        if not (state.tip and meters):
+            raise RefusedError("the store holds no ledger yet")
+        chosen = {number: known for number, known in meters.items() if meter in (None, known.name)}
+        if not chosen:
             names = ", ".join(known.name for known in meters.values())
             raise RefusedError(f"the store has no meter {meter!r}", hint=f"Its meters are: {names}.")
-        self._devices = [_normal(device) for device in ([devices] if isinstance(devices, str) else devices)]
+        self.seen = {number: seen for number, known in chosen.items() if (seen := seen_by(state, number, known))}
+        if not self.seen:
+            raise RefusedError(f"the meter {meter} has seen no ledger yet: it starts at {state.tip.sequence + 1}")
+        self.devices = sorted({_normal(device) for device in ([devices] if isinstance(devices, str) else devices)})
         self._contract = contract and contract.strip().upper()
-        self.sql, self.parameters = "meter = ANY(?)", list[object]([self.meter_ids])
+        self.sql, self.parameters = "meter = ANY(?)", list[object]([list(self.seen)])
         if self._contract is not None:
             contract_id(self._contract)
             self.sql += " AND contract = ?"
             self.parameters.append(self._contract)
-        if self._devices:
+        if self.devices:
             self.sql += " AND device = ANY(?)"
-            self.parameters.append(self._devices)
+            self.parameters.append(self.devices)
 
-    def series(self, db: Database, after: int = 0, limit: int = 2**62) -> list[Series]:
-        """The matching series, oldest first. A device or contract that has none is refused."""
-        sql = f"SELECT * FROM series WHERE {self.sql} AND id > ? ORDER BY id LIMIT ?"
-        found = [Series(*row) for row in db.query(sql, *self.parameters, after, limit)]
-        if after or len(found) == limit:
-            return found
-        for device in sorted(set(self._devices) - {series.device for series in found}):
-            self.check_spelling()
-            raise self._unknown(f"the device {device}")
-        if self._contract and not found:
-            raise self._unknown("any device")
+    def series(self, after: int = 0, limit: int = 2**62) -> list[Series]:
+        """The matching series, oldest first, and then a stand-in for each named device that has none."""
+        sql = f"SELECT id, meter, contract, device FROM series WHERE {self.sql}"
+        if self.devices:
+            found = [Series(*row) for row in self._db.query(f"{sql} ORDER BY id", *self.parameters)]
+            missing = sorted(set(self.devices) - {one.device for one in found})
+            check_spelling(missing)
+            meters = sorted({one.meter for one in found} or self.seen)
+            found += self.stand_ins((meter, device) for meter in meters for device in missing)
+            return [one for one in found if one.id > after][:limit]
+        found, sql = [], f"{sql} AND id > ? ORDER BY id LIMIT ?"
+        while wanted := min(limit - len(found), _SERIES_AT_ONCE):
+            rows = self._db.query(sql, *self.parameters, found[-1].id if found else after, wanted)
+            found += [Series(number, meter, sys.intern(contract), device) for number, meter, contract, device in rows]
+            if len(rows) < wanted:
+                break
+        if self._contract and not (found or after):
+            raise self.unknown("any device")
         return found
 
-    def check_spelling(self) -> None:
-        """For when a device is not found. One that is found may well have a name that only resembles an address."""
-        for device in self._devices:
-            if _LOOKS_LIKE_ADDRESS.fullmatch(device) and not is_address(device):
-                raise UsageError(f"{device} is not a valid address: a character is mistyped, missing or extra")
+    def stand_ins(self, devices: Iterable[tuple[int, str]]) -> list[Series]:
+        """For each meter and device. The contract is the only one that the device could report to, or else empty."""
+        found = []
+        for number, (meter, device) in enumerate(devices, _FIRST_UNKNOWN):
+            contracts = self.seen[meter].meter.contracts
+            found.append(Series(number, meter, self._contract or (contracts[0] if len(contracts) == 1 else ""), device))
+        return found
 
-    def _unknown(self, what: str) -> RefusedError:
-        names = " or ".join(self._meters[number].name for number in self.meter_ids)
+    def unknown(self, what: str) -> RefusedError:
+        names = " or ".join(seen.meter.name for seen in self.seen.values())
         where = f" in the contract {self._contract}" if self._contract else ""
         return RefusedError(
             f"unknown series: the meter {names} has no reading for {what}{where}",
-            hint="`headerlast volume` lists the known series, and `headerlast rejected` what did not count.",
+            hint="`headerlast series` lists the known series, and `headerlast rejected` what did not count.",
         )
+
+
+def check_spelling(devices: Iterable[str]) -> None:
+    """For devices that were not found. One that is found may well have a name that only resembles an address."""
+    for device in devices:
+        if _LOOKS_LIKE_ADDRESS.fullmatch(device) and not is_valid_address(device):
+            raise UsageError(f"{device} is not a valid address: a character is mistyped, missing or extra")
 
 
 def _normal(device: str) -> str:
     address = device.strip().upper()
-    return address if _LOOKS_LIKE_ADDRESS.fullmatch(address) and is_address(address) else printable(device)
+    return address if _LOOKS_LIKE_ADDRESS.fullmatch(address) and is_valid_address(address) else printable(device)

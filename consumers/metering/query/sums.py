@@ -1,60 +1,185 @@
-"""Exact sums between edges in time, from days, quarters and raw readings. No I/O happens here.
+"""Exact sums for each slot of a timetable, from days, quarters, unfolded readings and raw readings.
 
-Each day's total first goes whole to the period in which the day starts. Where an edge cuts a day, the quarters
-from the edge on are then moved to their own periods; and where one cuts a quarter, its raw readings from the
-edge on. So an edge needs only data that is at or after it, and is exact wherever that tier's horizon is not.
+Each day's total first goes whole to one slot, its home. The quarters that start in other slots are then moved to
+those, and where an edge cuts a quarter, so are its raw readings from the edge on. The home is the slot that has
+most of the day, so that the fewest hours are read. But if the day's first hours are pruned, it is the slot in
+which the day starts. So an edge needs only data at or after it, and is exact wherever that tier's horizon is not.
+
+Hours are read only for the days on which a series has a bucket, so the cost follows the buckets that exist.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterable
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from headerlast.consumers.metering.buckets import (
-    COUNTS,
-    DAY,
-    DAY_COUNT,
-    DAY_UNITS,
-    HOUR,
-    QUARTER,
-    SERIES,
-    START,
-    UNITS,
-    Bucket,
-)
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering import stored
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.consumers.metering.query.timetable import Timetable
+
+# About how many buckets are in memory at once.
+_BUCKETS_AT_ONCE = 20_000
+# For up to this many series, one statement looks up all their days.
+_FEW_SERIES = 16
+# From this many hours that all make the same move, the database adds them up.
+_MANY_HOURS = 4
+_QUARTERS = range(HOUR // QUARTER)
 
 
-class Cuts:
-    """What a list of edges needs from each tier."""
+class Totals:
+    """One series' units and counts, by slot."""
 
-    def __init__(self, edges: list[int]) -> None:
-        self.edges = edges
-        # The first edge inside each day that has one, and likewise for quarters.
-        in_days = {edge - edge % DAY: edge for edge in reversed(edges) if edge % DAY}
-        self._in_quarters = {edge - edge % QUARTER: edge for edge in reversed(edges) if edge % QUARTER}
-        self.hours = [hour for day, edge in in_days.items() for hour in range(edge - edge % HOUR, day + DAY, HOUR)]
-        self.raw_hours = {quarter - quarter % HOUR for quarter in self._in_quarters}
+    __slots__ = ("counts", "units")
+
+    def __init__(self) -> None:
+        self.units: defaultdict[int, int] = defaultdict(int)
+        self.counts: defaultdict[int, int] = defaultdict(int)
+
+    def add(self, slot: int, units: int, count: int) -> None:
+        self.units[slot] += units
+        self.counts[slot] += count
+
+    def move(self, source: int, target: int, units: int, count: int) -> None:
+        self.units[source] -= units
+        self.counts[source] -= count
+        self.units[target] += units
+        self.counts[target] += count
+
+
+class _Move(NamedTuple):
+    """The quarters [first, stop) of an hour go from the day's home to another slot."""
+
+    home: int
+    slot: int
+    first: int
+    stop: int
+
+
+class _DayPlan(NamedTuple):
+    home: int
+    moves: list[tuple[int, _Move]]
+    raw_ranges: list[tuple[int, int]]
+
+
+class Summer:
+    def __init__(self, db: Database, state: State, timetable: Timetable) -> None:
+        self._db, self._state, self._timetable = db, state, timetable
+        self._plans: dict[int, _DayPlan] = {}
 
     def sum(
-        self, days: Iterable[Bucket], hours: Iterable[Bucket], raw: Iterable[tuple[int, int, int]]
-    ) -> dict[tuple[int, int], list[int]]:
-        """Units and count by series and period. `raw` has series, time and units."""
-        sums: dict[tuple[int, int], list[int]] = {}
+        self, series: list[int], times: range, unfolded: Mapping[int, Sequence[tuple[int, int]]]
+    ) -> defaultdict[int, Totals]:
+        """The totals of these series, whose readings within the question's range all lie in `times`."""
+        totals: defaultdict[int, Totals] = defaultdict(Totals)
+        slot_at, first_day, days = self._timetable.slot_at, times.start - times.start % DAY, set()
+        # The days that need hours, by the series that have a bucket on them.
+        cut_days: defaultdict[bytes, list[int]] = defaultdict(list)
+        for day, rows in self._days(sorted(series), first_day, times.stop):
+            plan = self._plan(day)
+            days.add(day)
+            for _, one, units, count in rows:
+                totals[one].add(plan.home, int(units), count)
+            if plan.moves:
+                cut_days[array("q", sorted(map(itemgetter(1), rows))).tobytes()].append(day)
+        for present, some in cut_days.items():
+            self._move_quarters(totals, array("q", present).tolist(), some)
+        for one in series:
+            for time, units in unfolded.get(one, ()):
+                if first_day <= time < times.stop:
+                    totals[one].add(slot_at(time - time % QUARTER), units, 1)
+                    days.add(time - time % DAY)
+        ranges = [one for day in days for one in self._plan(day).raw_ranges]
+        for raw in stored.raw(self._db, self._state, list(totals), ranges):
+            totals[raw.series].move(slot_at(raw.time - raw.time % QUARTER), slot_at(raw.time), raw.units, 1)
+        return totals
 
-        def add(series: int, time: int, units: int, count: int) -> None:
-            total = sums.setdefault((series, bisect_right(self.edges, time) - 1), [0, 0])
-            total[0] += units
-            total[1] += count
+    def _plan(self, day: int) -> _DayPlan:
+        if day not in self._plans:
+            self._plans[day] = _plan_day(self._timetable, day)
+        return self._plans[day]
 
-        def move(series: int, width: int, time: int, units: int, count: int) -> None:
-            add(series, time - time % width, -units, -count)
-            add(series, time, units, count)
+    def _days(self, series: list[int], first: int, end: int) -> Iterator[tuple[int, list[Any]]]:
+        """Each day on which some of these series have buckets, and those buckets."""
+        db, sql = self._db, "SELECT start, series, units, count FROM days WHERE"
+        starts = starts_between(db, "days", first, end)
+        if len(series) <= _FEW_SERIES:
+            rows = db.query(f"{sql} start = ANY(?) AND series = ANY(?) ORDER BY start", starts, series)
+            yield from ((day, list(group)) for day, group in groupby(rows, itemgetter(0)))
+            return
+        wanted, crowded = set(series), False
+        for day in starts:
+            # A day with few buckets is read whole. In one with many, each series is looked up.
+            if not crowded:
+                among = f"{sql} start = ? AND series BETWEEN ? AND ? LIMIT ?"
+                rows = db.query(among, day, series[0], series[-1], len(series) + 1)
+                crowded = len(rows) > len(series)
+                rows = [row for row in rows if row[1] in wanted]
+            if crowded:
+                rows = db.query(f"{sql} start = ? AND series = ANY(?)", day, series)
+                crowded = 2 * len(rows) > len(series)
+            if rows:
+                yield day, rows
 
+    def _move_quarters(self, totals: Mapping[int, Totals], series: list[int], days: list[int]) -> None:
+        hours_of: defaultdict[_Move, list[int]] = defaultdict(list)
         for day in days:
-            add(day[SERIES], day[START], day[DAY_UNITS], day[DAY_COUNT])
-        for hour in hours:
-            for quarter in range(4):
-                if count := hour[COUNTS + quarter]:
-                    move(hour[SERIES], DAY, hour[START] + quarter * QUARTER, hour[UNITS + quarter], count)
-        for series, time, units in raw:
-            if time >= self._in_quarters.get(time - time % QUARTER, time + 1):
-                move(series, QUARTER, time, int(units), 1)
-        return sums
+            for hour, move in self._plan(day).moves:
+                hours_of[move].append(hour)
+        rare: defaultdict[int, list[_Move]] = defaultdict(list)
+        for move, hours in hours_of.items():
+            if len(hours) >= _MANY_HOURS and len(series) > _FEW_SERIES:
+                wide = self._move_in_sql(totals, series, move, hours)
+                self._move_each(totals, wide, {hour: [move] for hour in hours})
+            else:
+                for hour in hours:
+                    rare[hour].append(move)
+        self._move_each(totals, series, rare)
+
+    def _move_each(self, totals: Mapping[int, Totals], series: list[int], moves: Mapping[int, list[_Move]]) -> None:
+        columns = ", ".join(f"{name}{quarter}" for name in ("units", "count") for quarter in _QUARTERS)
+        sql = f"SELECT {columns}, start, series FROM hours WHERE start = ANY(?) AND series = ANY(?)"
+        hours, at_once = sorted(moves) if series else [], _BUCKETS_AT_ONCE // (len(series) + 1) + 1
+        for at in range(0, len(hours), at_once):
+            for *parts, hour, one in self._db.query(sql, hours[at : at + at_once], series):
+                for home, slot, first, stop in moves[hour]:
+                    if count := sum(parts[len(_QUARTERS) + first : len(_QUARTERS) + stop]):
+                        totals[one].move(home, slot, sum(map(int, parts[first:stop])), count)
+
+    def _move_in_sql(self, totals: Mapping[int, Totals], series: list[int], move: _Move, hours: list[int]) -> list[int]:
+        """Returns the series whose units are too wide for the database, and which are therefore not moved yet."""
+        units, count = (" + ".join(f"{name}{q}" for q in range(move.first, move.stop)) for name in ("units", "count"))
+        if not self._db.dialect["units"].startswith("NUMERIC"):
+            # SQLite fails a whole statement if a sum overflows, but it turns a product that overflows into a float.
+            # So each term is scaled up and down again, and a sum that is still an integer is exact.
+            units = f"({units}) * {len(hours)} / {len(hours)}"
+        unbroken = series[-1] - series[0] < 2 * len(series)
+        among, bounds = ("BETWEEN ? AND ?", [series[0], series[-1]]) if unbroken else ("= ANY(?)", [series])
+        sql = f"SELECT series, sum({units}), sum({count}) FROM hours WHERE start = ANY(?) AND series {among} GROUP BY 1"
+        wanted, wide = set(series), []
+        for one, moved, readings in self._db.query(sql, hours, *bounds):
+            if one in wanted and isinstance(moved, float):
+                wide.append(one)
+            elif one in wanted:
+                totals[one].move(move.home, move.slot, moved, readings)
+        return wide
+
+
+def _plan_day(timetable: Timetable, day: int) -> _DayPlan:
+    pieces = timetable.day(day)
+    if len(pieces) == 1:
+        return _DayPlan(pieces[0].slot, [], [])
+    slots: list[int] = []
+    for piece, end in zip(pieces, [*(piece.start for piece in pieces[1:]), day + DAY]):
+        slots += [piece.slot] * (-((day - end) // QUARTER) - len(slots))
+    home = Counter(slots).most_common(1)[0][0] if day >= timetable.horizons.hours else slots[0]
+    moves = []
+    for (hour, slot), group in groupby(range(len(slots)), lambda at: (at // len(_QUARTERS), slots[at])):
+        if slot != home:
+            quarters = [at % len(_QUARTERS) for at in group]
+            moves.append((day + hour * HOUR, _Move(home, slot, quarters[0], quarters[-1] + 1)))
+    ragged = {start - start % QUARTER: start for start, _ in reversed(pieces) if start % QUARTER}
+    return _DayPlan(home, moves, [(start, quarter + QUARTER) for quarter, start in ragged.items()])

@@ -1,32 +1,31 @@
-"""Volume queries: exact to the second, or refused."""
+"""Volume queries: exact to the second, or refused. Rows are made for a few series at a time."""
 
 import logging
-from collections.abc import Iterator
-from datetime import datetime, tzinfo
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
-from itertools import islice, pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import buckets
-from headerlast.consumers.metering.buckets import DAY, MAX_UNITS, MIN_UNITS, START
-from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
-from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.metering.query.exactness import is_exact, nearest_range
-from headerlast.consumers.metering.query.periods import By, boundaries
-from headerlast.consumers.metering.query.series import Series
-from headerlast.consumers.metering.query.sums import Cuts
+from headerlast.consumers.metering import stored
+from headerlast.consumers.metering.buckets import MAX_UNITS, MIN_UNITS
+from headerlast.consumers.metering.query import refusals
+from headerlast.consumers.metering.query.exactness import Horizons
+from headerlast.consumers.metering.query.question import Question
+from headerlast.consumers.metering.query.seen import Seen
+from headerlast.consumers.metering.query.series import Filter, Series
+from headerlast.consumers.metering.query.sums import Summer, Totals
+from headerlast.consumers.metering.query.timetable import Slot, Timetable
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.times import format_time
 
 _log = logging.getLogger("headerlast")
-# Eleven years of hours.
-MAX_PERIODS = 100_000
-# About how many buckets are in memory at once.
-_BUCKETS_AT_ONCE = 50_000
+# About how many totals are in memory at once. A series itself takes as much room as a few of them.
+_TOTALS_AT_ONCE, _TOTALS_A_SERIES = 100_000, 4
 
 
 def to_decimal(units: int, decimals: int) -> Decimal:
@@ -34,11 +33,14 @@ def to_decimal(units: int, decimals: int) -> Decimal:
     return Decimal(f"{units}e-{decimals}")
 
 
-class Volume(Struct, frozen=True):
-    """A series' total over [start, end), in the ledgers up to `through_ledger`.
+class Volume(Struct, frozen=True, gc=False):
+    """A series' total over [start, end), or over the `window` in it, in the ledgers up to `through_ledger`.
 
     `seen` is how much of that time the meter's ledgers cover, so a count of 0 means no reading only where it
     is `all`. `eventless` is whether some of those ledgers lacked the classic events that the meter counts.
+    A total is `final` once no later ledger can change it. `rejected` counts the series' rejected readings, by the
+    quarter hour in which their ledgers closed. `overflow` marks a total that is exact but does not fit an i128, and
+    `unknown` a device that was named but has never reported. `asset` is given where the contract's id proves it.
     """
 
     meter: str
@@ -52,169 +54,190 @@ class Volume(Struct, frozen=True):
     seen: Literal["all", "part", "none"]
     through_ledger: int
     eventless: bool
+    window: str | None = None
+    final: bool = False
+    rejected: int = 0
+    overflow: bool = False
+    unknown: bool = False
+    asset: str | None = None
 
     @property
     def complete(self) -> bool:
         return self.seen == "all"
 
 
-class Question(Struct, frozen=True):
-    start: int | None
-    end: int | None
-    by: By | None
-    zone: tzinfo
-    partial: bool
+def volumes_of(
+    db: Database, state: State, chosen: Filter, series: list[Series], question: Question, *, alone: bool, rows: int = 0
+) -> Iterator[tuple[Series, Volume]]:
+    """The rows of these series, in their order. Any refusal comes before the first row.
+
+    `alone` is whether the question is about one series only, and `rows` how many rows are wanted, if not all.
+    """
+    # With no series to show, a range that was not seen is still refused, and not taken for no usage.
+    numbers = sorted({one.meter for one in series} or chosen.seen)
+    answers = {number: _Answer(db, state, number, chosen.seen[number], question) for number in numbers}
+    unfolded: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for number, time, units in stored.unfolded(db, state, [one.id for one in series]):
+        unfolded[number].append((time, units))
+    slots = max(answer.timetable.regular for answer in answers.values())
+    at_once = min(_TOTALS_AT_ONCE // (slots + _TOTALS_A_SERIES), (rows or 2**62) // (slots or 1)) + 1
+    for at in range(0, len(series), at_once):
+        some = series[at : at + at_once]
+        found = {n: answers[n].volumes([s for s in some if s.meter == n], unfolded) for n in {s.meter for s in some}}
+        for one in some:
+            volumes = next(found[one.meter])
+            if alone:
+                _refuse_overflow(volumes)
+            yield from ((one, volume) for volume in volumes)
 
 
-class Answer:
-    """One meter's answer to a question. Making it refuses what can't be answered."""
-
-    def __init__(
-        self, db: Database, state: State, number: int, meter: Meter, question: Question, series: list[Series]
-    ) -> None:
-        assert state.tip
-        self._db, self._state, self._meter, self._question = db, state, meter, question
-        self._through = state.tip.sequence
-        self._coverage = coverage = state.metering.coverage[number]
-        self._seen = range(coverage.first_time, state.tip.close_time + 1)
-        start = self._seen.start if question.start is None else question.start
-        end = self._seen.stop if question.end is None else question.end
-        if not (question.partial or self._seen.start <= start < end <= self._seen.stop):
-            raise self._outside()
-        self._warn_of_readings_dated_ahead()
-        # An open end takes in all that the ledgers held: late readings, and those that are dated ahead.
-        first = coverage.earliest if question.start is None else start
-        stop = max(coverage.latest + 1, end) if question.end is None else end
-        self._days = buckets.starts_between(db, "days", first - first % DAY, stop)
-        if question.by:
-            self._periods = self._calendar(question.by, self._first_reading(first, series), stop)
-        else:
-            self._periods = [(min(first, stop), stop) if question.start is None else (first, max(first, stop))]
-        edges = [self._periods[0][0], *(stop for _, stop in self._periods)]
-        # An open end cuts nothing, so it moves out to where it needs no tier but the days.
-        if question.start is None:
-            edges[0] = min(edges[0], first) // DAY * DAY
-        if question.end is None:
-            edges[-1] = -(-max(edges[-1], stop) // DAY) * DAY
-        self._check_horizons(edges)
-        self._cuts = Cuts(edges)
-        self._eventless = self._find_eventless(edges[0], edges[-1])
-
-    def _warn_of_readings_dated_ahead(self) -> None:
-        start, safe = self._question.start, self._seen.start + MAX_AHEAD_SECONDS
-        dated = self._meter.kind == "readings" or self._meter.timestamp
-        if dated and self._coverage.first_ledger > 2 and start is not None and self._seen.start <= start < safe:
-            _log.warning(
-                "the meter %s starts at ledger %d, and earlier ledgers may hold readings dated up to %s",
-                *(self._meter.name, self._coverage.first_ledger, self._show(safe)),
+def _refuse_overflow(volumes: list[Volume]) -> None:
+    for volume in volumes:
+        if volume.overflow:
+            raise RefusedError(
+                f"overflow: the total of {volume.device} from {format_time(volume.start)} to {format_time(volume.end)}"
+                f" leaves i128: it is {volume.units} units",
+                hint="Ask for shorter periods, such as --by day.",
             )
 
-    def _first_reading(self, earliest: int, series: list[Series]) -> int:
-        """Where the periods begin. Only these series' own late readings take an open start further back."""
-        if self._question.start is not None:
-            return earliest
-        days = [day for day in self._days if day < self._seen.start]
-        late = self._db.value(
-            "SELECT min(start) FROM days WHERE start = ANY(?) AND series = ANY(?)",
-            days,
-            [s.id for s in series],
-        )
-        return self._seen.start if late is None else max(earliest, int(late))
 
-    def _calendar(self, by: By, first: int, stop: int) -> list[tuple[int, int]]:
-        question, periods = self._question, []
-        for start, end in islice(pairwise(boundaries(by, question.zone, min(first, stop - 1))), MAX_PERIODS + 1):
-            periods.append((max(start, question.start or 0), min(end, end if question.end is None else question.end)))
-            if end >= stop:
-                return [(start, max(start, end)) for start, end in periods]
-        raise RefusedError(
-            f"the range has more than the limit of {MAX_PERIODS:,} {by}s",
-            hint="Narrow it with --from and --to.",
-        )
+class _Period(NamedTuple):
+    """What the rows of one slot share."""
 
-    def _show(self, time: int) -> str:
-        return format_time(time, self._question.zone)
+    start: datetime
+    end: datetime
+    seen: Literal["all", "part", "none"]
+    eventless: bool
+    window: str | None
+    final: bool
 
-    def _outside(self) -> RefusedError:
-        first, stop = self._show(self._seen.start), self._show(self._seen.stop)
-        return RefusedError(
-            f"the range reaches outside what the meter {self._meter.name} has seen: "
-            f"ledgers {self._coverage.first_ledger} to {self._through}",
-            hint=f"Stay within --from {first} --to {stop}, or pass --partial for the part that was seen.",
-        )
 
-    def _check_horizons(self, edges: list[int]) -> None:
-        horizons = self._state.metering.raw_horizon, self._state.metering.hour_horizon
-        wrong = [edge for edge in edges if not is_exact(edge, *horizons)]
-        if not wrong:
-            return
-        question, seen = self._question, self._seen
-        start, end = nearest_range(edges[0], edges[-1], question.by, question.zone, *horizons)
-        if question.start is None and edges[0] < start < seen.start:  # a stray late reading led there
-            start, end = nearest_range(seen.start, edges[-1], question.by, question.zone, *horizons)
-        ragged = wrong[0] % buckets.QUARTER
-        tier, horizon = ("raw readings", horizons[0]) if ragged else ("hourly buckets", horizons[1])
-        to = "" if question.end is None else f" --to {self._show(end)}"
-        since = "" if question.start is None and start == edges[0] else f" --from {self._show(start)}"
-        inside = seen.start <= (start if since else seen.start) < (end if to else seen.stop) <= seen.stop
-        raise RefusedError(
-            f"can't be exact at {self._show(wrong[0])}: that needs {tier},"
-            f" which are kept only from {self._show(horizon)}",
-            hint=f"The nearest range that can be answered is{since}{to}{'' if inside else ' --partial'}",
-        )
+class _Answer:
+    """One meter's answer to a question. Making it refuses what can't be answered."""
 
-    def _find_eventless(self, start: int, end: int) -> list[tuple[int, int]]:
-        if not self._meter.needs_classic_events:
+    def __init__(self, db: Database, state: State, number: int, seen: Seen, question: Question) -> None:
+        self._db, self._state, self._number, self._seen, self._question = db, state, number, seen, question
+        refusals.check_final(question, seen)
+        refusals.check_seen(question, seen)
+        horizons = Horizons(state.metering.raw_horizon, state.metering.hour_horizon)
+        self.timetable = timetable = Timetable(question, seen.closes, horizons)
+        refusals.check_exact(question, seen, timetable)
+        if question.start is not None and seen.closes.start <= question.start < seen.whole_from:
+            _log.warning(
+                "the meter %s starts at ledger %d, and earlier ledgers may hold readings dated up to %s",
+                *(seen.meter.name, seen.ledgers.start, question.show(seen.whole_from)),
+            )
+        self._summer = Summer(db, state, timetable)
+        self._eventless = self._find_eventless()
+        self._regular = [self._period(slot) for slot in timetable.slots[: timetable.regular]]
+
+    def _within(self, times: range) -> range:
+        return range(max(times.start, self._question.start or 0), min(times.stop, self._question.end or times.stop))
+
+    def _find_eventless(self) -> list[tuple[int, int]]:
+        meter, closes = self._seen.meter, self._within(self._seen.closes)
+        if not meter.needs_classic_events:
             return []
         runs = self._db.query(
             "SELECT * FROM eventless WHERE last_time >= ? AND first_time < ? ORDER BY first_ledger",
-            max(start, self._seen.start),
-            end,
+            *(closes.start, closes.stop),
         )
         if runs:
             _log.warning(
                 "ledgers between %d and %d had no events for classic operations,"
                 " so the meter %s misses their classic payments",
-                *(runs[0][0], runs[-1][1], self._meter.name),
+                *(runs[0][0], runs[-1][1], meter.name),
             )
         return [(first_time, last_time) for _, _, first_time, last_time in runs]
 
-    def volumes(self, series: list[Series]) -> Iterator[Volume]:
-        db, cuts = self._db, self._cuts
-        at_once = max(_BUCKETS_AT_ONCE // (len(self._days) + len(cuts.hours) + 1), 1)
-        for index in range(0, len(series), at_once):
-            some = series[index : index + at_once]
-            ids = [one.id for one in some]
-            hours = buckets.load(db, "hours", cuts.hours, ids)
-            raw = buckets.raw_of(db, [hour for hour in hours if hour[START] in cuts.raw_hours], "series, time, units")
-            sums = cuts.sum(buckets.load(db, "days", self._days, ids), hours, raw)
-            for one in some:
-                for period, (start, end) in enumerate(self._periods):
-                    if volume := self._volume(one, start, end, *sums.get((one.id, period), (0, 0))):
-                        yield volume
-
-    def _volume(self, series: Series, start: int, end: int, units: int, count: int) -> Volume | None:
-        question, seen = self._question, self._seen
-        if not question.by:  # an open end asks for no more than was seen, however far its readings reach
-            seen = range(start if question.start is None else seen.start, end if question.end is None else seen.stop)
-        before, after = end <= self._seen.start, start >= self._seen.stop
-        if question.by and not count and ((before and question.start is None) or (after and question.end is None)):
-            return None  # an open end reached here for another reading's sake
-        if not MIN_UNITS <= units <= MAX_UNITS:
-            raise RefusedError(
-                f"overflow: the total of {series.device} from {self._show(start)} to {self._show(end)} leaves i128",
-                hint="Ask for shorter periods, such as --by day.",
-            )
-        return Volume(
-            meter=self._meter.name,
-            contract=series.contract,
-            device=series.device,
-            start=datetime.fromtimestamp(start, question.zone),
-            end=datetime.fromtimestamp(end, question.zone),
-            total=to_decimal(units, self._meter.decimals),
-            units=units,
-            count=count,
-            seen="none" if before or after else "all" if seen.start <= start and end <= seen.stop else "part",
-            through_ledger=self._through,
-            eventless=any(first < end and last >= start for first, last in self._eventless),
+    def _period(self, slot: Slot, shown: range | None = None) -> _Period:
+        """`shown` is the slot as widened for one series. An open end asks for no more than was seen, however wide."""
+        seen, zone = self._seen, self._question.zone
+        start, end = (slot.start, slot.end) if shown is None else (shown.start, shown.stop)
+        whole = seen.whole_from <= slot.start and slot.end <= seen.closes.stop
+        return _Period(
+            datetime.fromtimestamp(start, zone),
+            datetime.fromtimestamp(end, zone),
+            "none" if slot.end <= seen.closes.start or slot.start >= seen.closes.stop else "all" if whole else "part",
+            any(first < end and last >= start for first, last in self._eventless),
+            slot.window,
+            seen.is_final(end),
         )
+
+    def volumes(
+        self, series: list[Series], unfolded: Mapping[int, Sequence[tuple[int, int]]]
+    ) -> Iterator[list[Volume]]:
+        """The rows of each series."""
+        seen, ids = self._seen, [one.id for one in series if not one.unknown]
+        spans = self._spans(ids)
+        reached = [seen.closes, *spans.values()] if self._is_open() else [self._within(range(2**62))]
+        times = self._within(range(min(one.start for one in reached), max(one.stop for one in reached)))
+        sums, rejected = self._summer.sum(ids, times, unfolded), self._rejected(series)
+        name, decimals, through = seen.meter.name, seen.meter.decimals, seen.ledgers[-1]
+        for one in series:
+            totals, refused, unknown = sums.pop(one.id, None) or Totals(), rejected.get(one.id, {}), one.unknown
+            yield [
+                Volume(
+                    name,
+                    one.contract,
+                    one.device,
+                    period.start,
+                    period.end,
+                    to_decimal(units := totals.units.get(slot, 0), decimals),
+                    units,
+                    totals.counts.get(slot, 0),
+                    period.seen,
+                    through,
+                    period.eventless,
+                    period.window,
+                    period.final,
+                    refused.get(slot, 0),
+                    not MIN_UNITS <= units <= MAX_UNITS,
+                    unknown,
+                )
+                for slot, period in self._periods_of(totals, spans.get(one.id))
+            ]
+
+    def _is_open(self) -> bool:
+        return self._question.start is None or self._question.end is None
+
+    def _spans(self, series: list[int]) -> dict[int, range]:
+        """For an open range: the times of those series that have readings dated outside what the meter has seen."""
+        closes, readings = self._seen.closes, self._seen.readings
+        if not self._is_open() or readings == closes:
+            return {}
+        return {
+            one: range(max(span.earliest, readings.start), min(span.latest + 1, readings.stop))
+            for one, span in stored.spans(self._db, self._state, series).items()
+            if span.earliest < closes.start or span.latest >= closes.stop
+        }
+
+    def _periods_of(self, totals: Totals, span: range | None) -> list[tuple[int, _Period]]:
+        """The regular slots, and for a series with stray readings also the slots that those reach."""
+        periods = list(enumerate(self._regular))
+        if span is None:
+            return periods
+        slots, reach, question = self.timetable.slots, self.timetable.reach, self._question
+        for number, _ in periods:
+            start, end, _ = slot = slots[number]
+            if question.start is None and start == slots[0].start:
+                start = max(reach.start, min(start, span.start))
+            if question.end is None and not question.by:
+                end = max(end, span.stop)
+            if (start, end) != (slot.start, slot.end):
+                periods[number] = number, self._period(slot, range(start, end))
+        strays = [number for number, count in totals.counts.items() if count and number >= len(self._regular)]
+        periods += [(number, self._period(slots[number])) for number in strays]
+        return sorted(periods, key=lambda period: (slots[period[0]].start, period[0]))
+
+    def _rejected(self, series: list[Series]) -> dict[int, Counter[int]]:
+        """By series and slot. A device that has no series takes its rejections in any contract that was asked for."""
+        found: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        ids, closes = {(one.contract, one.device): one.id for one in series}, self._within(self._seen.closes)
+        if closes and self._state.metering.rejected.end > 1:
+            devices = {one.device for one in series} - {""}
+            counts = stored.rejection_counts(self._db, self._state, self._number, devices, closes.start, closes.stop)
+            for (contract, device, quarter), count in counts.items():
+                if one := ids.get((contract, device)) or ids.get(("", device)):
+                    found[one][self.timetable.slot_at(max(quarter, closes.start))] += count
+        return found

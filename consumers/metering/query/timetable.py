@@ -1,0 +1,157 @@
+"""Which row of an answer each instant belongs to. No I/O happens here.
+
+A slot is a row without its series: a period, and perhaps a window. The regular slots follow from the question and
+from the ledgers that the meter has seen, and never from a reading. Every series gets a row for each of them, and
+only they can make a question inexact. So no series can change another's rows, or have them refused.
+
+An open end also takes in readings that are dated outside the regular slots. Their slots are made when a series
+turns out to have a bucket there. Where such a period lies too far back to be cut exactly, the slot is as much of
+the UTC day as lies in it, with no window.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import islice, pairwise, takewhile
+from typing import NamedTuple
+
+from headerlast.consumers.metering.buckets import DAY
+from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
+from headerlast.consumers.metering.query.exactness import Horizons
+from headerlast.consumers.metering.query.periods import boundaries
+from headerlast.consumers.metering.query.question import Question
+from headerlast.stream.errors import RefusedError
+
+# Eleven years of hours. Each change of window counts as a period too.
+MAX_PERIODS = 100_000
+# The slot of what lies outside the range.
+OUTSIDE = -1
+
+
+class Slot(NamedTuple):
+    start: int
+    end: int
+    window: str | None
+
+
+class Piece(NamedTuple):
+    """From `start` until the next piece, time belongs to the slot with this number."""
+
+    start: int
+    slot: int
+
+
+class Timetable:
+    """`slots` begins with the `regular` ones, in order. They take in the time in `reach`."""
+
+    def __init__(self, question: Question, closes: range, horizons: Horizons) -> None:
+        self._question, self.horizons = question, horizons
+        self.slots: list[Slot] = []
+        self._numbers: dict[Slot, int] = {}
+        self._days: dict[int, list[Piece]] = {}
+        self._pieces: list[Piece] = []
+        periods = self._regular_periods(closes)
+        self.reach = self._reach(periods, closes)
+        for at, (start, end) in enumerate(periods):
+            last = at == len(periods) - 1
+            self._pieces += self._divide(
+                start, end, range(start if at else self.reach.start, self.reach.stop if last else end)
+            )
+            self._check_size(len(self._pieces))
+        self.regular = len(self.slots)
+        edges = (self.reach.start, *(piece.start for piece in self._pieces), self.reach.stop)
+        self.inexact = [edge for edge in edges if not horizons.exact(edge)]
+
+    def _regular_periods(self, closes: range) -> list[tuple[int, int]]:
+        question = self._question
+        start = closes.start if question.start is None else question.start
+        end = closes.stop if question.end is None else question.end
+        if start >= end:  # one end is open, and the other lies beyond what was seen
+            start = end = end if question.start is None else start
+        if not question.by:
+            return [(start, end)]
+        periods = list(islice(self._periods(start, end), MAX_PERIODS + 1)) if start < end else []
+        self._check_size(len(periods))
+        return periods
+
+    def _periods(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """The periods that overlap a range, cut to the question's. Without a calendar they are UTC days."""
+        question = self._question
+        starts = boundaries(question.by, question.zone, start) if question.by else range(_floor(start), 2**62, DAY)
+        for first, stop in takewhile(lambda period: period[0] < end, pairwise(starts)):
+            yield max(first, question.start or 0), min(stop, question.end or stop)
+
+    def _reach(self, periods: list[tuple[int, int]], closes: range) -> range:
+        """An open end cuts nothing, so where it can it moves out to a midnight, which needs no tier but the days."""
+        question = self._question
+        given = question.end if question.start is None else question.start
+        start, end = (periods[0][0], periods[-1][1]) if periods else (given or 0, given or 0)
+        if question.start is None and not (question.by and self.horizons.exact(start)):
+            start = _floor(start) if question.by or question.windows else 0
+        if question.end is None and not question.by:
+            end = _floor(max(end, closes.stop + MAX_AHEAD_SECONDS)) + DAY
+        return range(start if periods else end, end)
+
+    def _check_size(self, periods: int) -> None:
+        if periods > MAX_PERIODS:
+            raise RefusedError(
+                f"the range has more than the limit of {MAX_PERIODS:,} periods", hint="Narrow it with --from and --to."
+            )
+
+    def _window_edges(self, times: range) -> list[int]:
+        windows = self._question.windows
+        edges = takewhile(times.stop.__gt__, windows.edges(times.start)) if windows else ()
+        return [times.start, *islice(edges, MAX_PERIODS)]
+
+    def _divide(self, start: int, end: int, times: range) -> list[Piece]:
+        """Give these times to the period's windows, whose slots are numbered in the order of their names."""
+        windows = self._question.windows
+        if not windows:
+            return [Piece(times.start, self._number(Slot(start, end, None)))]
+        names = {edge: windows.at(edge) for edge in self._window_edges(times)}
+        found = set(names.values())
+        numbers = {name: self._number(Slot(start, end, name)) for name in windows.names if name in found}
+        return [Piece(edge, numbers[name]) for edge, name in names.items()]
+
+    def _number(self, slot: Slot) -> int:
+        if slot not in self._numbers:
+            self._numbers[slot] = len(self.slots)
+            self.slots.append(slot)
+        return self._numbers[slot]
+
+    def day(self, day: int) -> list[Piece]:
+        """The pieces of a UTC day, of which the first starts at its midnight."""
+        if day not in self._days:
+            question, reach, end = self._question, self.reach, day + DAY
+            before = self._stray(day, min(end, reach.start)) if question.start is None else [Piece(day, OUTSIDE)]
+            after = self._stray(max(day, reach.stop), end) if question.end is None else [Piece(reach.stop, OUTSIDE)]
+            first, stop = (bisect_right(self._pieces, (time, len(self.slots))) for time in (day, end))
+            # Of the pieces that start at one time, or before the day, the last one holds.
+            pieces = (*before, *self._pieces[max(first - 1, 0) : stop], *after)
+            starts = {max(start, day): slot for start, slot in pieces if start < end}
+            self._days[day] = [Piece(*piece) for piece in starts.items()]
+        return self._days[day]
+
+    def _stray(self, start: int, end: int) -> list[Piece]:
+        """The pieces of a part of one day that lies outside the regular slots."""
+        if start >= end:
+            return []
+        pieces: list[Piece] = []
+        whole = start
+        for period in self._periods(start, end):
+            first, stop = period
+            if end <= self.reach.start:
+                stop = min(stop, self.reach.start)
+            if all(map(self.horizons.exact, (*self._window_edges(range(first, stop)), stop))):
+                if whole < first:
+                    pieces.append(Piece(whole, self._number(Slot(whole, first, None))))
+                pieces += [piece for piece in self._divide(first, stop, range(first, stop)) if piece.start < end]
+                whole = stop
+        return pieces if whole >= end else [*pieces, Piece(whole, self._number(Slot(whole, end, None)))]
+
+    def slot_at(self, time: int) -> int:
+        pieces = self.day(_floor(time))
+        return pieces[bisect_right(pieces, (time, len(self.slots))) - 1].slot
+
+
+def _floor(time: int) -> int:
+    return time - time % DAY
