@@ -73,3 +73,8 @@ struct GoodbyeMeta {
     int reason;
     string message<>;
 };
+
+struct HeldMeta {
+    uint32 first;
+    uint32 last;
+};
