@@ -72,7 +72,7 @@ class Sqlite(Database):
         self.path = real_path(path)
         self._wal_pages = 0
         self._next_forced = _WAL_LIMIT_BYTES
-        self._immutable = False
+        self._writes, self._immutable = write, False
         if not write and not os.path.exists(self.path):
             raise no_store(path)
         self._resources = contextlib.ExitStack()
@@ -111,9 +111,18 @@ class Sqlite(Database):
         self._files = Files(self.path, ("-wal", "-lock") if write else (), frozen=self._immutable)
 
     def check_in_place(self) -> None:
-        if not self._files.are_in_place():
-            self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)  # our WAL would ruin what is there now
-            raise replaced(self.name)
+        if self._files.are_in_place():
+            return
+        self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        if self._writes:  # whoever opens the path next would replay our WAL into what is there now
+            self.rollback()
+            with contextlib.suppress(apsw.Error, OSError):
+                if self._files.overwritten:
+                    os.remove(f"{self.path}-wal")
+                    os.remove(f"{self.path}-shm")
+                else:  # into our own file, wherever that is now
+                    self._db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        raise replaced(self.name)
 
     def _note_wal(self, _db: apsw.Connection, _name: str, pages: int) -> int:
         self._wal_pages = pages
@@ -176,6 +185,7 @@ class Sqlite(Database):
                 self._db.execute("ROLLBACK")
 
     def presync(self) -> None:
+        self.check_in_place()
         try:
             self._db.cache_flush()
             wal = os.open(f"{self.path}-wal", os.O_RDONLY)  # SQLite keeps no lock on this file

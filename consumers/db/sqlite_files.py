@@ -76,6 +76,7 @@ class Files:
         self._frozen = frozen
         self._seen = {name: os.stat(name) for name in (path, *(path + suffix for suffix in suffixes))}
         self._had_wal = self._has_wal()
+        self.overwritten = False
 
     def are_in_place(self) -> bool:
         try:
@@ -86,6 +87,7 @@ class Files:
             if self._frozen:
                 return new.st_mtime_ns == old.st_mtime_ns and not os.path.exists(f"{self._path}-wal")
             if new.st_ctime_ns != old.st_ctime_ns and (new.st_size < old.st_size or self._had_wal > self._has_wal()):
+                self.overwritten = True
                 return False
         except OSError:
             return False

@@ -18,6 +18,7 @@ MISHAPS = {
     "deleted": lambda: os.remove("store.db"),
     "its WAL deleted": lambda: os.remove("store.db-wal"),
     "its lock deleted": lambda: os.remove("store.db-lock"),
+    "moved away": lambda: os.replace("store.db", "moved.db"),
     "moved over": lambda: os.replace("copy.db", "store.db"),
     "copied over": lambda: shutil.copy("copy.db", "store.db"),
 }
@@ -36,8 +37,10 @@ def test_no_commit_is_reported_once_the_store_is_gone(mishap):
     with pytest.raises(UnavailableError, match="deleted or replaced"):
         run_ingest(Bytes(encode(CHAIN)), "store.db", consumers=[Meddles()], on_commit=reported.append)
     assert [committed.ledger.sequence for committed in reported] == [4, 5]
-    if mishap == "moved over":  # our WAL must not be replayed into what was put there
+    if mishap.endswith("over"):  # our WAL must not be replayed into what was put there
         assert contents("store.db") == copy
+    elif mishap != "deleted":
+        assert contents("moved.db" if mishap == "moved away" else "store.db")["status"].last_ledger == 5
 
 
 def test_a_reader_does_not_answer_from_a_deleted_store():
