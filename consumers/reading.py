@@ -17,16 +17,13 @@ from msgspec import Struct
 
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.pipeline.run import Options, run
-from headerlast.consumers.sink import Position, Sink, Waits
+from headerlast.consumers.sink import ClosedSink, Position, Waits
 from headerlast.consumers.summary import Summary
-from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.contents.token import parse_token
 from headerlast.stream.errors import UsageError
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Bound, Request, Source
 from headerlast.stream.wire.header import Header
-from headerlast.stream.wire.records import Open, Trailer
 
 # Closed ledgers that wait for the loop. The pipeline's own queue, which is bounded in bytes, lies behind them.
 _LEDGERS_AHEAD = 2
@@ -79,7 +76,7 @@ def _position_of(text: str) -> Position:
     return Position(token.known_network, header)
 
 
-class _Reader(Sink):
+class _Reader(ClosedSink):
     """The thread's side."""
 
     def __init__(self, ledgers: Ledgers) -> None:
@@ -149,21 +146,8 @@ class _Reader(Sink):
         cursor = self._ledgers.cursor
         return cursor.bookmark.position() if cursor else self._ledgers.after
 
-    def open(self, ledger: Open) -> Waits:
-        self._batches: list[TxBatch] = []
-        self._trailers: list[Trailer] = []
-        return ()
-
-    def add(self, extract: TxBatch) -> Waits:
-        self._batches.append(extract)
-        return ()
-
-    def trailer(self, record: Trailer) -> Waits:
-        self._trailers.append(record)
-        return ()
-
-    def commit(self, ledger: Ledger) -> Waits:
-        self._put(ClosedLedger(ledger, self._batches, self._trailers))
+    def take(self, ledger: ClosedLedger) -> Waits:
+        self._put(ledger)
         yield self._room.acquire()
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from headerlast.consumers.db.part import Extractor
 from headerlast.stream.contents.batch import TxBatch
+from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.wire.header import Header
@@ -87,3 +88,26 @@ class Sink:
     def tidy(self) -> bool:
         """No ledger is pending and no input waits: do one short step of housekeeping. False if there was none."""
         return False
+
+
+class ClosedSink(Sink):
+    """A sink that wants each ledger whole, once it is verified."""
+
+    def take(self, ledger: ClosedLedger) -> Waits:
+        raise NotImplementedError
+
+    def open(self, ledger: Open) -> Waits:
+        self._batches: list[TxBatch] = []
+        self._trailers: list[Trailer] = []
+        return ()
+
+    def add(self, extract: TxBatch) -> Waits:
+        self._batches.append(extract)
+        return ()
+
+    def trailer(self, record: Trailer) -> Waits:
+        self._trailers.append(record)
+        return ()
+
+    def commit(self, ledger: Ledger) -> Waits:
+        return self.take(ClosedLedger(ledger, self._batches, self._trailers))

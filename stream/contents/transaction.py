@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD, events_xdr  # noqa: F401
+from headerlast.stream.contents.events import events_xdr
 from headerlast.stream.contents.methods import Contents
 from headerlast.stream.contents.plain import enum_names
 from headerlast.stream.contents.rows import Memo, Rows

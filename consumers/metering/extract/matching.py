@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from headerlast.consumers.metering.extract import fields
 from headerlast.consumers.metering.extract.fields import UnreadableError
 from headerlast.consumers.metering.meter import Meter
-from headerlast.stream.contents.transaction import CONTRACT_EVENT, EVENT_HEAD
+from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.pack import ONE, ZERO, read_opaque, u32
