@@ -15,31 +15,8 @@ from headerlast.stream.xdr.pack import u32
 
 # A household's use in each UTC hour, in percent of its mean.
 _DAILY_CURVE = (
-    50,
-    45,
-    40,
-    40,
-    45,
-    60,
-    105,
-    150,
-    140,
-    105,
-    90,
-    90,
-    100,
-    95,
-    90,
-    95,
-    115,
-    160,
-    190,
-    180,
-    150,
-    115,
-    85,
-    65,
-)
+    50, 45, 40, 40, 45, 60, 105, 150, 140, 105, 90, 90, 100, 95, 90, 95, 115, 160, 190, 180, 150, 115, 85, 65,
+)  # fmt: skip
 _NAMESPACE = b"MTAG"
 _SUBMIT = values.symbol("submit_reading")
 # The contract keeps this many of a device's readings, and removes the stale one with each new one.
@@ -64,7 +41,7 @@ class _Stored(Struct, frozen=True):
     ttl: bytes
 
 
-class _Device(Struct):
+class Device(Struct):
     account: Account
     units_per_second: int
     stored: deque[_Stored]
@@ -80,12 +57,12 @@ class Meters(Workload):
         random = Random(f"{seed}/accounts")
         keypairs = (Keypair.from_raw_ed25519_seed(random.randbytes(32)) for _ in range(devices + 1))
         self._utility, *accounts = (Account(keypair.raw_public_key(), keypair.sign) for keypair in keypairs)
-        self._devices = [_Device(account, random.randrange(600, 2400), deque()) for account in accounts]
+        self._devices = [Device(account, random.randrange(600, 2400), deque()) for account in accounts]
         self._builder = builder
         self._txs = txs
         self._seconds_per_reading = max(interval * devices / max(txs, 1), 1)
         self._contract = sha256(f"meter contract {seed}".encode()).digest()
-        self._archived: deque[tuple[_Device, _Stored]] = deque(maxlen=100)
+        self._archived: deque[tuple[Device, _Stored]] = deque(maxlen=100)
         self._turn = 0
 
     def fill(self, ledger: int, close_time: int, random: Random) -> Content:
@@ -114,11 +91,9 @@ class Meters(Workload):
             content.upgrades.append(Upgrade(u32(MAX_TX_SET_SIZE_UPGRADE) + u32(1000 + ledger)))
         return content
 
-    def _submit(self, ledger: int, close_time: int, device: _Device, random: Random, content: Content) -> Operation:
+    def _submit(self, ledger: int, close_time: int, device: Device, random: Random, content: Content) -> Operation:
         address = device.account.key
-        timestamp = max(close_time - (random.randrange(60, 6 * 3600) if random.random() < 0.03 else 0), 0)
-        share = _DAILY_CURVE[timestamp // 3600 % 24] * random.randrange(80, 121)
-        units = int(device.units_per_second * self._seconds_per_reading) * share // 10_000
+        timestamp, units = self._measure(close_time, device, random)
         arguments = values.account(address), values.account(address), values.i128(units)
         data_key = reading_key(address, device.readings)
         key = values.data_key(self._contract, data_key)
@@ -134,8 +109,19 @@ class Meters(Workload):
             writes.append(stale.key)
             changes += values.STATE + stale.entry, values.REMOVED + stale.key
             changes += values.STATE + stale.ttl, values.REMOVED + values.ttl_key(stale.key)
-        content.usage.append(Usage("readings", self._contract, address, timestamp, units))
+        if (used := self._used(device, timestamp, units)) is not None:
+            content.usage.append(Usage("readings", self._contract, address, timestamp, used))
         return invoke(self._contract, _SUBMIT, arguments, writes=writes, changes=changes)
+
+    def _measure(self, close_time: int, device: Device, random: Random) -> tuple[int, int]:
+        """The timestamp and value of a device's next reading."""
+        timestamp = max(close_time - (random.randrange(60, 6 * 3600) if random.random() < 0.03 else 0), 0)
+        share = _DAILY_CURVE[timestamp // 3600 % 24] * random.randrange(80, 121)
+        return timestamp, int(device.units_per_second * self._seconds_per_reading) * share // 10_000
+
+    def _used(self, device: Device, timestamp: int, value: int) -> int | None:
+        """What a reading that has reached the ledger truly adds, or None if it must not count."""
+        return value
 
     def _restore(self) -> Operation:
         device, stored = self._archived.popleft()

@@ -10,6 +10,7 @@ import trio
 
 from headerlast.producers.emulator.chain import FIRST_LEDGER, Chain
 from headerlast.producers.emulator.meters import Meters
+from headerlast.producers.emulator.registers import Registers
 from headerlast.producers.emulator.transactions import Builder
 from headerlast.producers.emulator.transfers import Transfers
 from headerlast.producers.emulator.workload import Usage, Workload
@@ -23,8 +24,8 @@ from headerlast.stream.wire.records import Network, Record, in_chunks
 from headerlast.stream.xdr.addresses import address_text, contract_text
 
 START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
-# Transactions in a ledger. `transfers` has a device for each by default, and `meters` has 8.
-_DEFAULT_TXS = {"meters": 8, "transfers": 9000}
+# Transactions in a ledger. `transfers` has a device for each by default, and the others have 8.
+_DEFAULT_TXS = {"meters": 8, "registers": 8, "transfers": 9000}
 _MAX_TXS = limits.MAX_LEDGER_BYTES // 5000
 _MAX_INTERVAL_SECONDS = 366 * 86_400
 
@@ -41,7 +42,7 @@ class Emulator(Source):
 
     def __init__(
         self,
-        workload: Literal["meters", "transfers"] = "meters",
+        workload: Literal["meters", "registers", "transfers"] = "meters",
         *,
         ledgers: int | None = None,
         first: int = FIRST_LEDGER,
@@ -53,10 +54,10 @@ class Emulator(Source):
         network: str = "standalone",
     ) -> None:
         if workload not in _DEFAULT_TXS:
-            raise UsageError(f"{workload!r} is not a workload: choose meters or transfers")
+            raise UsageError(f"{workload!r} is not a workload: choose meters, registers or transfers")
         self._workload, self._seed, self._interval = workload, seed, interval
         self._txs = _DEFAULT_TXS[workload] if txs is None else txs
-        self._devices = devices or (_DEFAULT_TXS[workload] if workload == "meters" else self._txs)
+        self._devices = devices or (self._txs if workload == "transfers" else _DEFAULT_TXS[workload])
         for name, value, low, high in (
             ("txs", self._txs, 0, _MAX_TXS),
             ("devices", self._devices, 0, limits.MAX_LEDGER_TRANSACTIONS),
@@ -74,10 +75,11 @@ class Emulator(Source):
         """The whole chain, up to the last ledger to send."""
         builder, chain = Builder(self._network), Chain(f"{self._network}/{self._seed}".encode())
         workload: Workload
-        if self._workload == "meters":
-            workload = Meters(builder, self._seed, self._txs, self._devices, self._interval)
-        else:
+        if self._workload == "transfers":
             workload = Transfers(builder, self._seed, self._txs, self._devices)
+        else:
+            kind = Meters if self._workload == "meters" else Registers
+            workload = kind(builder, self._seed, self._txs, self._devices, self._interval)
         for sequence in itertools.count(FIRST_LEDGER):
             if self.last_ledger is not None and sequence > self.last_ledger:
                 return
@@ -118,14 +120,18 @@ class Emulator(Source):
     def totals(self, meter: str, start: int = 0, end: int | None = None) -> dict[tuple[str, str], tuple[int, int]]:
         """The true units and count for each (contract, device) of a built-in meter, over Unix seconds [start, end).
 
-        They come from what the workload meant to write, and not from reading the ledgers.
+        They come from what the workload meant to write, and not from reading the ledgers. For `registers`, those
+        of `readings` are what a cumulative meter should find, to which a device's first reading adds nothing.
         """
         if not self.finite:
             raise UsageError("only an emulator with a number of ledgers has totals")
         totals: dict[tuple[bytes, bytes], tuple[int, int]] = {}
-        for sequence, _, usage in self._ledgers():
-            for reading in usage if sequence >= self._first else ():
-                if reading.meter == meter and start <= reading.timestamp and (end is None or reading.timestamp < end):
-                    units, count = totals.get((reading.contract, reading.device), (0, 0))
-                    totals[reading.contract, reading.device] = units + reading.units, count + 1
+        cumulative, met = (self._workload, meter) == ("registers", "readings"), set[bytes]()
+        sent = (reading for sequence, _, usage in self._ledgers() if sequence >= self._first for reading in usage)
+        for reading in (reading for reading in sent if reading.meter == meter):
+            used = 0 if cumulative and reading.device not in met else reading.units
+            met.add(reading.device)
+            if start <= reading.timestamp and (end is None or reading.timestamp < end):
+                units, count = totals.get((reading.contract, reading.device), (0, 0))
+                totals[reading.contract, reading.device] = units + used, count + 1
         return {(contract_text(c), address_text(bytes(8) + device)): total for (c, device), total in totals.items()}

@@ -1,11 +1,14 @@
 import math
 from collections import Counter
+from hashlib import sha256
 
 import pytest
 import trio
 from stellar_sdk import Keypair, TransactionBuilder, xdr
 
+from headerlast.consumers import Meter
 from headerlast.producers import CoreTiming, Emulator, Paced
+from headerlast.producers.emulator.registers import ROLLOVER
 from headerlast.producers.pacing import HeldBack
 from headerlast.stream import Close, Open, Parallel, Request, TxRun, TxSet
 from tests.support.building import DAY, NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest, txs
@@ -57,6 +60,24 @@ def test_the_rollup_equals_the_true_totals(db, options):
     if "interval" in options:
         start, end = T0 + 3 * DAY + 900, T0 + 19 * DAY + 7
         assert totals(db, start=start, end=end) == emulator.totals("readings", start, end) != {}
+
+
+@pytest.mark.parametrize("options", [{"interval": 3600}, {"interval": 5 * DAY, "devices": 3, "first": 9}])
+def test_a_cumulative_meter_finds_the_true_totals_of_registers(options):
+    emulator = Emulator("registers", ledgers=60, **options)
+    meter = Meter("readings", cumulative=True, rollover=ROLLOVER)
+    summary = run_ingest(emulator, "store.db", meters=[meter, "transfers"])
+    for name in ("readings", "transfers"):
+        assert totals("store.db", name) == emulator.totals(name)
+    assert min(units for units, _ in emulator.totals("readings").values()) > ROLLOVER
+    assert bool(summary.rejected_readings) == ("devices" in options)
+    start = T0 + 2 * DAY if "first" not in options else T0 + 100 * DAY
+    assert totals("store.db", start=start) == emulator.totals("readings", start) != {}
+
+
+@pytest.mark.parametrize(("workload", "digest"), [("meters", "6b981b5f26f9fa13"), ("transfers", "df062b87f2ad6381")])
+def test_the_released_workloads_keep_their_bytes(workload, digest):
+    assert sha256(encode(emulated(30, workload=workload, txs=8))).hexdigest()[:16] == digest
 
 
 def test_the_bytes_depend_on_the_seed_and_not_on_speed_or_start():
