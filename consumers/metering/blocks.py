@@ -8,14 +8,14 @@ the rows of its own hours and shards, the blocks that those name, and the few bl
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import compress
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
 
-from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.schema.metering import MeteringState
 from headerlast.consumers.metering.buckets import HOUR, starts_between
-from headerlast.stream.errors import UnavailableError
 from headerlast.stream.ledger.columns import HASH_BYTES
 
 # To read one reading is to decode its block.
@@ -23,6 +23,9 @@ MAX_BLOCK_READINGS = 256
 # An entry of the index is 32 bits, little-endian: a series' place in its shard, and its block's id less the segment.
 SHARD_BITS, OFFSET_BITS = 10, 22
 _BLOCKS_AT_ONCE = 64
+
+# Units as they are stored: text where they don't fit 64 bits.
+Units = int | Annotated[str, msgspec.Meta(pattern=r"^-?[0-9]{19,39}$")]
 
 
 class Raw(Struct, gc=False):
@@ -38,13 +41,13 @@ class Raw(Struct, gc=False):
 
 
 class Block(Struct, array_like=True, gc=False):
-    """Readings of one ledger, by column, stored as MessagePack. Units that don't fit 64 bits are text."""
+    """Readings of one ledger, by column, stored as MessagePack."""
 
     ledger: int
     series: list[int]
     sequences: list[int]
     times: list[int]
-    units: list[int | str]
+    units: list[Units]
     sources: list[str | None]
     hashes: bytes
 
@@ -65,18 +68,18 @@ class Block(Struct, array_like=True, gc=False):
 _DECODER = msgspec.msgpack.Decoder(Block)
 
 
-def decode(data: bytes) -> Block:
+def decode(db: Database, data: bytes) -> Block:
     try:
         return _DECODER.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UnavailableError(f"a block of raw readings is damaged: {error}", hint="Restore a backup.") from None
+    except (ValueError, TypeError) as error:
+        raise damaged(db.name, f"a block of raw readings can't be read: {error}") from None
 
 
 def following(db: Database, first: int, since: int = 0) -> Iterator[tuple[int, Block]]:
     """The blocks from an id on that have a reading at or after a time, with their ids."""
     sql = "SELECT id, data FROM blocks WHERE id >= ? AND latest >= ? ORDER BY id LIMIT ?"
     while rows := db.query(sql, first, since, _BLOCKS_AT_ONCE):
-        yield from ((number, decode(data)) for number, data in rows)
+        yield from ((number, decode(db, data)) for number, data in rows)
         first = rows[-1][0] + 1
 
 
@@ -99,7 +102,7 @@ def holding(db: Database, state: MeteringState, series: set[int], ranges: Sequen
         )
         for at in range(0, len(found), _BLOCKS_AT_ONCE):
             some = db.query("SELECT data FROM blocks WHERE id = ANY(?) ORDER BY id", found[at : at + _BLOCKS_AT_ONCE])
-            yield from (decode(data) for (data,) in some)
+            yield from (decode(db, data) for (data,) in some)
     yield from (block for _, block in following(db, state.unindexed_raw, min(ranges)[0]))
 
 

@@ -1,91 +1,212 @@
-"""Compares the days, hours and raw readings with each other."""
+"""Compares all that the store keeps about meters with whatever else says the same.
 
-from collections import Counter
+The days must be the sums of their hours, and the quarters, with what is unfolded, those of their raw readings. Names
+and definitions have checksums, counters are counted again, and a register must be its base plus its series' total.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from typing import Any
+
+from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.schema.metering import Inherited
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import buckets
-from headerlast.consumers.metering.buckets import (
-    COUNTS,
-    DAY,
-    DAY_COUNT,
-    DAY_UNITS,
-    HOUR,
-    QUARTER,
-    SERIES,
-    START,
-    UNITS,
-    Bucket,
-)
+from headerlast.consumers.metering import blocks, stored
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.consumers.metering.meter import is_valid_address
+from headerlast.consumers.metering.registry import damaged_meters, stored_meters
+from headerlast.consumers.metering.rollup.series import checksum
+from headerlast.stream.errors import DataError
+from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND, format_time
 
-_HOURS_AT_ONCE = 1000
+_SERIES_AT_ONCE = 20_000
+# No series that is not heavy comes near this.
+_LIGHT_UNITS = 2**125
+_QUARTERS = "SELECT series, units0, count0, units1, count1, units2, count2, units3, count3 FROM hours WHERE start = ?"
+
+
+class _Sum(Struct, gc=False):
+    units: int = 0
+    count: int = 0
+
+    def add(self, units: Any, count: int = 1) -> None:
+        self.units += int(units)
+        self.count += count
 
 
 def check_metering(db: Database, state: State) -> Iterator[str]:
-    return chain(_days(db, state), _raw(db, state))
+    check = _Check(db, state)
+    for what, part in {
+        "the meters": check.meters,
+        "the series": check.names,
+        "the buckets": check.totals,
+        "the raw readings": check.raw,
+        "the rejections": check.rejections,
+    }.items():
+        try:
+            yield from part()
+        except DataError as error:
+            yield error.message
+        except (ValueError, TypeError, OverflowError, AttributeError) as error:  # SQLite lets any column hold any type
+            yield f"{what} hold a value that can't be read: {error}"
 
 
-def _rows(db: Database, table: str, start: int) -> list[Bucket]:
-    return [list(map(int, row)) for row in db.query(f"SELECT * FROM {table} WHERE start = ?", start)]
+class _Check:
+    def __init__(self, db: Database, state: State) -> None:
+        self._db = db
+        self._state = state
+        self._metering = metering = state.metering
+        self._inherited = metering.inherited or Inherited(metering.raw.end, metering.series, LAST_SECOND, 1)
 
+    def _name(self, series: int) -> str:
+        rows = self._db.query("SELECT device, contract FROM series WHERE id = ?", series)
+        return printable("{} in {}".format(*rows[0])) if rows else f"series {series}"
 
-def _days(db: Database, state: State) -> Iterator[str]:
-    """Each day against its hours, where they are all kept; and all days against the counters."""
-    counts: Counter[int] = Counter()
-    hours = buckets.starts_between(db, "hours", state.metering.hour_horizon, LAST_SECOND)
-    for start in sorted({*buckets.starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
-        days = {day[SERIES]: (day[DAY_UNITS], day[DAY_COUNT]) for day in _rows(db, "days", start)}
-        counts.update({series: count for series, (_, count) in days.items()})
-        if start < state.metering.hour_horizon:
-            continue
-        summed: dict[int, tuple[int, int]] = {}
-        for hour in chain.from_iterable(_rows(db, "hours", time) for time in range(start, start + DAY, HOUR)):
-            units, count = summed.get(hour[SERIES], (0, 0))
-            summed[hour[SERIES]] = units + sum(hour[UNITS:COUNTS]), count + sum(hour[COUNTS:])
+    def _series(self) -> Iterator[list[Any]]:
+        after = -1
+        while rows := self._db.query("SELECT * FROM series WHERE id > ? ORDER BY id LIMIT ?", after, _SERIES_AT_ONCE):
+            yield rows
+            after = rows[-1][0]
+
+    def meters(self) -> Iterator[str]:
+        yield from damaged_meters(self._db, self._state)
+        for number in self._metering.coverage.keys() - stored_meters(self._db).keys():
+            yield f"meter {number} has seen ledgers, and has no definition"
+
+    def names(self) -> Iterator[str]:
+        """Format 1 kept no checksums of names, but an address has its own."""
+        checksums: Counter[int] = Counter()
+        for rows in self._series():
+            for number, meter, contract, device in rows:
+                if number > self._inherited.series:
+                    checksums[meter] += checksum(number, meter, contract, device)
+                elif meter not in self._metering.coverage or not is_valid_address(contract) or _is_garbled(device):
+                    yield f"{self._name(number)}: the series' name is damaged"
+        for meter in checksums.keys() | self._metering.series_checksums.keys():
+            if checksums[meter] != self._metering.series_checksums.get(meter, 0):
+                yield f"the names of the series of meter {meter} are not the ones that were saved"
+
+    def totals(self) -> Iterator[str]:
+        db, metering = self._db, self._metering
+        totals: dict[int, _Sum] = defaultdict(_Sum)
+        first_days, last_days = dict[int, int](), dict[int, int]()
+        heavy = {one for (one,) in db.query("SELECT series FROM heavy_series")} if metering.inherited else set()
+        hours = starts_between(db, "hours", metering.hour_horizon, LAST_SECOND)
+        for start in sorted({*starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
+            rows = db.query("SELECT series, units, count FROM days WHERE start = ?", start)
+            days = {series: _Sum(int(units), count) for series, units, count in rows}
+            for series, day in days.items():
+                totals[series].add(day.units, day.count)
+                first_days.setdefault(series, start)
+                last_days[series] = start
+                if abs(day.units) > _LIGHT_UNITS and start >= self._inherited.until and series not in heavy:
+                    yield f"{self._name(series)}: its sums are near the limit of i128, and it is not marked so"
+            if start >= metering.hour_horizon:
+                yield from self._day(start, days)
+        unfolded = stored.unfolded(db, self._state)
+        if len(unfolded) != metering.backlog.readings:
+            yield f"there are {len(unfolded)} unfolded readings, and the counters say {metering.backlog.readings}"
+        for series, time, units in unfolded:
+            totals[series].add(units)
+            first_days[series] = min(first_days.get(series, time), time - time % DAY)
+            last_days[series] = max(last_days.get(series, 0), time - time % DAY)
+        if (count := sum(total.count for total in totals.values())) != metering.readings:
+            yield f"the days count {count} readings, and the store has had {metering.readings}"
+        cumulative = {number for number, meter in stored_meters(db).items() if meter.cumulative}
+        for rows in self._series():
+            ids = [number for number, *_ in rows]
+            following = stored.next_sequences(db, self._state, ids)
+            spans = stored.spans(db, self._state, [number for number in ids if number > self._inherited.series])
+            for number in ids:
+                if totals[number].count != following[number]:
+                    counts = f"{totals[number].count} readings, and it has had {following[number]}"
+                    yield f"{self._name(number)}: its days count {counts}"
+            for number, span in spans.items():
+                if (span.earliest // DAY * DAY, span.latest // DAY * DAY) != (
+                    first_days.get(number),
+                    last_days.get(number),
+                ):
+                    yield f"{self._name(number)}: its first and last readings are not on its first and last days"
+            yield from self._registers([number for number, meter, *_ in rows if meter in cumulative], spans, totals)
+            for number in ids:
+                del totals[number]
+        yield from (f"series {number} has readings, and no name" for number in totals)
+
+    def _day(self, start: int, days: dict[int, _Sum]) -> Iterator[str]:
+        summed: dict[int, _Sum] = defaultdict(_Sum)
+        for hour in range(start, start + DAY, HOUR):
+            for (series, _), quarter in self._quarters(hour).items():
+                summed[series].add(quarter.units, quarter.count)
         for series in days.keys() | summed.keys():
-            if days.get(series, (0, 0)) != summed.get(series, (0, 0)):
-                yield f"{_name(db, series)}: the day from {format_time(start)} is not the sum of its hours"
-    following = Counter(dict(db.query("SELECT series, next FROM sequences")))
-    for series in counts.keys() | following.keys():
-        if counts[series] != following[series]:
-            yield f"{_name(db, series)}: its days count {counts[series]} readings, and it has had {following[series]}"
-    if counts.total() != state.metering.readings:
-        yield f"the days count {counts.total()} readings, and the store has had {state.metering.readings}"
+            if days.get(series, _Sum()) != summed[series]:
+                yield f"{self._name(series)}: the day from {format_time(start)} is not the sum of its hours"
+
+    def _quarters(self, hour: int) -> dict[tuple[int, int], _Sum]:
+        """By series and start."""
+        quarters: dict[tuple[int, int], _Sum] = defaultdict(_Sum)
+        for series, *sums in self._db.query(_QUARTERS, hour):
+            for start, units, count in zip(range(hour, hour + HOUR, QUARTER), sums[::2], sums[1::2]):
+                if units or count:
+                    quarters[series, start].add(units, count)
+        return quarters
+
+    def _registers(self, series: list[int], spans: dict[int, stored.Span], totals: dict[int, _Sum]) -> Iterator[str]:
+        rows = self._db.query("SELECT * FROM registers WHERE series = ANY(?)", series) if series else []
+        found = {number: (time, int(value) - int(base)) for number, time, value, base in rows}
+        for number in series:
+            if number not in spans or found.get(number) != (spans[number].latest, totals[number].units):
+                yield f"{self._name(number)}: its register is not where its readings have left it"
+
+    def raw(self) -> Iterator[str]:
+        """Each quarter against its raw readings, found as a query finds them; and that none is astray."""
+        db, metering, horizon = self._db, self._metering, self._metering.raw_horizon
+        unfolded = defaultdict(list)
+        for series, time, units in stored.unfolded(db, self._state):
+            unfolded[time - time % HOUR].append((series, time, units))
+        first, reached = horizon - horizon % HOUR, 0
+        for hour in sorted({*starts_between(db, "hours", first, LAST_SECOND), *(h for h in unfolded if h >= first)}):
+            quarters, summed = self._quarters(hour), defaultdict[tuple[int, int], _Sum](_Sum)
+            for series, time, units in unfolded[hour]:
+                quarters[series, time - time % QUARTER].add(units)
+            for one in stored.raw(db, self._state, {series for series, _ in quarters}, [(hour, hour + HOUR)]):
+                summed[one.series, one.time - one.time % QUARTER].add(one.units)
+                reached += 1
+            for series, start in quarters.keys() | summed.keys():
+                if start >= horizon and quarters[series, start] != summed[series, start]:
+                    name = self._name(series)
+                    yield f"{name}: the quarter from {format_time(start)} is not the sum of its raw readings"
+        ((rows, live),) = db.query("SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", horizon)
+        newest: dict[int, blocks.Raw] = {}
+        latest: dict[int, blocks.Raw] = {}
+        for last, block in blocks.following(db, 0) if metering.inherited else ():
+            for number, one in enumerate(map(block.reading, range(len(block.series))), last + 1 - len(block.series)):
+                rows, live = rows + (number >= metering.raw.watermark), live + (one.time >= horizon)
+                if one.series in newest and one.sequence <= newest[one.series].sequence:
+                    yield f"{self._name(one.series)}: its raw readings are out of order at number {one.sequence}"
+                newest[one.series] = one
+                if one.time >= latest.get(one.series, one).time:
+                    latest[one.series] = one
+        if (rows, live) != (counted := metering.raw.end - metering.raw.watermark, reached):
+            found = f"there are {rows} raw readings, {live} live"
+            yield f"{found}; the counters say {counted}, and the hours lead to {reached}"
+        ids = [number for number, one in latest.items() if number > self._inherited.series and one.time >= horizon]
+        for number, span in stored.spans(db, self._state, ids).items():
+            if (span.latest, span.last_units) != (latest[number].time, latest[number].units):
+                yield f"{self._name(number)}: its last reading is not the latest of its raw readings"
+
+    def rejections(self) -> Iterator[str]:
+        log, kept = self._metering.rejected, self._db.value("SELECT count(*) FROM rejected")
+        if kept != log.end - log.watermark:
+            yield f"there are {kept} rejections, and the counters say {log.end - log.watermark}"
+        if self._metering.inherited:
+            counted = int(self._db.value("SELECT sum(count) FROM rejection_counts") or 0)
+            if counted != (had := self._metering.uncounted_rejected - self._inherited.first_rejected):
+                yield f"the quarters count {counted} rejections, and the counters say {had}"
 
 
-def _raw(db: Database, state: State) -> Iterator[str]:
-    """Each quarter against its raw readings, where they are all kept; and that no raw reading is astray."""
-    reached = 0
-    for start in buckets.starts_between(
-        db, "hours", state.metering.raw_horizon - state.metering.raw_horizon % HOUR, LAST_SECOND
-    ):
-        all_hours = _rows(db, "hours", start)
-        for index in range(0, len(all_hours), _HOURS_AT_ONCE):
-            hours, summed = (
-                all_hours[index : index + _HOURS_AT_ONCE],
-                dict[tuple[int, int], tuple[int, int]](),
-            )
-            for series, time, value in buckets.raw_of(db, hours, "series, time, units"):
-                units, count = summed.get((series, time - time % QUARTER), (0, 0))
-                summed[series, time - time % QUARTER] = units + int(value), count + 1
-                reached += time >= state.metering.raw_horizon
-            for hour in hours:
-                for quarter, time in enumerate(range(hour[START], hour[START] + HOUR, QUARTER)):
-                    stored = hour[UNITS + quarter], hour[COUNTS + quarter]
-                    if time >= state.metering.raw_horizon and stored != summed.get((hour[SERIES], time), (0, 0)):
-                        name = _name(db, hour[SERIES])
-                        yield f"{name}: the quarter from {format_time(time)} is not the sum of its raw readings"
-    ((rows, live),) = db.query(
-        "SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", state.metering.raw_horizon
-    )
-    counted = state.metering.raw.end - state.metering.raw.watermark
-    if (rows, live) != (counted, reached):
-        yield f"there are {rows} raw readings, {live} live; the counters say {counted}, and the hours lead to {reached}"
-
-
-def _name(db: Database, series: int) -> str:
-    rows = db.query("SELECT device, contract FROM series WHERE id = ?", series)
-    return f"{rows[0][0]} in {rows[0][1]}" if rows else f"series {series}"
+def _is_garbled(device: str) -> bool:
+    """Whether it has an address's length and nearly all its letters, without being one."""
+    return len(device) == 56 and sum("A" <= c <= "Z" for c in device) > 24 and not is_valid_address(device)

@@ -1,12 +1,8 @@
 """What a meter is."""
 
 import binascii
-import json
-import os
 import re
 import string
-import tomllib
-from pathlib import Path
 from typing import Literal, NoReturn
 
 import msgspec
@@ -14,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from headerlast.consumers.metering.buckets import MAX_UNITS
-from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.stream.errors import UsageError
 from headerlast.stream.text import printable
 from headerlast.stream.times import parse_duration
 from headerlast.stream.xdr.addresses import contract_id, is_address
@@ -177,49 +173,3 @@ def is_valid_address(text: str) -> bool:
         return len(text) >= 56 and is_address(text)
     data = int(text.translate(_BASE32), 32).to_bytes(35)
     return binascii.crc_hqx(data[:-2], 0) == int.from_bytes(data[-2:], "little")
-
-
-_MAX_FILE_BYTES = 8 << 20
-
-
-def load_meters(path: str | os.PathLike[str]) -> list[Meter]:
-    """The meters of a TOML file, each in a table `[meters.NAME]` with `Meter`'s fields."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UnavailableError(f"can't read {path}: {error.strerror}") from None
-    try:
-        if len(data) > _MAX_FILE_BYTES:
-            raise UsageError("it is over the limit of 8 MiB")
-        return _meters_in(tomllib.loads(data.decode(json.detect_encoding(data))))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}: line {line} is not UTF-8", hint="Save the file as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}", hint='Text goes in plain "straight" quotes.') from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error.message}", hint=error.hint) from None
-
-
-def _meters_in(document: dict[str, object]) -> list[Meter]:
-    tables = document.pop("meters", None)
-    if document or not tables or not isinstance(tables, dict):
-        found = f"`{next(iter(document))}` is not a known key" if document else "it defines no meter"
-        raise UsageError(f"{found}: each meter goes in a table [meters.NAME]")
-    meters = []
-    for name, table in tables.items():
-        if not isinstance(table, dict):
-            raise UsageError(f"meters.{name} is not a table: each meter goes in a table [meters.NAME]")
-        known = Meter.__struct_fields__[1:]
-        if unknown := table.keys() - known:
-            raise UsageError(
-                f"meters.{name}.{unknown.pop()} is not a known key", hint=f"The keys are {', '.join(known)}."
-            )
-        try:
-            meters.append(msgspec.convert({"name": name} | table, Meter))
-        except msgspec.ValidationError as error:
-            cause, _, key = str(error).partition(" - at `$")
-            hint = "The kinds are readings, transfers and event." if key == ".kind`" else None
-            raise UsageError(f"meters.{name}{key.rstrip('`')}: {cause}", hint=hint) from None
-    return meters

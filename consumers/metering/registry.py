@@ -1,11 +1,13 @@
-"""The meters that a store keeps. Once a meter has seen a ledger, it runs unchanged for good."""
+"""The meters that a store keeps. Once one has seen a ledger, what it counts can't change."""
 
+import functools
 import logging
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.errors import UsageError
@@ -14,31 +16,74 @@ _log = logging.getLogger("headerlast")
 
 
 def stored_meters(db: Database) -> dict[int, Meter]:
-    rows = db.query("SELECT id, definition FROM meters ORDER BY id")
-    return {number: msgspec.json.decode(definition, type=Meter) for number, definition in rows}
+    meters = {}
+    for number, definition in db.query("SELECT id, definition FROM meters ORDER BY id"):
+        try:
+            meters[number] = _decode(definition)
+        except (ValueError, TypeError, UsageError) as error:
+            raise damaged(db.name, f"the definition of meter {number} can't be read: {error}") from None
+    return meters
+
+
+@functools.lru_cache(maxsize=64)
+def _decode(definition: str) -> Meter:
+    """Every query reads the meters, and one may list a fleet."""
+    return msgspec.json.decode(definition, type=Meter)
+
+
+def damaged_meters(db: Database, state: State) -> Iterator[str]:
+    """Format 1 kept no checksums, so there only the name and the decimals are known twice."""
+    meters = stored_meters(db)
+    checksums = dict(db.query("SELECT meter, checksum FROM meter_checksums")) if state.format > 1 else {}
+    for number, name, decimals, definition in db.query("SELECT * FROM meters"):
+        meter, checksum = meters[number], zlib.crc32(definition.encode())
+        if (name, decimals, checksum) != (meter.name, meter.decimals, checksums.get(number, checksum)):
+            yield f"the definition of meter {number} is not the one that was saved"
+    for number in checksums.keys() - meters.keys():
+        yield f"the definition of meter {number} is missing"
 
 
 def with_meters(db: Database, state: State, wanted: Sequence[Meter]) -> dict[int, Meter]:
     """The stored meters and the wanted ones, by id. This changes nothing yet."""
+    for problem in damaged_meters(db, state):
+        raise damaged(db.name, problem)
     # While nothing is counted, a first try leaves no meter behind.
     meters = {} if wanted and not state.tip else stored_meters(db)
-    given: set[str] = set()
+    coverage, given = state.metering.coverage, set[str]()
     for meter in wanted or ([] if meters else [Meter("readings")]):
-        number = next((n for n, other in meters.items() if other.name == meter.name), len(meters) + 1)
+        unused = max([0, *meters, *coverage, *state.metering.series_checksums]) + 1
+        number = next((n for n, other in meters.items() if other.name == meter.name), unused)
         known = meters.get(number)
-        if known and known != meter and (number in state.metering.coverage or meter.name in given):
-            changed = [key for key in Meter.__struct_fields__ if getattr(known, key) != getattr(meter, key)]
-            raise UsageError(
-                f"the meter {meter.name} is already defined, with other {', '.join(changed)}",
-                hint="Its totals would mix two rules. Give it a new name in --meters FILE, or use a new store.",
-            )
-        if state.tip and known != meter:
+        if known and (number in coverage or meter.name in given):
+            _check_change(known, meter, twice=meter.name in given)
+        elif state.tip and known != meter:
             _log.warning("the meter %s is new here, and starts at ledger %d", meter.name, state.tip.sequence + 1)
         meters[number] = meter
         given.add(meter.name)
     return meters
 
 
+def _check_change(old: Meter, new: Meter, *, twice: bool) -> None:
+    """`decimals` only shows totals. A shorter `max_lateness` leaves final totals final, and a longer one would not."""
+    changed = [key for key in Meter.__struct_fields__ if getattr(old, key) != getattr(new, key)]
+    shorter = new.max_lateness is not None and (
+        old.max_lateness is None or int(new.max_lateness) < int(old.max_lateness)
+    )
+    free = () if twice else ("decimals", "max_lateness") if shorter else ("decimals",)
+    if refused := [key for key in changed if key not in free]:
+        cause = "Its totals would mix two rules."
+        if refused == ["max_lateness"]:
+            cause = "max_lateness can only be added or shortened, or a final total could still grow."
+        hint = f"{cause} Use `headerlast meter rebuild {old.name}`, or give it a new name in --meters FILE."
+        raise UsageError(
+            f"the meter {old.name} is already defined, with other {', '.join(refused)}",
+            hint="Give each meter once." if twice else hint,
+        )
+
+
 def save_meters(db: Database, meters: dict[int, Meter]) -> None:
+    definitions = {number: msgspec.json.encode(meter) for number, meter in meters.items()}
     db.query("DELETE FROM meters")
-    db.insert("meters", [(n, m.name, m.decimals, msgspec.json.encode(m).decode()) for n, m in meters.items()])
+    db.query("DELETE FROM meter_checksums")
+    db.insert("meters", [(n, meter.name, meter.decimals, definitions[n].decode()) for n, meter in meters.items()])
+    db.insert("meter_checksums", [(n, zlib.crc32(definition)) for n, definition in definitions.items()])

@@ -11,18 +11,16 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.blocks import Raw
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
-from headerlast.stream.errors import UnavailableError
 from headerlast.stream.times import LAST_SECOND
 
 # For up to this many series, searching the text of the unfolded readings is quicker than decoding it.
 _FEW_SERIES = 8
 _HOURS_AT_ONCE = 24
-_UNFOLDED = msgspec.json.Decoder(list[tuple[int, int, int | str]])
 
 
 class Span(Struct, gc=False):
@@ -40,12 +38,22 @@ class Span(Struct, gc=False):
     register: int | None = None
 
 
-def decode_unfolded(text: str) -> list[tuple[int, int, int]]:
+class Unfolded(Struct, array_like=True, gc=False):
+    """A reading in a row of `unfolded`."""
+
+    series: int
+    time: int
+    units: blocks.Units
+
+
+_UNFOLDED = msgspec.json.Decoder(list[Unfolded])
+
+
+def decode_unfolded(db: Database, text: str) -> list[Unfolded]:
     try:
-        readings = _UNFOLDED.decode(text)
-        return [(s, t, int(units)) for s, t, units in readings] if '"' in text else readings  # type: ignore[return-value]
-    except ValueError as error:
-        raise UnavailableError(f"a row of unfolded readings is damaged: {error}", hint="Restore a backup.") from None
+        return _UNFOLDED.decode(text)
+    except (ValueError, TypeError) as error:
+        raise damaged(db.name, f"a row of unfolded readings can't be read: {error}") from None
 
 
 def unfolded(db: Database, state: State, series: Collection[int] | None = None) -> list[tuple[int, int, int]]:
@@ -56,10 +64,10 @@ def unfolded(db: Database, state: State, series: Collection[int] | None = None) 
     if series is not None and len(series) <= _FEW_SERIES:
         whole = "".join(texts)
         found = (reading for one in set(series) for reading in re.findall(rf"\[{one},[^\]]*\]", whole))
-        return decode_unfolded(f"[{','.join(found)}]")
-    readings = [reading for text in texts for reading in decode_unfolded(text)]
-    wanted = set(series or ())
-    return readings if series is None else [reading for reading in readings if reading[0] in wanted]
+        texts = [f"[{','.join(found)}]"]
+    wanted = None if series is None else set(series)
+    readings = (reading for text in texts for reading in decode_unfolded(db, text))
+    return [(r.series, r.time, int(r.units)) for r in readings if wanted is None or r.series in wanted]
 
 
 def raw(db: Database, state: State, series: Collection[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Raw]:

@@ -2,12 +2,13 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from headerlast.consumers import Meter, Store, load_meters
 from headerlast.producers.emulator import values
-from headerlast.stream import RefusedError, UsageError
-from tests.support.building import T0, Ledgers, address, contract, emit, key, reading, run_ingest
-from tests.support.stores import status
+from headerlast.stream import RefusedError, UnavailableError, UsageError
+from tests.support.building import HOUR, T0, Ledgers, address, contract, emit, key, reading, run_ingest
+from tests.support.stores import snapshot, status, totals
 
 TOML = f"""# Zähler
 [meters.energy]
@@ -50,6 +51,14 @@ def test_a_file_saved_on_windows_gives_the_same_meters(encoding):
         ('value = "data.amounts[1]"', "", "meters.energy.value: is required"),
         ("decimals = 3", 'kind = "transfers"', "meters.energy.topics: belongs only"),
         ("decimals = 3", 'kind = "entries"', "meters.energy.kind: Invalid"),
+        ('"data.at"', '["data.at", "at"]', "meters.energy.timestamp: 'at' is not a path"),
+        ('"data.at"', "[]", "meters.energy.timestamp: must have between 1 and 16 paths"),
+        ("decimals = 3", "rollover = 1000", "meters.energy.rollover: belongs only"),
+        ("decimals = 3", "cumulative = true\nrollover = 0", "meters.energy.rollover: must be above 0"),
+        ("[meters.readings]", "[meters.inflow]\ncumulative = true", "meters.inflow.cumulative: .* reads amounts"),
+        ("decimals = 3", "devices = []", "meters.energy.devices: is empty"),
+        ("decimals = 3", f'devices = ["{address("a")[:-1]}A"]', "meters.energy.devices: 'G.*A' is not a valid address"),
+        ("[meters.readings]", '[meters.readings]\ndevices = ["pump"]', "devices: 'pump' is not a valid address"),
         ("[meters.energy]", "[energy]", "`energy` is not a known key"),
         ("[meters.energy]", '[meters."a b"]', "'a b' can't name a meter"),
         ('"2h"', "\u201c2h\u201d", "not valid TOML.*line 10"),
@@ -58,6 +67,22 @@ def test_a_file_saved_on_windows_gives_the_same_meters(encoding):
 def test_a_mistake_names_its_key(old, new, message):
     with pytest.raises(UsageError, match=f"meters.toml.*{message}"):
         load(TOML.replace(old, new))
+
+
+def test_an_event_meter_may_still_be_named_inflow():
+    assert load(TOML.replace("energy", "inflow"))[0] == replace(load(TOML)[0], name="inflow", kind="event")
+    assert load("[meters.inflow]")[0].kind == Meter.built_in("inflow").kind == "inflow"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_devices_come_from_a_file_beside_the_meters(encoding):
+    Path("site").mkdir()
+    Path("site/meters.toml").write_text('[meters.readings]\ndevices = "fleet.txt"')
+    with pytest.raises(UnavailableError, match=r"can't read site/fleet\.txt"):
+        load_meters("site/meters.toml")
+    lines = ["# the fleet", f' "{address("a")}",', "", f"{contract().lower()}\t", address("a")]
+    Path("site/fleet.txt").write_bytes("\r\n".join(lines).encode(encoding))
+    assert load_meters("site/meters.toml") == [Meter("readings", devices=[address("a"), contract()])]
 
 
 def test_a_legacy_encoding_is_named():
@@ -98,6 +123,64 @@ def test_a_contracts_own_events_are_metered(db):
         assert [r.timestamp.timestamp() for r in store.readings("pump_7")] == [T0 - 5] * 2
         assert [r.reason.partition(":")[0] for r in store.rejected()] == ["source", *["unreadable"] * 3]
         assert store.rejected()[-1].reason == "unreadable: it has no data.at"
+
+
+def test_the_first_path_that_fits_is_taken_and_other_devices_are_passed_over():
+    use, pump, n = values.symbol("use"), values.symbol("pump"), values.unsigned
+    paths = {"device": ["topics[1]", "data.id"], "value": ["data", "data.amount"]}
+    events = [
+        emit([use, pump], n(1)),
+        emit([use, values.VOID], values.mapping(id=pump, amount=n(10))),
+        emit([use, pump], values.mapping(id=values.symbol("other"), amount=n(100))),
+        emit([use, pump], values.mapping(total=n(5))),
+        emit([use, values.symbol("other")], n(5)),
+        emit([use, values.symbol("other")], values.VOID),
+        emit([use], n(5)),
+    ]
+    run_ingest(
+        Ledgers().close(T0, *events).source(),
+        "store.db",
+        meters=[Meter("use", topics=["use"], devices=["pump"], **paths)],
+    )
+    assert totals("store.db", "use") == {(contract(), "pump"): (111, 3)}
+    with Store("store.db") as store:
+        (rejected,) = store.rejected()
+    assert rejected.reason == "unreadable: its value is not an integer that fits an i128, and it has no data.amount"
+
+
+def test_a_register_adds_its_rises():
+    shown = [(0, 990), (10, 995), (10, 999), (5, 992), (20, 3), (30, 1001), (40, 10)]
+    meters = [Meter("wraps", "readings", cumulative=True, rollover=1000), Meter("resets", "readings", cumulative=True)]
+    chain = Ledgers().close(T0 + 40, *(reading("a", T0 + time, value) for time, value in shown))
+    run_ingest(chain.source(), "store.db", meters=meters)
+    with Store("store.db") as store:
+        found = {
+            meter.name: (
+                [one.units for one in store.readings(address("a"), meter=meter.name)],
+                [one.reason.partition(":")[0] for one in store.rejected(meter=meter.name)],
+            )
+            for meter in meters
+        }
+    assert found["wraps"] == ([0, 5, 8, 7], ["order", "order", "unreadable"])
+    assert found["resets"] == ([0, 5, 0, 998, 0], ["order", "order", "reset", "reset"])
+
+
+def test_decimals_may_change_and_max_lateness_may_only_be_added_or_shortened(db):
+    chain = Ledgers()
+    for hour, keys in enumerate([{}, {"max_lateness": "2h"}, {"max_lateness": "1h", "decimals": 1}]):
+        close = T0 + hour * HOUR
+        run_ingest(
+            chain.close(close, reading("a", close - 2 * HOUR, 5)).source(), db, meters=[Meter("readings", **keys)]
+        )
+    for longer in (None, "61m"):
+        with pytest.raises(UsageError, match="with other max_lateness"):
+            run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness=longer)])
+    with pytest.raises(UsageError, match="with other decimals"):
+        run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness="1h", decimals=n) for n in (2, 3)])
+    with Store(db) as store:
+        assert [(volume.total, volume.count) for volume in store.volume()] == [(1, 2)]
+    with snapshot(db) as (_, state):
+        assert state.metering.coverage[1].lateness == [(T0 + HOUR, 2 * HOUR), (T0 + 2 * HOUR, HOUR)]
 
 
 def test_a_meter_added_later_starts_at_the_next_ledger_and_a_changed_one_is_refused(db, caplog):

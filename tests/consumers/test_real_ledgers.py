@@ -1,10 +1,14 @@
 import csv
 from decimal import Decimal
 
-from headerlast.consumers import Store
+import pytest
+
+from headerlast.consumers import Consumer, Meter, Store
 from headerlast.producers import open_source
 from tests.support.building import run_ingest
 from tests.support.stores import contents, status, totals
+
+XLM = "CAS3J7GYLGXMF6TDJBBYYSE3HQ6BBSMLNUQ34T6TZMYMW2EVH34XOWMA"
 
 
 def table(path):
@@ -40,6 +44,34 @@ def test_pubnet_gives_its_transfers_and_every_transaction(db, ledgers, pubnet_lc
                 assert store.transaction(row["inner_hash"].upper()) == tx
         assert store.transaction(bytes(32)) is None
         assert {sequence: store.ledger_xdr(sequence) for sequence in pubnet_lcms} == pubnet_lcms
+
+
+@pytest.mark.parametrize("path", ["pubnet", "history/ledger-26154623.base64", "history/FCD285FF--53312000.xdr.zstd"])
+def test_inflow_and_outflow_are_the_transfers_with_or_without_classic_events(ledgers, path):
+    expected = {"inflow": {}, "outflow": {}}
+
+    class Sums(Consumer):
+        def transactions(self, batch):
+            for one in batch.transfers(kinds=["transfer", "mint", "burn", "clawback"]):
+                for meter, device in [("inflow", one.recipient), ("outflow", one.sender)]:
+                    if device:
+                        units, count = expected[meter].get((one.contract, device), (0, 0))
+                        expected[meter][one.contract, device] = units + one.amount, count + 1
+
+    run_ingest(open_source(ledgers / path), "store.db", meters=list(expected), consumers=[Sums()], archive=False)
+    assert all(expected.values())
+    assert {meter: totals("store.db", meter) for meter in expected} == expected
+    with Store("store.db") as store:
+        assert not any(volume.eventless for volume in store.volume())
+
+
+def test_a_list_of_paths_reads_payments_with_a_memo_and_inflow_adds_the_mints(ledgers):
+    received = Meter("received", topics=["transfer"], device="topics[2]", value=["data", "data.amount"])
+    run_ingest(open_source(ledgers / "pubnet"), "store.db", meters=[received, "inflow"], archive=False)
+    for meter, count in [("received", 4189), ("inflow", 4189 + 60)]:
+        found = totals("store.db", meter)
+        assert sum(count for _, count in found.values()) == count
+        assert sum(units for (contract, _), (units, _) in found.items() if contract == XLM) == 2_982_300_842_299
 
 
 def test_the_metering_traps(db, ledgers):

@@ -24,7 +24,7 @@ from tests.support.building import (
     reading,
     run_ingest,
 )
-from tests.support.stores import contents, rows, status, totals
+from tests.support.stores import contents, fold, rows, status, totals
 
 A = contract(), address("a")
 
@@ -91,6 +91,7 @@ def test_a_backlog_drains_at_the_bounded_rate_and_a_silent_devices_too(db, monke
     monkeypatch.setattr(pruning, "PER_LEDGER", 25)
     chain = Ledgers().close(T0 + 300 * HOUR, *(reading("silent", T0 + n * HOUR, n) for n in range(300)))
     run_ingest(chain.source(), db, raw_retention="30d")
+    fold(db)
     before, now, pruned = totals(db), T0 + 302 * HOUR, []
     chain.close(now).close(now + 5, *[reading("a", now, 1)] * 3)
     for step in range(2, 12):
@@ -103,7 +104,9 @@ def test_a_backlog_drains_at_the_bounded_rate_and_a_silent_devices_too(db, monke
         on_commit=lambda c: pruned.append(c.pruned_readings),
     )
     assert pruned == [25, 55, *[25] * 8, 20, 0]
-    assert rows(db, "SELECT count(*) FROM hours") == [(1,)]
+    fold(db)
+    assert rows(db, "SELECT (SELECT count(*) FROM hours), count(*) FROM blocks") == [(1, 1)]
+    assert rows(db, "SELECT count(*) FROM block_index") == [(1,)]
     assert totals(db) == before | {A: (3, 3)}
     assert contents(db)["status"].raw_readings == 3
 
@@ -112,6 +115,7 @@ def test_hours_drain_at_a_bounded_rate(db, monkeypatch):
     monkeypatch.setattr(pruning, "PER_LEDGER", 7)
     chain = Ledgers().close(T0 + DAY, *(reading("a", T0 + n * HOUR, 1) for n in range(20)))
     run_ingest(chain.source(), db)
+    fold(db)
     run_ingest(chain.close(T0 + 3 * DAY).source(), db, raw_retention=0, hourly_retention="1d")
     assert rows(db, "SELECT count(*) FROM hours") == [(13,)]
 
@@ -130,6 +134,7 @@ def test_neither_a_late_reading_nor_a_longer_retention_leaves_a_hole(db):
     run_ingest(chain.source(), db, raw_retention="1d", hourly_retention="2d")
     chain.close(T0 + 10 * DAY + 5, reading("a", T0 + 20, 10), reading("a", T0 + 8 * DAY + 20, 100))
     run_ingest(chain.source(), db, raw_retention="30d", hourly_retention="400d")
+    fold(db)
     assert (status(db).raw_readings, rows(db, "SELECT count(*) FROM hours")) == (0, [(1,)])
     for end, tier in [
         (T0 + 15, "raw readings"),

@@ -1,9 +1,17 @@
 """Looks into stores."""
 
+import contextlib
 from hashlib import sha256
+
+from msgspec.structs import astuple
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import lookup
+from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering import stored
+from headerlast.consumers.metering.buckets import DAY, HOUR
+from headerlast.consumers.metering.rollup import folding
 
 
 def totals(db, meter="readings", **query):
@@ -16,9 +24,47 @@ def status(db):
         return store.status()
 
 
+@contextlib.contextmanager
+def snapshot(db):
+    with Store(db) as store, store._readers.snapshot() as (connection, state):
+        yield connection, state
+
+
 def rows(db, sql):
-    with Store(db) as store, store._readers.snapshot() as (connection, _):
+    with snapshot(db) as (connection, _):
         return connection.query(sql)
+
+
+def fold(db, steps=1000):
+    """Does the housekeeping that a writer does in its own time, by default until no reading is unfolded."""
+    with contextlib.closing(connect(db, write=True)) as connection, connection.transaction(write=True):
+        state = State.load(connection)
+        for _ in range(steps):
+            if not state.metering.backlog.readings:
+                break
+            folding.step(connection, state.metering)
+        state.save(connection)
+
+
+def _metering(db, state):
+    """The rows of each table as they would be in either format, whenever folds have happened."""
+    found = {table: db.query(f"SELECT * FROM {table}") for table in ("series", "rejected", "eventless", "meters")}
+    ids, horizon = [row[0] for row in found["series"]], state.metering.hour_horizon
+    days = {(start, series): [int(units), count] for start, series, units, count in db.query("SELECT * FROM days")}
+    hours = {row[:2]: list(map(int, row[3:])) for row in db.query("SELECT * FROM hours WHERE start >= ?", horizon)}
+    for series, time, units in stored.unfolded(db, state):
+        day = days.setdefault((time - time % DAY, series), [0, 0])
+        hour = hours.setdefault((time - time % HOUR, series), [0] * 8) if time >= horizon else [0] * 8
+        for row, at, count_at in (day, 0, 1), (hour, time % HOUR // 900, time % HOUR // 900 + 4):
+            row[at] += units
+            row[count_at] += 1
+    return found | {
+        "days": [(*key, *row) for key, row in days.items()],
+        "hours": [(*key, *row) for key, row in hours.items()],
+        "sequences": stored.next_sequences(db, state, ids).items(),
+        "raw": map(astuple, stored.raw(db, state, ids, [(0, 2**62)])),
+        "registers": db.query("SELECT * FROM registers") if state.format > 1 else [],
+    }
 
 
 def contents(db):
@@ -27,10 +73,8 @@ def contents(db):
         assert store.check() == []
         found = {"status": store.status()}
         with store._readers.snapshot() as (connection, state):
-            for table in ("series", "sequences", "days", "hours", "raw", "rejected", "eventless", "meters"):
-                found[table] = sorted(
-                    str([str(value) for value in row]) for row in connection.query(f"SELECT * FROM {table}")
-                )
+            for table, held in _metering(connection, state).items():
+                found[table] = sorted(str([str(value) for value in row]) for row in held)
             found["archive"] = [
                 sha256(b"".join(r.encode() for r in lookup.ledger_records(connection, state, sequence))).hexdigest()
                 for sequence in state.archived

@@ -29,7 +29,7 @@ FORMAT_2: tuple[str, ...] = (
     "CREATE TABLE meter_checksums (meter {rowid}, checksum {int} NOT NULL)",
 )
 # How many leading columns make the key, in the tables whose rows are replaced.
-KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1, "sequences": 1}
+KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1}
 
 
 class Log(Struct):
@@ -54,11 +54,14 @@ class Coverage(Struct):
 
 
 class Inherited(Struct):
-    """What format 1 left: raw readings before an id, series up to an id, and buckets before a midnight."""
+    """What format 1 left: raw readings before an id, series up to an id, buckets before a midnight, and
+    rejections from an id on.
+    """
 
     raw_end: int
     series: int
     until: int
+    first_rejected: int
 
 
 class Backlog(Struct):

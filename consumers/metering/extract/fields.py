@@ -1,7 +1,8 @@
 """Reads a reading's fields out of contract values. Whatever a contract wrote, the worst is `UnreadableError`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from headerlast.consumers.metering.buckets import MAX_UNITS, MIN_UNITS
 from headerlast.stream.text import printable
@@ -12,8 +13,12 @@ from headerlast.stream.xdr.pack import opaque, read_opaque, u32
 # An id that is not an address is a short name, and has to fit an index.
 _MAX_NAME_BYTES = 128
 
-# From an event's topics, followed by its data, to one value in them.
-Getter = Callable[[list[bytes]], bytes]
+# An event's data follows its topics.
+DATA = -1
+# The types that `name_of` reads.
+NAMES = (scval.ADDRESS, *scval.INTEGERS, scval.SYMBOL, scval.STRING, scval.BYTES)
+
+_T = TypeVar("_T")
 
 
 class UnreadableError(Exception):
@@ -31,13 +36,33 @@ def entries_of(value: bytes, what: str) -> dict[bytes, bytes]:
     return dict(zip(items[::2], items[1::2]))
 
 
-def getter(path: str) -> Getter:
+def steps_of(path: str) -> tuple[int, list[int | str]]:
+    """A path's root, which is a topic's index or DATA, and its indexes and keys from there."""
     topic = re.match(r"topics\[(\d+)\]", path)
-    index = int(topic[1]) if topic else -1
-    steps = [
-        int(item) if item else (symbol(key), u32(scval.STRING) + opaque(key.encode()))
-        for key, item in re.findall(r"\.(\w+)|\[(\d+)\]", path[topic.end() if topic else 0 :])
-    ]
+    steps = re.findall(r"\.(\w+)|\[(\d+)\]", path[topic.end() if topic else 0 :])
+    return int(topic[1]) if topic else DATA, [int(item) if item else key for key, item in steps]
+
+
+def first_fit(paths: Sequence[str], read: Callable[[bytes], _T]) -> Callable[[list[bytes]], _T]:
+    """Reads a field from the first of the paths that leads to a value which it can read."""
+    getters = list(map(_getter, paths))
+
+    def first(parts: list[bytes]) -> _T:
+        causes = []
+        for get in getters:
+            try:
+                return read(get(parts))
+            except UnreadableError as error:
+                causes.append(str(error))
+        raise UnreadableError(", and ".join(dict.fromkeys(causes)))
+
+    return first
+
+
+def _getter(path: str) -> Callable[[list[bytes]], bytes]:
+    """From an event's topics, followed by its data, to one value in them."""
+    index, names = steps_of(path)
+    steps = [n if isinstance(n, int) else (symbol(n), u32(scval.STRING) + opaque(n.encode())) for n in names]
 
     def get(parts: list[bytes]) -> bytes:
         found = parts[index] if index < len(parts) - 1 else None

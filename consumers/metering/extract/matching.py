@@ -1,118 +1,167 @@
-"""Finds each kind of meter's readings in a batch, by looking at bytes where the walker marked them."""
+"""What each kind of meter matches, said twice: in plain Python, and as patterns for the compiled finder.
 
-from collections.abc import Callable, Iterator
+The Python is the definition. The finder takes the ordinary cases, and leaves to it whatever it is not sure of.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from headerlast.consumers.metering.extract import fields
 from headerlast.consumers.metering.extract.fields import UnreadableError
+from headerlast.consumers.metering.extract.patterns import ANY, Pattern, address, field
+from headerlast.consumers.metering.extract.reading import Claim
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.pack import ONE, ZERO, read_opaque, u32
-from headerlast.stream.xdr.walker import Spans
 
-# The row of a match's transaction, its contract's id, and the values to read it from.
-Matches = Iterator[tuple[int, bytes, list[bytes]]]
-# From those values to the device; and, given the device and the close time, to timestamp, units and source.
-ReadDevice = Callable[[list[bytes]], str]
-ReadRest = Callable[[list[bytes], str, int], tuple[int, int, str]]
-Matcher = tuple[Callable[[Columns], Matches], ReadDevice, ReadRest]
+# A contract's id, and the values to read a claim from.
+Match = tuple[bytes, list[bytes]]
 
 _ANY_TOPIC = "*"
-_AMOUNT, _SOURCE, _TIMESTAMP, _VALUE = map(fields.symbol, ("amount", "source", "timestamp", "value"))
+_AMOUNT, _SOURCE, _TIMESTAMP, _TRANSFER, _VALUE = map(
+    fields.symbol, ("amount", "source", "timestamp", "transfer", "value")
+)
 _RAW_READING = u32(scval.VEC) + ONE + u32(3) + fields.symbol("RawReading")
-_BYTES = u32(scval.BYTES)
 # A ContractDataEntry of a contract: ext, the address type, the contract's id, and the key.
 _ENTRY_OF_CONTRACT, _ENTRY_CONTRACT, _ENTRY_KEY = ZERO + ONE, 8, 40
 _NAMESPACE_BYTES = 4
+# A ContractEvent's ext, and that it has a contract.
+_EVENT_OF_CONTRACT = ZERO + ONE
+AMOUNT = field([scval.I128], ["data", "data.amount"])
 
 
-def matcher(meter: Meter) -> Matcher:
-    if meter.kind == "readings":
-        return _raw_readings, _entry_device, _entry_rest
-    if meter.kind == "transfers":
-        return _events(fields.symbol("transfer"), 3), _sender, _transfer_rest
-    return _own_events(meter)
+class Matcher(ABC):
+    """`patterns` are tried in order, and are None where the finder can't serve."""
+
+    patterns: list[Pattern] | None
+    # What an entry's key starts with, if the readings are entries and not events.
+    key_prefix = b""
+
+    @abstractmethod
+    def claim(self, xdr: bytes, columns: Columns) -> Claim | None:
+        """What an entry or event of a batch says, if it is meant as a reading."""
+
+    def derived(self, columns: Columns) -> Iterator[tuple[int, Claim]]:
+        """The claims that no entry or event makes, with their rows."""
+        return iter(())
 
 
-def _of_successful(columns: Columns, spans: Spans) -> list[tuple[int, int]]:
-    return [(row, start) for row, start in zip(spans.rows(), spans.starts()) if columns.successful[row]]
-
-
-def _raw_readings(columns: Columns) -> Matches:
-    buffer, split = columns.data, scval.VALUE.machine.split
-    for row, start in _of_successful(columns, columns.created):
-        at = start + _ENTRY_KEY
-        wrapped = buffer.startswith(_BYTES, at)
-        if not (
-            buffer.startswith(_RAW_READING, at + 8 + _NAMESPACE_BYTES if wrapped else at)
-            and buffer.startswith(_ENTRY_OF_CONTRACT, start)
-        ):
-            continue
-        (key,) = split(buffer, at, 1)
-        vector = read_opaque(key, 4)[_NAMESPACE_BYTES:] if wrapped else key
-        if wrapped and not scval.VALUE.fits(vector):  # the walker has not looked inside the bytes
-            continue
-        device, number = split(vector, len(_RAW_READING), 2)
-        if device[3] == scval.ADDRESS and number[3] == scval.U64:
-            yield row, buffer[start + _ENTRY_CONTRACT : at], [device, *split(buffer, at + len(key) + 4, 1)]
-
-
-def _entry_device(parts: list[bytes]) -> str:
-    return fields.address_of(parts[0], "device")
-
-
-def _entry_rest(parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
-    entry = fields.entries_of(parts[1], "its entry").get
-    units = fields.i128_of(entry(_VALUE))
-    return fields.time_of(entry(_TIMESTAMP)), units, fields.address_of(entry(_SOURCE), "source")
-
-
-def _events(first_topic: bytes, min_topics: int) -> Callable[[Columns], Matches]:
-    def find(columns: Columns) -> Matches:
-        buffer, split, unpack = columns.data, scval.VALUE.machine.split, EVENT_HEAD.unpack_from
-        for row, start in _of_successful(columns, columns.events):
-            if buffer[start + 7] and buffer.startswith(first_topic, start + EVENT_HEAD.size):
-                emitter, kind, count = unpack(buffer, start)
-                if kind == CONTRACT_EVENT and count >= min_topics:
-                    yield row, emitter, split(buffer, start + EVENT_HEAD.size, count + 1)
-
-    return find
-
-
-def _sender(parts: list[bytes]) -> str:
-    return fields.address_of(parts[1], "sender")
-
-
-def _transfer_rest(parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
-    data = parts[-1]
-    amount = fields.entries_of(data, "its data").get(_AMOUNT) if data[3] == scval.MAP else data
-    return close_time, fields.i128_of(amount), device
-
-
-def _own_events(meter: Meter) -> Matcher:
-    assert meter.device and meter.value
-    wanted = [(index, topic) for index, topic in enumerate(meter.topics) if topic != _ANY_TOPIC]
-    candidates = _events(b"", len(meter.topics))
-    device, value = fields.getter(meter.device), fields.getter(meter.value)
-    timestamp, source = (fields.getter(path) if path else None for path in (meter.timestamp, meter.source))
-
-    def is_named(topic: bytes, name: str) -> bool:
+class _ByFields(Matcher):
+    def claim(self, xdr: bytes, columns: Columns) -> Claim | None:
+        if not (match := self.match(xdr)):
+            return None
+        (contract, parts), device = match, None
         try:
-            return fields.name_of(topic, "topic") == name
-        except UnreadableError:
-            return False
+            device = self.device(parts)
+            return Claim(contract, device, *self.rest(parts, device, columns.ledger.close_time))
+        except UnreadableError as error:
+            return Claim(contract, device, problem=str(error))
 
-    def find(columns: Columns) -> Matches:
-        return (
-            match for match in candidates(columns) if all(is_named(match[2][index], name) for index, name in wanted)
+    @abstractmethod
+    def match(self, xdr: bytes) -> Match | None: ...
+
+    @abstractmethod
+    def device(self, parts: list[bytes]) -> str: ...
+
+    @abstractmethod
+    def rest(self, parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
+        """The timestamp, units and source."""
+
+
+class RawReadings(_ByFields):
+    key_prefix = _RAW_READING
+
+    def __init__(self) -> None:
+        value, timestamp = field([scval.I128], ["data.value"]), field(scval.INTEGERS, ["data.timestamp"])
+        self.patterns = [Pattern((ANY,), address("topics[0]"), value, timestamp, address("data.source"))]
+
+    def match(self, xdr: bytes) -> Match | None:
+        if not xdr.startswith(_ENTRY_OF_CONTRACT):
+            return None
+        split = scval.VALUE.machine.split
+        (key,) = split(xdr, _ENTRY_KEY, 1)
+        vector = read_opaque(key, 4)[_NAMESPACE_BYTES:] if key[3] == scval.BYTES else key
+        if not (vector.startswith(_RAW_READING) and scval.VALUE.fits(vector)):  # no walk has looked inside bytes
+            return None
+        device, number = split(vector, len(_RAW_READING), 2)
+        if device[3] != scval.ADDRESS or number[3] != scval.U64:
+            return None
+        return xdr[_ENTRY_CONTRACT:_ENTRY_KEY], [device, *split(xdr, _ENTRY_KEY + len(key) + 4, 1)]
+
+    def device(self, parts: list[bytes]) -> str:
+        return fields.address_of(parts[0], "device")
+
+    def rest(self, parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
+        entry = fields.entries_of(parts[1], "its entry").get
+        units = fields.i128_of(entry(_VALUE))
+        return fields.time_of(entry(_TIMESTAMP)), units, fields.address_of(entry(_SOURCE), "source")
+
+
+def _event(xdr: bytes, min_topics: int) -> Match | None:
+    if not xdr.startswith(_EVENT_OF_CONTRACT):
+        return None
+    contract, kind, count = EVENT_HEAD.unpack_from(xdr)
+    if kind != CONTRACT_EVENT or count < min_topics:
+        return None
+    return contract, scval.VALUE.machine.split(xdr, EVENT_HEAD.size, count + 1)
+
+
+class Transfers(_ByFields):
+    def __init__(self) -> None:
+        self.patterns = [Pattern((_TRANSFER, ANY, ANY), address("topics[1]"), AMOUNT)]
+
+    def match(self, xdr: bytes) -> Match | None:
+        return _event(xdr, 3) if xdr.startswith(_TRANSFER, EVENT_HEAD.size) else None
+
+    def device(self, parts: list[bytes]) -> str:
+        return fields.address_of(parts[1], "sender")
+
+    def rest(self, parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
+        data = parts[-1]
+        amount = fields.entries_of(data, "its data").get(_AMOUNT) if data[3] == scval.MAP else data
+        return close_time, fields.i128_of(amount), device
+
+
+class OwnEvents(_ByFields):
+    def __init__(self, meter: Meter) -> None:
+        device, value, timestamp, source = map(meter.paths, ("device", "value", "timestamp", "source"))
+        self._topics = meter.topics
+        self._device = fields.first_fit(device, functools.partial(fields.name_of, what="device"))
+        self._value = fields.first_fit(value, fields.units_of)
+        self._timestamp = timestamp and fields.first_fit(timestamp, fields.time_of)
+        self._source = source and fields.first_fit(source, functools.partial(fields.address_of, what="source"))
+        pattern = Pattern(
+            tuple(ANY if topic == _ANY_TOPIC else fields.symbol(topic) for topic in meter.topics if _is_plain(topic)),
+            field(fields.NAMES, device),
+            field(scval.INTEGERS, value),
+            field(scval.INTEGERS, timestamp),
+            address(*source),
+            by_name=True,
         )
+        self.patterns = [pattern] if all(map(_is_plain, meter.topics)) else None
 
-    def rest(parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
-        return (
-            fields.time_of(timestamp(parts)) if timestamp else close_time,
-            fields.units_of(value(parts)),
-            fields.address_of(source(parts), "source") if source else device,
-        )
+    def match(self, xdr: bytes) -> Match | None:
+        found = _event(xdr, len(self._topics))
+        return found if found and all(map(_is_named, found[1], self._topics)) else None
 
-    return find, lambda parts: fields.name_of(device(parts), "device"), rest
+    def device(self, parts: list[bytes]) -> str:
+        return self._device(parts)
+
+    def rest(self, parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
+        timestamp = self._timestamp(parts) if self._timestamp else close_time
+        return timestamp, self._value(parts), self._source(parts) if self._source else device
+
+
+def _is_plain(name: str) -> bool:
+    """Whether a symbol of these very bytes, and no other, has this name."""
+    return bool(name) and name.isprintable() and "\\" not in name
+
+
+def _is_named(topic: bytes, name: str) -> bool:
+    try:
+        return name == _ANY_TOPIC or fields.name_of(topic, "topic") == name
+    except UnreadableError:
+        return False

@@ -1,20 +1,29 @@
-"""The rollup's part of the writer: it stages a ledger's readings, their buckets and their share of the pruning."""
+"""The rollup's part of the writer. A ledger appends its readings and does its share of the pruning.
 
-from operator import attrgetter
+It changes no bucket: folding.py does that later, for many ledgers at once.
+"""
 
-from msgspec import Struct
+from collections import Counter
+from itertools import compress
+from operator import attrgetter, itemgetter
+
+from msgspec import Struct, field
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.part import Part
-from headerlast.consumers.db.schema.metering import Coverage
+from headerlast.consumers.db.part import Due, Part
+from headerlast.consumers.db.schema.metering import Coverage, Inherited
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import buckets
-from headerlast.consumers.metering.buckets import LAST_RAW
-from headerlast.consumers.metering.extract.extraction import MeterExtractor, Reading, Readings, Rejection
+from headerlast.consumers.metering.buckets import DAY
+from headerlast.consumers.metering.extract.extraction import MeterExtractor
+from headerlast.consumers.metering.extract.reading import Reading, Readings, Rejection
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.metering.rollup import pruning
-from headerlast.consumers.metering.rollup.cache import RowCache
+from headerlast.consumers.metering.rollup import folding, pruning
+from headerlast.consumers.metering.rollup.appending import Appender
+from headerlast.consumers.metering.rollup.screening import Screen
+from headerlast.consumers.metering.rollup.series import SeriesCache
 from headerlast.stream.wire.records import Open
+
+_SERIES, _TIMESTAMP, _COVERED = map(attrgetter, ("series", "timestamp", "covered"))
 
 
 class Tally(Struct):
@@ -25,26 +34,51 @@ class Tally(Struct):
     uncovered: int = 0
     pruned: int = 0
     lacks_events: bool = False
+    # By a meter's name; and by that and the first word of the reason.
+    accepted_by_meter: Counter[str] = field(default_factory=Counter)
+    rejected_by_reason: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
 class Rollup(Part[Readings]):
-    def __init__(self, db: Database, state: State, meters: dict[int, Meter]) -> None:
+    """Runs those of the meters that are not retired.
+
+    Several rollups may take turns on one state, if no two have the same meter. One that is given ledgers behind the
+    tip is not `at_tip`: it leaves the horizons, the pruning and the record of missing events to the one that is.
+    """
+
+    def __init__(self, db: Database, state: State, meters: dict[int, Meter], *, at_tip: bool = True) -> None:
         self._db = db
         self._state = state
-        self._meters = meters
-        self.extractor = MeterExtractor(meters)
-        self._cache = RowCache(db, state)
+        self._metering = metering = state.metering
+        self._at_tip = at_tip
+        retired = {number for number, seen in metering.coverage.items() if seen.last_ledger is not None}
+        self._meters = {number: meter for number, meter in meters.items() if number not in retired}
+        self.extractor = MeterExtractor(self._meters)
+        self._series = SeriesCache(db, state)
+        self._appender = Appender(db, metering)
+        self._screen = Screen(db, state, self._meters, self._appender.flush)
+        if not metering.inherited:
+            latest = max((seen.latest for seen in metering.coverage.values()), default=0)
+            until = (max(latest, state.tip.close_time) // DAY + 1) * DAY if state.tip else 0
+            metering.inherited = Inherited(metering.raw.end, metering.series, until, metering.rejected.watermark)
+            metering.unindexed_raw, metering.uncounted_rejected = metering.raw.end, metering.rejected.watermark
 
     def open(self, ledger: Open) -> None:
         self._ledger = ledger
+        self._appender.ledger = ledger.sequence
         self._rejections: list[Rejection] = []
         self._classic_events: set[bool | None] = set()
         self.tally = Tally()
         time = ledger.close_time
-        pruning.advance_horizons(self._state, time)
-        self._cache.open(time)
-        for meter in self._meters.keys() - self._state.metering.coverage.keys():
-            self._state.metering.coverage[meter] = Coverage(ledger.sequence, time, time, time)
+        if self._at_tip:
+            pruning.advance_horizons(self._metering, time)
+        self._series.trim()
+        for number, meter in self._meters.items():
+            seen = self._metering.coverage.setdefault(number, Coverage(ledger.sequence, time, time, time))
+            if isinstance(meter.max_lateness, int) and (
+                not seen.lateness or seen.lateness[-1][1] != meter.max_lateness
+            ):
+                seen.lateness.append((time, meter.max_lateness))
 
     def add(self, extract: Readings) -> None:
         self._rejections += extract.rejections
@@ -53,54 +87,37 @@ class Rollup(Part[Readings]):
             self._add(extract.accepted)
 
     def _add(self, readings: list[Reading]) -> None:
-        state, ledger, close_time = self._state, self._ledger.sequence, self._ledger.close_time
-        raw, raw_id, horizon, add = [], state.metering.raw.end, state.metering.raw_horizon, buckets.add
-        accepted = covered = 0
-        for reading, (series, counter, day, hour) in zip(readings, self._cache.rows([r.place for r in readings])):
-            time = reading.timestamp
-            if full := add(day, hour, time, reading.units):
-                reason = f"overflow: its {full}'s total would leave i128"
-                self._rejections.append(Rejection(*reading.place[:3], reading.position, reading.tx_hash, reason))
-                continue
-            if hour and time >= horizon:
-                raw.append(
-                    (
-                        raw_id,
-                        hour[LAST_RAW],
-                        series,
-                        counter[1],
-                        time,
-                        reading.units,
-                        reading.source,
-                        ledger,
-                        reading.tx_hash,
-                    )
-                )
-                hour[LAST_RAW] = raw_id
-                raw_id += 1
-            if time != close_time:
-                seen = state.metering.coverage[reading.place[0]]
-                seen.earliest, seen.latest = min(seen.earliest, time), max(seen.latest, time)
-            counter[1] += 1
-            accepted += 1
-            covered += reading.covered
-        self._db.insert("raw", raw)
-        state.metering.raw.end = raw_id
-        state.metering.readings += accepted
-        self.tally.accepted += accepted
-        self.tally.uncovered += accepted - covered
+        series = self._series.find(list(map(_SERIES, readings)))
+        readings, series = self._screen.sift(readings, series, self._rejections)
+        self._appender.add(readings, series)
+        self._metering.readings += len(readings)
+        self.tally.accepted += len(readings)
+        self.tally.uncovered += len(readings) - sum(map(_COVERED, readings))
+        meters = list(map(itemgetter(0), map(_SERIES, readings)))
+        for number in set(meters):
+            times = list(map(_TIMESTAMP, compress(readings, map(number.__eq__, meters))))
+            self.tally.accepted_by_meter[self._meters[number].name] += len(times)
+            if dated := set(times) - {self._ledger.close_time}:
+                seen = self._metering.coverage[number]
+                seen.earliest, seen.latest = min(seen.earliest, *dated), max(seen.latest, *dated)
 
     def prepare(self) -> None:
-        db, state, tally = self._db, self._state, self.tally
-        self._cache.save()
+        self._appender.flush()
+        self._screen.save()
         self._save_rejections()
-        self._note_classic_events()
-        tally.pruned = pruning.prune_log(db, "raw", state.metering.raw, state.metering.raw_horizon, tally.accepted)
-        pruning.prune_log(db, "rejected", state.metering.rejected, state.metering.raw_horizon, tally.rejected)
-        pruning.prune_hours(db, state.metering.hour_horizon, tally.accepted)
+        if self._at_tip:
+            self._note_classic_events()
+            self.tally.pruned = pruning.prune(self._db, self._metering, self.tally.accepted, self.tally.rejected)
+
+    def due(self) -> Due:
+        return folding.due(self._metering.backlog)
+
+    def tidy(self) -> None:
+        folding.step(self._db, self._metering)
 
     def _save_rejections(self) -> None:
-        log, time, ledger = self._state.metering.rejected, self._ledger.close_time, self._ledger.sequence
+        log, time, ledger = self._metering.rejected, self._ledger.close_time, self._ledger.sequence
+        # The sort is stable, so within a transaction those of extraction come first, however it was batched.
         rows = [
             (number, r.meter, r.contract, r.device, time, ledger, r.tx_hash, r.reason)
             for number, r in enumerate(sorted(self._rejections, key=attrgetter("position")), log.end)
@@ -108,15 +125,15 @@ class Rollup(Part[Readings]):
         self._db.insert("rejected", rows)
         log.end += len(rows)
         self.tally.rejected = len(rows)
+        reasons = ((self._meters[r.meter].name, r.reason.partition(":")[0]) for r in self._rejections)
+        self.tally.rejected_by_reason.update(reasons)
+        pruning.count_rejections(self._db, self._metering, len(rows))
 
     def _note_classic_events(self) -> None:
-        state, ledger = self._state, self._ledger
+        metering, ledger = self._metering, self._ledger
         if True in self._classic_events:
-            state.metering.eventless_since = None
+            metering.eventless_since = None
         elif False in self._classic_events:
-            first, since = state.metering.eventless_since = state.metering.eventless_since or (
-                ledger.sequence,
-                ledger.close_time,
-            )
+            first, since = metering.eventless_since = metering.eventless_since or (ledger.sequence, ledger.close_time)
             self._db.save("eventless", [(first, ledger.sequence, since, ledger.close_time)])
             self.tally.lacks_events = any(meter.needs_classic_events for meter in self._meters.values())

@@ -1,46 +1,76 @@
-"""Horizons, and the bounded work that each ledger does to delete what lies behind them."""
+"""Horizons, and the bounded work that each ledger does to delete what lies behind them.
+
+Raw readings and rejections are numbered as they arrive, and a watermark moves over the stale ones in that order. It
+may stand inside a block, which is deleted once the watermark has passed it.
+"""
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.schema.metering import Log
-from headerlast.consumers.db.state import State
+from headerlast.consumers.db.schema.metering import Log, MeteringState
+from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.buckets import HOUR
-from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
+from headerlast.consumers.metering.extract.rules import MAX_AHEAD_SECONDS
+from headerlast.consumers.metering.stored import COUNT_REJECTED
 
 # Stale rows that each new one may delete, and that each ledger may on top, so that silent devices drain too.
 PER_READING, PER_LEDGER = 10, 1000
 
 
-def advance_horizons(state: State, close_time: int) -> None:
+def advance_horizons(state: MeteringState, close_time: int) -> None:
     """A horizon never moves back, so a lengthened retention can't open a hole."""
     # With no retention even a reading that is dated ahead lies behind the horizon, and none is kept.
-    raw = (
-        close_time - state.metering.raw_retention
-        if state.metering.raw_retention
-        else close_time + MAX_AHEAD_SECONDS + 1
-    )
-    state.metering.raw_horizon = max(state.metering.raw_horizon, raw)
-    # Raw readings are found through their hours, so those are kept at least as long.
-    hourly = min(close_time - state.metering.hourly_retention, state.metering.raw_horizon)
-    state.metering.hour_horizon = max(state.metering.hour_horizon, hourly - hourly % HOUR)
+    raw = close_time - state.raw_retention if state.raw_retention else close_time + MAX_AHEAD_SECONDS + 1
+    state.raw_horizon = max(state.raw_horizon, raw)
+    # A sum that ends inside a quarter needs that quarter too, so hours are kept at least as long as raw readings.
+    hourly = min(close_time - state.hourly_retention, state.raw_horizon)
+    state.hour_horizon = max(state.hour_horizon, hourly - hourly % HOUR)
 
 
-def prune_log(db: Database, table: str, log: Log, horizon: int, added: int) -> int:
-    """Move a watermark over stale rows in arrival order, as far as the budget goes, and return how many went."""
-    limit = min(log.watermark + PER_READING * added + PER_LEDGER, log.end)
-    if limit == log.watermark:
-        return 0
-    first_live = db.value(
-        f"SELECT id FROM {table} WHERE id >= ? AND id < ? AND time >= ? ORDER BY id LIMIT 1",
-        log.watermark,
-        limit,
-        horizon,
-    )
-    pruned = int(first_live or limit) - log.watermark
-    if pruned:
-        db.query(f"DELETE FROM {table} WHERE id >= ? AND id < ?", log.watermark, log.watermark + pruned)
-        log.watermark += pruned
-    return pruned
+def _budget(added: int) -> int:
+    return PER_READING * added + PER_LEDGER
 
 
-def prune_hours(db: Database, horizon: int, added: int) -> None:
-    db.delete_oldest("hours", "start, series", horizon, PER_READING * added + PER_LEDGER)
+def count_rejections(db: Database, state: MeteringState, added: int) -> None:
+    """Add new rejections to the counts that outlive them. Those that format 1 left take their turn first."""
+    end = min(state.uncounted_rejected + _budget(added), state.rejected.end)
+    if end > state.uncounted_rejected:
+        db.query(
+            f"INSERT INTO rejection_counts {COUNT_REJECTED} ON CONFLICT (device, contract, meter, start)"
+            " DO UPDATE SET count = rejection_counts.count + excluded.count",
+            *(state.uncounted_rejected, end),
+        )
+        state.uncounted_rejected = end
+
+
+def prune(db: Database, state: MeteringState, accepted: int, rejected: int) -> int:
+    """Do a ledger's share, and return how many raw readings went."""
+    assert state.inherited
+    raw, horizon, before = state.raw, state.raw_horizon, state.raw.watermark
+    limit = min(before + _budget(accepted), raw.end)
+    _prune_rows(db, "raw", raw, min(limit, state.inherited.raw_end), horizon)
+    if state.inherited.raw_end <= raw.watermark < limit:
+        _prune_blocks(db, raw, limit, horizon)
+    limit = min(state.rejected.watermark + _budget(rejected), state.uncounted_rejected)
+    _prune_rows(db, "rejected", state.rejected, limit, horizon)
+    db.delete_oldest("hours", "start, series", state.hour_horizon, _budget(accepted))
+    db.delete_oldest("block_index", "start, shard, segment", horizon - horizon % HOUR, PER_LEDGER + accepted)
+    return raw.watermark - before
+
+
+def _prune_rows(db: Database, table: str, log: Log, limit: int, horizon: int) -> None:
+    if limit > log.watermark:
+        sql = f"SELECT id FROM {table} WHERE id >= ? AND id < ? AND time >= ? ORDER BY id LIMIT 1"
+        _move(db, table, log, db.value(sql, log.watermark, limit, horizon) or limit)
+
+
+def _prune_blocks(db: Database, log: Log, limit: int, horizon: int) -> None:
+    sql = "SELECT id, data FROM blocks WHERE id >= ? AND id < ? AND latest >= ? ORDER BY id LIMIT 1"
+    for last, data in db.query(sql, log.watermark, limit + blocks.MAX_BLOCK_READINGS, horizon):
+        times = blocks.decode(db, data).times
+        limit = min(limit, next((n for n, time in enumerate(times, last + 1 - len(times)) if time >= horizon), limit))
+    _move(db, "blocks", log, limit)
+
+
+def _move(db: Database, table: str, log: Log, watermark: int) -> None:
+    if watermark > log.watermark:
+        db.query(f"DELETE FROM {table} WHERE id >= ? AND id < ?", log.watermark, watermark)
+        log.watermark = watermark

@@ -1,0 +1,374 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, auto_pickle=False
+"""Finds the ordinary readings of a whole batch by the patterns of patterns.py, without the GIL.
+
+It gives a reading only where it is sure that matching.py would give the same one and that the meter's rules accept
+it, and passes over only what is surely no reading. All else is odd, and is left to Python. Patterns are trusted.
+The ledger's bytes are not: a value is measured against the end of its span before anything in it is read.
+"""
+
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp
+
+from headerlast.consumers.metering.extract.reading import Reading
+from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.xdr.walker import strkey
+
+ctypedef const unsigned char* At
+
+cdef enum:  # the types of contract values
+    BOOL, VOID, ERROR, U32, I32, U64, I64, TIMEPOINT, DURATION, U128, I128, U256, I256
+    BYTES, STRING, SYMBOL, VEC, MAP, ADDRESS
+
+cdef enum:
+    ACCOUNT = 0, CONTRACT = 1  # the types of address that are read here
+    KEY_BYTES = 32, HASH_BYTES = 32, NAMESPACE_BYTES = 4, STRKEY_CHARACTERS = 56
+    CONTRACT_AT = 8, ENTRY_KEY_AT = 40, EVENT_TYPE_AT = 40, TOPIC_COUNT_AT = 48, TOPICS_AT = 52, CONTRACT_EVENT = 1
+
+cdef enum Verdict:
+    NO, YES, ODD
+
+cdef struct Bytes:
+    At start
+    At end
+
+cdef struct Field:
+    uint32_t types
+    Bytes paths
+
+cdef struct Pattern:
+    uint32_t topic_count
+    Bytes topics
+    Field device, value, timestamp, source
+    bint by_name, minted, minds_issuer
+
+cdef struct Event:
+    uint32_t topic_count
+    At topics
+    At data  # NULL until it is needed, where it follows the topics
+    At end
+
+cdef struct Integer:
+    int64_t high
+    uint64_t low
+
+cdef struct Hit:
+    Verdict verdict
+    At device
+    At source  # NULL: the device or the contract
+    bint minted
+    int64_t timestamp
+    Integer units
+
+
+cdef inline uint32_t word(At p) noexcept nogil:
+    return <uint32_t>p[0] << 24 | <uint32_t>p[1] << 16 | <uint32_t>p[2] << 8 | p[3]
+
+
+cdef inline uint64_t long_word(At p) noexcept nogil:
+    return <uint64_t>word(p) << 32 | word(p + 4)
+
+
+cdef inline At key_of(At address) noexcept nogil:
+    return address + (12 if word(address + 4) == ACCOUNT else 8)
+
+
+cdef inline bint starts_with(At p, At end, At prefix, ssize_t size) noexcept nogil:
+    return end - p >= size and memcmp(p, prefix, size) == 0
+
+
+cdef At skip(At p, At end, uint64_t values) noexcept nogil:
+    """Where so many values end. NULL if that is past `end`, or if one has a type that is not known here."""
+    cdef uint32_t kind, second
+    cdef uint64_t size
+    while values:
+        if end - p < 4:
+            return NULL
+        values -= 1
+        kind, second = word(p), word(p + 4) if end - p >= 8 else 0
+        if kind <= I256:
+            size = 4 if kind == VOID else 36 if kind >= U256 else 20 if kind >= U128 else 12
+            if kind == BOOL or kind == U32 or kind == I32:
+                size = 8
+        elif kind <= SYMBOL:
+            size = 8 + (<uint64_t>second + 3 >> 2 << 2)
+        elif kind <= MAP:
+            size = 12 if second else 8
+            if second and end - p >= 12:
+                values += <uint64_t>word(p + 8) << (kind == MAP)
+        elif kind == ADDRESS and second <= CONTRACT:
+            size = 8 + KEY_BYTES + (4 if second == ACCOUNT else 0)
+        else:
+            return NULL
+        if size > <uint64_t>(end - p):
+            return NULL
+        p += size
+    return p
+
+
+cdef Verdict descend(At* value, At end, At step, At next_step) noexcept nogil:
+    """Go from a value that has been measured to one of its items."""
+    cdef At p = value[0]
+    cdef At key_end
+    cdef uint32_t count
+    cdef Verdict verdict = NO
+    if word(p) != (VEC if word(step) == U32 else MAP) or not word(p + 4):
+        return NO
+    count, p = word(p + 8), p + 12
+    if word(step) == U32:
+        if word(step + 4) >= count:
+            return NO
+        value[0] = skip(p, end, word(step + 4))
+        return YES
+    for _ in range(count):
+        key_end = skip(p, end, 1)
+        if starts_with(p + 4, key_end, step + 4, next_step - step - 4):
+            if word(p) == SYMBOL:
+                value[0], verdict = key_end, YES
+            elif verdict == NO:  # some meters take a string for a key
+                verdict = ODD
+        p = skip(key_end, end, 1)
+    return verdict
+
+
+cdef At find(const Field* field, const Event* event) noexcept nogil:
+    """The value of a field, or NULL if it is missing or odd."""
+    cdef At step = field.paths.start
+    cdef At value
+    cdef At next_step
+    cdef uint32_t root
+    cdef Verdict verdict
+    while step < field.paths.end:
+        root, step, verdict = word(step), step + 4, YES
+        if root == 0xFFFFFFFFU:
+            value = event.data
+        elif root < event.topic_count:
+            value = skip(event.topics, event.end, root)
+        else:
+            verdict = NO
+        while word(step) != VOID:
+            next_step = skip(step, field.paths.end, 1)
+            if verdict == YES:
+                verdict = descend(&value, event.end, step, next_step)
+            step = next_step
+        step += 4
+        if verdict == ODD:
+            break
+        if verdict == YES and field.types >> word(value) & 1:
+            return value
+    return NULL
+
+
+cdef bint read_integer(At value, Integer* to) noexcept nogil:
+    cdef uint32_t kind = word(value) if value else VOID
+    cdef int64_t signed_value
+    if kind == I32 or kind == I64:
+        signed_value = <int32_t>word(value + 4) if kind == I32 else <int64_t>long_word(value + 4)
+        to.high, to.low = -1 if signed_value < 0 else 0, <uint64_t>signed_value
+    elif U32 <= kind <= DURATION:
+        to.high, to.low = 0, word(value + 4) if kind == U32 else long_word(value + 4)
+    elif kind == U128 or kind == I128:
+        to.high, to.low = <int64_t>long_word(value + 4), long_word(value + 12)
+        return kind == I128 or to.high >= 0
+    else:
+        return False
+    return True
+
+
+cdef Verdict match_topics(const Pattern* pattern, const Event* event) noexcept nogil:
+    cdef At wanted = pattern.topics.start
+    cdef At topic = event.topics
+    cdef At after
+    if event.topic_count < pattern.topic_count:
+        return NO
+    while wanted < pattern.topics.end:
+        if topic == NULL or event.end - topic < 4:
+            return ODD
+        after = skip(wanted, pattern.topics.end, 1) if word(wanted) == SYMBOL else wanted + 4
+        if word(wanted) != VOID and not starts_with(topic, event.end, wanted, after - wanted):
+            return ODD if pattern.by_name and word(topic) != SYMBOL else NO
+        wanted, topic = after, skip(topic, event.end, 1)
+    return YES
+
+
+cdef bint may_name_issuer(const Event* event) noexcept nogil:
+    """Whether the last topic is a string that ends with a strkey, whose key starts as that of another topic does."""
+    cdef At last = skip(event.topics, event.end, event.topic_count - 1)
+    cdef At at
+    cdef uint64_t start = 0
+    if word(last) != STRING or word(last + 4) < STRKEY_CHARACTERS:
+        return False
+    at = last + 8 + word(last + 4) - STRKEY_CHARACTERS
+    for i in range(8):  # 40 bits: the version, and a word of the key
+        start = start << 5 | (at[i] - ord("A") if at[i] >= ord("A") else at[i] - ord("2") + 26) & 31
+    at = event.topics
+    while at != last:
+        if word(at) == ADDRESS and word(key_of(at)) == <uint32_t>start:
+            return True
+        at = skip(at, event.end, 1)
+    return False
+
+
+cdef Verdict read_fields(const Pattern* pattern, Event* event, Hit* hit) noexcept nogil:
+    cdef Integer time
+    if event.data == NULL:
+        event.data = skip(event.topics, event.end, event.topic_count)
+    if event.data == NULL or skip(event.data, event.end, 1) == NULL:
+        return ODD
+    if pattern.minds_issuer and may_name_issuer(event):
+        return ODD
+    hit.device, hit.minted = find(&pattern.device, event), pattern.minted
+    if hit.device == NULL or word(hit.device) != ADDRESS or not read_integer(find(&pattern.value, event), &hit.units):
+        return ODD
+    if pattern.timestamp.paths.start != pattern.timestamp.paths.end:
+        if not read_integer(find(&pattern.timestamp, event), &time) or time.high or time.low >> 63:
+            return ODD
+        hit.timestamp = <int64_t>time.low
+    if pattern.source.paths.start != pattern.source.paths.end:
+        hit.source = find(&pattern.source, event)
+        if hit.source == NULL:
+            return ODD
+    return YES
+
+
+cdef Verdict open_event(At p, At end, Event* event) noexcept nogil:
+    if end - p < TOPICS_AT or long_word(p) != 1 or word(p + EVENT_TYPE_AT) != CONTRACT_EVENT:
+        return NO
+    event[0] = Event(word(p + TOPIC_COUNT_AT), p + TOPICS_AT, NULL, end)
+    return YES
+
+
+cdef Verdict open_entry(At p, At end, Bytes prefix, Event* event) noexcept nogil:
+    """The key is the prefix, an address and a u64: as it is, or inside bytes that start with a namespace."""
+    if end - p < ENTRY_KEY_AT + 12 or long_word(p) != CONTRACT:
+        return NO
+    cdef At key = p + ENTRY_KEY_AT
+    cdef bint wrapped = word(key) == BYTES
+    cdef At device = key + (8 + NAMESPACE_BYTES if wrapped else 0)
+    if not starts_with(device, end, prefix.start, prefix.end - prefix.start):
+        return NO
+    device += prefix.end - prefix.start
+    cdef At number = skip(device, end, 1)
+    if number == NULL or end - number < 16 or word(device) != ADDRESS or word(number) != U64:
+        return ODD
+    if (word(device + 4) == ACCOUNT and word(device + 8)) or (wrapped and word(key + 4) != number + 12 - (key + 8)):
+        return ODD
+    event[0] = Event(1, device, number + 12 + 4, end)  # the durability lies between key and value
+    return YES
+
+
+cdef str address_text(At address):
+    return strkey(0x30 if word(address + 4) == ACCOUNT else 0x10, key_of(address)[:KEY_BYTES])
+
+
+cdef object to_int(Integer number):
+    if number.high == <int64_t>number.low >> 63:
+        return <int64_t>number.low
+    return <object>number.high << 64 | <object>number.low
+
+
+cdef class Finder:
+    cdef Pattern* patterns
+    cdef size_t count
+    cdef Bytes key_prefix
+    cdef list kept  # the bytes that those point into
+
+    def __cinit__(self, list patterns not None, bytes key_prefix not None):
+        cdef Pattern* to
+        self.kept, self.count = [], len(patterns)
+        self.patterns = <Pattern*>calloc(self.count + 1, sizeof(Pattern))
+        if self.patterns == NULL:
+            raise MemoryError
+        self.key_prefix = self.keep(key_prefix)
+        for i, p in enumerate(patterns):
+            to = self.patterns + <size_t>i
+            to.topic_count, to.topics = len(p.topics), self.keep(b"".join(p.topics))
+            to.device, to.value = self.field(p.device), self.field(p.value)
+            to.timestamp, to.source = self.field(p.timestamp), self.field(p.source)
+            to.by_name, to.minted, to.minds_issuer = p.by_name, p.minted, p.minds_issuer
+
+    def __dealloc__(self):
+        free(self.patterns)
+
+    cdef Bytes keep(self, bytes data):
+        cdef Bytes kept
+        self.kept.append(data)
+        kept.start, kept.end = <At>data, <At>data + len(data)
+        return kept
+
+    cdef Field field(self, field):
+        cdef Field made
+        made.types, made.paths = field.types, self.keep(field.paths)
+        return made
+
+    cdef Verdict examine(self, At p, At end, Hit* hit) noexcept nogil:
+        cdef Event event
+        cdef size_t i
+        cdef bint entries = self.key_prefix.start != self.key_prefix.end
+        cdef Verdict verdict = open_entry(p, end, self.key_prefix, &event) if entries else open_event(p, end, &event)
+        if verdict != YES:
+            return verdict
+        for i in range(self.count):
+            verdict = match_topics(self.patterns + i, &event)
+            if verdict != NO:
+                return ODD if verdict == ODD else read_fields(self.patterns + i, &event, hit)
+        return NO
+
+    def find(self, columns, const uint32_t[::1] spans, rules):
+        cdef const unsigned char[::1] data = columns.data, successful = columns.successful
+        cdef size_t count = spans.shape[0] // 3, i
+        cdef int64_t close_time = min(columns.ledger.close_time, 2**62)
+        for i in range(count):
+            if not (spans[3 * i] < successful.shape[0] and spans[3 * i + 1] <= spans[3 * i + 2] <= data.shape[0]):
+                raise ValueError("span outside the batch")
+        cdef Hit* hits = <Hit*>calloc(count + 1, sizeof(Hit))
+        if hits == NULL:
+            raise MemoryError
+        try:
+            with nogil:
+                for i in range(count):
+                    if successful[spans[3 * i]]:
+                        hits[i].timestamp = close_time
+                        hits[i].verdict = self.examine(&data[spans[3 * i + 1]], &data[spans[3 * i + 2]], hits + i)
+            return readings_of(hits, columns, spans, rules)
+        finally:
+            free(hits)
+
+
+cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rules):
+    cdef const unsigned char[::1] data = columns.data, hashes = columns.hashes, proven = columns.proven
+    cdef frozenset contracts = rules.contracts, devices = rules.devices, sources = rules.sources
+    cdef bint from_device = rules.from_device, any_source = not (sources or from_device), provable = rules.provable
+    cdef At last_contract = NULL
+    cdef At at
+    cdef const Hit* hit
+    cdef size_t i, row, first = columns.first
+    cdef list found = [], odd = []
+    if hashes.shape[0] < HASH_BYTES * len(columns.successful) or proven.shape[0] < len(columns.successful):
+        raise ValueError("a column is too short")
+    meter, close_time, contract = rules.number, columns.ledger.close_time, None
+    times = rules.times(close_time)
+    for i in range(spans.shape[0] // 3):
+        hit, row, at = hits + i, spans[3 * i], &data[spans[3 * i + 1]] + CONTRACT_AT
+        if hit.verdict == NO:
+            continue
+        if last_contract == NULL or memcmp(at, last_contract, KEY_BYTES):
+            last_contract, contract = at, contract_text(at[:KEY_BYTES])
+        if contracts and contract not in contracts:
+            continue
+        if hit.verdict == YES:
+            device = address_text(hit.device)
+            if devices and device not in devices:
+                continue
+            source = address_text(hit.source) if hit.source else contract if hit.minted else device
+            own, timestamp = source == device, hit.timestamp
+            if timestamp in times and (any_source or source in sources or (own and from_device)):
+                tx_hash = (&hashes[row * HASH_BYTES])[:HASH_BYTES]
+                found.append(Reading(
+                    (meter, contract, device), timestamp, to_int(hit.units), None if own else source,
+                    first + row, tx_hash, provable and proven[row] != 0,
+                ))
+                continue
+        odd.append((len(found), i))
+        found.append(None)
+    return found, odd

@@ -1,0 +1,148 @@
+"""What the rollup keeps against a plain model, whenever its folds and restarts happen."""
+
+from collections import Counter, defaultdict
+from random import Random
+
+import pytest
+
+from headerlast.consumers import Meter, Store
+from headerlast.consumers.db.part import Due
+from headerlast.consumers.db.schema.metering import Backlog, Log
+from headerlast.consumers.metering import blocks, stored
+from headerlast.consumers.metering.rollup import appending, folding, headroom, series
+from tests.support.building import DAY, HOUR, MAX, MIN, T0, Ledgers, address, reading, run_ingest
+from tests.support.stores import contents, fold, rows, snapshot
+
+RAW_RETENTION, HOURLY_RETENTION = 5 * HOUR, DAY
+
+
+class Model:
+    """One meter's series, each a list of the times and units of the readings that counted."""
+
+    def __init__(self, meter):
+        self.meter, self.kept, self.last, self.reasons = meter, defaultdict(list), {}, []
+
+    def add(self, close, device, time, value):
+        units, reason, last = value, None, self.last.get(device)
+        if self.meter.cumulative:
+            if last and time <= last[0]:
+                return self.reasons.append((close, device, "order"))
+            units = value - last[1] if last else 0
+            if units < 0:
+                units, reason = (units + self.meter.rollover, None) if self.meter.rollover else (0, "reset")
+        widths = (900, HOUR, DAY) if time >= (close - HOURLY_RETENTION) // HOUR * HOUR else (DAY,)
+        sums = (units + sum(u for t, u in self.kept[device] if t // width == time // width) for width in widths)
+        if not all(MIN <= total <= MAX for total in (units, *sums)):
+            return self.reasons.append((close, device, "overflow"))
+        self.kept[device].append((time, units))
+        self.last[device] = time, value
+        return reason and self.reasons.append((close, device, reason))
+
+
+@pytest.fixture
+def small_bounds(monkeypatch):
+    monkeypatch.setattr(folding, "IDLE_READINGS", 20)
+    monkeypatch.setattr(folding, "STEP_READINGS", 7)
+    monkeypatch.setattr(appending, "MAX_BLOCK_READINGS", 3)
+    monkeypatch.setattr(series, "_MAX_SERIES", 4)
+    monkeypatch.setattr(headroom, "_MAX_HOURS", 4)
+
+
+def value_for(meter, device, random):
+    if meter.rollover:
+        return random.randrange(meter.rollover)
+    sizes = [(9,), (9, 2**62, 2**63 - 1), (9, 2**70), (9, 9, 9, 9, MAX), (9, 2**126, MAX)][int(device) % 5]
+    return random.choice(sizes) * random.choice((1, 1, -1)) - random.randrange(2)
+
+
+@pytest.mark.usefixtures("small_bounds")
+@pytest.mark.parametrize("keys", [{}, {"cumulative": True}, {"cumulative": True, "rollover": MAX}], ids=str)
+def test_the_store_equals_the_model(db, keys):
+    meter, random, chain, close = Meter("readings", **keys), Random(1), Ledgers(), T0 + 2 * DAY
+    model = Model(meter)
+    for run in range(4):
+        for _ in range(10):
+            close += random.choice((0, 5, 700, HOUR))
+            made = []
+            for _ in range(random.randrange(25)):
+                device, time = str(random.randrange(10)), close - random.choice((0, 1, -300, 900, 6 * HOUR, 2 * DAY))
+                made.append((device, time, value_for(meter, device, random)))
+                model.add(close, *made[-1])
+            chain.close(close, *(reading(*one) for one in made))
+        run_ingest(chain.source(), db, meters=[meter], raw_retention=RAW_RETENTION, hourly_retention=HOURLY_RETENTION)
+        before = compare(db, model, close)
+        if run % 2:
+            fold(db)
+            assert compare(db, model, close) == before
+    kinds = {"overflow", "order", "reset"} - ({"reset"} if meter.rollover else set()) if keys else {"overflow"}
+    assert {reason for *_, reason in model.reasons} == kinds
+
+
+def compare(db, model, close):
+    horizon, names = close - RAW_RETENTION, {address(device): device for device in model.kept}
+    with snapshot(db) as (connection, state):
+        ids = {number: names[device] for number, device in connection.query("SELECT id, device FROM series")}
+        spans, oldest = stored.spans(connection, state, ids), stored.oldest_sequences(connection, state, ids)
+        for number, device in ids.items():
+            kept = model.kept[device]
+            latest, register = sorted(kept, key=lambda one: one[0])[-1], model.last[device][1]
+            assert spans[number] == stored.Span(
+                len(kept), min(kept)[0], *latest, register if model.meter.cumulative else None
+            )
+            live = [(sequence, *one) for sequence, one in enumerate(kept) if one[0] >= horizon]
+            assert oldest.get(number) == (live[0][0] if live else None)
+            found = stored.raw(connection, state, [number], [(0, close - HOUR), (close - 1, close + 1)])
+            wanted = [one for one in live if one[1] < close - HOUR or close - 1 <= one[1] <= close]
+            assert sorted((one.sequence, one.time, one.units) for one in found) == wanted
+        counts = stored.rejection_counts(connection, state, 1, names, 0, close + 1)
+        expected = Counter((device, time - time % 900) for time, device, _ in model.reasons)
+        assert {(names[device], start): count for (_, device, start), count in counts.items()} == expected
+    with Store(db) as store:
+        listed = [(r.close_time.timestamp(), names[r.device], r.reason.partition(":")[0]) for r in store.rejected()]
+        assert listed == [one for one in model.reasons if one[0] >= horizon]
+        days = Counter()
+        for device, kept in model.kept.items():
+            for time, units in kept:
+                days[device, time - time % DAY] += units
+        found = {(names[v.device], v.start.timestamp()): v.units for v in store.volume(by="day") if v.count}
+        assert found == days
+    return contents(db)
+
+
+def test_a_ledger_changes_no_bucket_and_a_step_folds_one_sorted_row(db, monkeypatch):
+    monkeypatch.setattr(folding, "STEP_READINGS", 4)
+    run_ingest(Ledgers().close(T0, *(reading(str(n % 5), T0, 1) for n in range(10))).source(), db)
+    counts = [rows(db, "SELECT count(*) FROM days")[0][0]]
+    for _ in range(4):
+        fold(db, steps=1)
+        counts.append(rows(db, "SELECT count(*) FROM days")[0][0])
+    assert counts == [0, 0, 2, 4, 5]
+    assert rows(db, "SELECT count(*) FROM unfolded") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    ("backlog", "due"),
+    [
+        (Backlog(Log(1, 256), readings=65_535), Due.NEVER),
+        (Backlog(Log(1, 257), readings=256), Due.WHEN_IDLE),
+        (Backlog(Log(1, 65), readings=65_536), Due.WHEN_IDLE),
+        (Backlog(sorted_rows=1, readings=1), Due.WHEN_IDLE),
+        (Backlog(Log(1, 513), readings=512), Due.NOW),
+        (Backlog(sorted_rows=16, readings=131_072), Due.NOW),
+    ],
+)
+def test_a_fold_waits_until_it_is_worth_it_and_no_longer_than_queries_can_bear(backlog, due):
+    assert folding.due(backlog) == due
+
+
+def test_a_series_raw_readings_are_found_without_reading_other_blocks(monkeypatch):
+    chain = Ledgers().close(T0, *(reading(str(n), T0, 1) for n in range(1100)))
+    for ledger in range(1, 40):
+        chain.close(T0 + 600 * ledger, reading("1099" if ledger % 3 == 0 else "75", T0 + 600 * ledger, ledger))
+    run_ingest(chain.source(), "store.db")
+    fold("store.db")
+    decoded, decode = [], blocks.decode
+    monkeypatch.setattr(blocks, "decode", lambda db, data: decoded.append(data) or decode(db, data))
+    with Store("store.db") as store:
+        assert [one.units for one in store.readings(address("1099"), start=T0 + HOUR, end=T0 + 2 * HOUR)] == [6, 9]
+    assert len(decoded) == 2
