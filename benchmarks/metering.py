@@ -3,22 +3,35 @@
 import functools
 import itertools
 import random
+import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 import trio
 
 from benchmarks.paired import Feed, Records, in_turn
 from benchmarks.report import median_seconds, show
-from headerlast.consumers import Store
-from tests.support.building import DAY, HOUR, T0, Ledgers, address, reading
+from headerlast.consumers import Consumer, Meter, Store, consume
+from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.migration import migrate
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.rollup.part import Rollup
+from headerlast.producers import Emulator
+from headerlast.producers.emulator import values
+from headerlast.producers.emulator.transactions import Operation, invoke
+from headerlast.stream import Ledger, Open, Source, TxBatch
+from tests.support.building import DAY, HOUR, T0, Ledgers, address, emit, key, reading, run_ingest
+
+# Enough to create 100,000 series; and four times enough for a fold.
+WARM_LEDGERS, ROUND_LEDGERS = 100, 66
 
 
 def chain(times: Iterable[int], readings: Callable[[int], Iterable[tuple[int, int]]]) -> Iterator[Records]:
     """A ledger for each close time, with a reading for each (device, timestamp) that `readings` gives."""
     ledgers = Ledgers()
-    for time in times:
-        yield ledgers.close(time, *(reading(str(device), at, 12_345) for device, at in readings(time))).ledgers.pop()
+    for close in times:
+        yield ledgers.close(close, *(reading(str(device), at, 12_345) for device, at in readings(close))).ledgers.pop()
 
 
 async def history(folder: str) -> list[float]:
@@ -33,23 +46,77 @@ async def history(folder: str) -> list[float]:
         return await in_turn(feeds, days)
 
 
-async def series(folder: str, shuffled: bool) -> list[float]:
-    """1,000 readings a ledger, from devices that take turns: always in one order, or in a new one each round."""
+async def among(folder: str, count: int) -> float:
+    """The mean seconds for a ledger of 1,000 readings, from devices that take turns in a new order each round.
+
+    Each ledger is durable before the next is sent. The timed ones span several folds, which the mean includes.
+    """
     rng = random.Random(1)
-
-    def turns(count: int) -> Iterator[int]:
-        while True:
-            yield from rng.sample(range(count), count) if shuffled else range(count)
-
+    devices = itertools.chain.from_iterable(rng.sample(range(count), count) for _ in itertools.count())
+    ledgers = chain(itertools.count(T0, 5), lambda time: ((next(devices), time) for _ in range(1000)))
     async with trio.open_nursery() as nursery:
-        feeds, timed = [], []
-        for count in (1000, 100_000):
-            devices = turns(count)
-            ledgers = chain(range(T0, T0 + 5 * 160, 5), lambda time, d=devices: ((next(d), time) for _ in range(1000)))
-            feeds.append(Feed(nursery, f"{folder}/{count}-{shuffled}.db"))
-            await feeds[-1].take(itertools.islice(ledgers, 100))
-            timed.append(list(ledgers))
-        return await in_turn(feeds, timed)
+        feed = Feed(nursery, f"{folder}/{count}.db")
+        await feed.take(itertools.islice(ledgers, WARM_LEDGERS))
+        took = [
+            await feed.take([ledger]) for _ in range(4) for ledger in list(itertools.islice(ledgers, ROUND_LEDGERS))
+        ]
+        feed.close()
+    return statistics.mean(took)
+
+
+class Staging(Consumer):
+    """Runs a rollup alone, and notes the CPU time of each ledger from extraction to staged rows, and of all folds."""
+
+    def __init__(self, location: str) -> None:
+        self._db = connect(location, write=True)
+        migrate(self._db, postgres="://" in location)
+        self._state = State.load(self._db)
+        self._rollup = Rollup(self._db, self._state, {1: Meter("transfers")})
+        self.ledgers: list[float] = []
+        self.folding = 0.0
+
+    def open(self, ledger: Open) -> None:
+        self._opened, self._batches = ledger, list[TxBatch]()
+
+    def transactions(self, batch: TxBatch) -> None:
+        self._batches.append(batch)
+
+    def commit(self, ledger: Ledger) -> None:
+        rollup, began = self._rollup, time.thread_time()
+        with self._db.transaction(write=True):
+            rollup.open(self._opened)
+            for batch in self._batches:
+                rollup.add(rollup.extractor.extract(batch.columns))
+            rollup.prepare()
+            self.ledgers.append(time.thread_time() - began)
+        began = time.thread_time()
+        while rollup.due():
+            with self._db.transaction(write=True):
+                rollup.tidy()
+        self.folding += time.thread_time() - began
+
+
+def staged(source: Source, location: str) -> Staging:
+    staging = Staging(location)
+    trio.run(consume, source, staging)
+    return staging
+
+
+def after_many_tokens(db: str) -> float:
+    """The seconds for a ledger in which a sender uses one more token, after it has used 125,000."""
+
+    def transfer(token: int) -> Operation:
+        topics = [values.symbol("transfer"), values.account(key("sender")), values.account(key("other"))]
+        return emit(topics, values.i128(1), where=str(token))
+
+    ledgers, tokens = Ledgers(), itertools.count()
+    for _ in range(5):
+        events = [transfer(next(tokens)).events[0] for _ in range(25_000)]
+        ledgers.close(T0, invoke(key("many"), values.symbol("many"), [], events=events))
+    run_ingest(ledgers.source(), db, meters=["transfers"])
+    for _ in range(21):
+        ledgers.close(T0, transfer(next(tokens)))
+    return statistics.median(staged(ledgers.source(), db).ledgers)
 
 
 async def fill_year(db: str) -> None:
@@ -69,10 +136,15 @@ def run() -> None:
         early, late = trio.run(history, folder)
         show("a reading on day 8, through the whole pipeline", early / 120 * 1e6, "µs")
         show("on day 30 against that", late / early, "times", at_most=1.3)
-        for shuffled, order in [(False, "in a fixed order"), (True, "in random order")]:
-            few, many = trio.run(series, folder, shuffled)
-            show(f"a reading among 1,000 series that report {order}", few * 1000, "µs")
-            show("among 100,000 against that", many / few, "times", at_most=1.5)
+        few, many = (trio.run(among, folder, count) for count in (1000, 100_000))
+        show("a reading among 1,000 series that report in random order", few * 1000, "µs")
+        show("among 100,000 against that, by the mean, with housekeeping", many / few, "times", at_most=1.5)
+        sac = staged(Emulator("transfers", ledgers=8), f"{folder}/sac.db")
+        median = statistics.median(sac.ledgers)
+        show("CPU for 9,000 transfers, from extraction to staged rows", median * 1000, "ms", at_most=25)
+        show("and for folding them later", sac.folding / len(sac.ledgers) * 1000, "ms")
+        took = after_many_tokens(f"{folder}/tokens.db")
+        show("CPU for a new token of a sender that has 125,000", took * 1000, "ms", at_most=1)
         trio.run(fill_year, f"{folder}/year.db")
         with Store(f"{folder}/year.db") as store:
             for name, query in {
