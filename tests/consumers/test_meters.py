@@ -8,7 +8,7 @@ from headerlast.consumers import Meter, Store, load_meters
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UnavailableError, UsageError
 from tests.support.building import HOUR, T0, Ledgers, address, contract, emit, key, reading, run_ingest
-from tests.support.stores import snapshot, status, totals
+from tests.support.stores import status, totals
 
 TOML = f"""# Zähler
 [meters.energy]
@@ -179,8 +179,6 @@ def test_decimals_may_change_and_max_lateness_may_only_be_added_or_shortened(db)
         run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness="1h", decimals=n) for n in (2, 3)])
     with Store(db) as store:
         assert [(volume.total, volume.count) for volume in store.volume()] == [(1, 2)]
-    with snapshot(db) as (_, state):
-        assert state.metering.coverage[1].lateness == [(T0 + HOUR, 2 * HOUR), (T0 + 2 * HOUR, HOUR)]
 
 
 def test_a_meter_added_later_starts_at_the_next_ledger_and_a_changed_one_is_refused(db, caplog):

@@ -46,8 +46,6 @@ class Coverage(Struct):
     first_time: int
     earliest: int
     latest: int
-    # Each `max_lateness` that it has had, after the close time of the first ledger that is known to have obeyed it.
-    lateness: list[tuple[int, int]] = []
     # A retired meter's ledgers end here, and not at the tip.
     last_ledger: int | None = None
     last_time: int | None = None
@@ -95,3 +93,6 @@ class MeteringState(Struct, kw_only=True):
     uncounted_rejected: int = 1
     # By meter, the sum of the checksums of the series that format 2 added.
     series_checksums: dict[int, int] = {}
+
+    def is_retired(self, meter: int) -> bool:
+        return meter in self.coverage and self.coverage[meter].last_ledger is not None

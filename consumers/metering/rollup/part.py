@@ -39,29 +39,29 @@ class Tally(Struct):
     rejected_by_reason: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
+def note_inheritance(state: State) -> None:
+    """Mark where format 1's rows end. This comes before any of format 2's is written."""
+    metering = state.metering
+    if not metering.inherited:
+        latest = max((seen.latest for seen in metering.coverage.values()), default=0)
+        until = (max(latest, state.tip.close_time) // DAY + 1) * DAY if state.tip else 0
+        metering.inherited = Inherited(metering.raw.end, metering.series, until, metering.rejected.watermark)
+        metering.unindexed_raw, metering.uncounted_rejected = metering.raw.end, metering.rejected.watermark
+
+
 class Rollup(Part[Readings]):
-    """Runs those of the meters that are not retired.
+    """Runs those of the meters that are not retired."""
 
-    Several rollups may take turns on one state, if no two have the same meter. One that is given ledgers behind the
-    tip is not `at_tip`: it leaves the horizons, the pruning and the record of missing events to the one that is.
-    """
-
-    def __init__(self, db: Database, state: State, meters: dict[int, Meter], *, at_tip: bool = True) -> None:
+    def __init__(self, db: Database, state: State, meters: dict[int, Meter]) -> None:
         self._db = db
         self._state = state
-        self._metering = metering = state.metering
-        self._at_tip = at_tip
-        retired = {number for number, seen in metering.coverage.items() if seen.last_ledger is not None}
-        self._meters = {number: meter for number, meter in meters.items() if number not in retired}
+        self._metering = state.metering
+        self._meters = {number: meter for number, meter in meters.items() if not state.metering.is_retired(number)}
         self.extractor = MeterExtractor(self._meters)
         self._series = SeriesCache(db, state)
-        self._appender = Appender(db, metering)
+        self._appender = Appender(db, state.metering)
         self._screen = Screen(db, state, self._meters, self._appender.flush)
-        if not metering.inherited:
-            latest = max((seen.latest for seen in metering.coverage.values()), default=0)
-            until = (max(latest, state.tip.close_time) // DAY + 1) * DAY if state.tip else 0
-            metering.inherited = Inherited(metering.raw.end, metering.series, until, metering.rejected.watermark)
-            metering.unindexed_raw, metering.uncounted_rejected = metering.raw.end, metering.rejected.watermark
+        note_inheritance(state)
 
     def open(self, ledger: Open) -> None:
         self._ledger = ledger
@@ -70,15 +70,10 @@ class Rollup(Part[Readings]):
         self._classic_events: set[bool | None] = set()
         self.tally = Tally()
         time = ledger.close_time
-        if self._at_tip:
-            pruning.advance_horizons(self._metering, time)
+        pruning.advance_horizons(self._metering, time)
         self._series.trim()
-        for number, meter in self._meters.items():
-            seen = self._metering.coverage.setdefault(number, Coverage(ledger.sequence, time, time, time))
-            if isinstance(meter.max_lateness, int) and (
-                not seen.lateness or seen.lateness[-1][1] != meter.max_lateness
-            ):
-                seen.lateness.append((time, meter.max_lateness))
+        for number in self._meters:
+            self._metering.coverage.setdefault(number, Coverage(ledger.sequence, time, time, time))
 
     def add(self, extract: Readings) -> None:
         self._rejections += extract.rejections
@@ -105,9 +100,8 @@ class Rollup(Part[Readings]):
         self._appender.flush()
         self._screen.save()
         self._save_rejections()
-        if self._at_tip:
-            self._note_classic_events()
-            self.tally.pruned = pruning.prune(self._db, self._metering, self.tally.accepted, self.tally.rejected)
+        self._note_classic_events()
+        self.tally.pruned = pruning.prune(self._db, self._metering, self.tally.accepted, self.tally.rejected)
 
     def due(self) -> Due:
         return folding.due(self._metering.backlog)
