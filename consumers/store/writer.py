@@ -5,7 +5,7 @@ one lies behind a savepoint, so that it can be undone alone.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -30,7 +30,10 @@ _log = logging.getLogger("headerlast")
 
 
 class Committed(Struct, frozen=True):
-    """A ledger that is durable in the store, `latency` seconds after its CLOSE was read."""
+    """A ledger that is durable in the store, `latency` seconds after its CLOSE was read.
+
+    The last two count its readings by their meter's name, and its rejections by that and the reason's first word.
+    """
 
     ledger: Ledger
     readings: int
@@ -38,6 +41,8 @@ class Committed(Struct, frozen=True):
     uncovered_readings: int
     pruned_readings: int
     latency: float
+    readings_by_meter: Mapping[str, int] = {}
+    rejected_by_reason: Mapping[tuple[str, str], int] = {}
 
 
 class Extractors(Extractor[Sequence[Any]]):
@@ -163,7 +168,8 @@ class Writer:
         if self._unflushed:
             self.db.query("RELEASE SAVEPOINT ledger")
         self.tip, self._pending = ledger.header, False
-        self._unflushed.append(Committed(ledger, tally.accepted, tally.rejected, tally.uncovered, tally.pruned, 0))
+        counts = tally.accepted, tally.rejected, tally.uncovered, tally.pruned
+        self._unflushed.append(Committed(ledger, *counts, 0, tally.accepted_by_meter, tally.rejected_by_reason))
         if tally.lacks_events and not self._warned:
             self._warned = True
             _log.warning(

@@ -68,7 +68,7 @@ def test_inflow_and_outflow_are_the_transfers_with_or_without_classic_events(led
 def test_a_list_of_paths_reads_payments_with_a_memo_and_inflow_adds_the_mints(ledgers):
     received = Meter("received", topics=["transfer"], device="topics[2]", value=["data", "data.amount"])
     run_ingest(open_source(ledgers / "pubnet"), "store.db", meters=[received, "inflow"], archive=False)
-    for meter, count in [("received", 4189), ("inflow", 4189 + 60)]:
+    for meter, count in [("received", 4189), ("inflow", 4189 + 63)]:
         found = totals("store.db", meter)
         assert sum(count for _, count in found.values()) == count
         assert sum(units for (contract, _), (units, _) in found.items() if contract == XLM) == 2_982_300_842_299

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from headerlast.consumers import Consumer, Cursor, Store, load_meters
 from headerlast.producers import Emulator, open_source
@@ -119,7 +120,12 @@ def answers(db):
         readings = list(store.readings([series.device for series in store.series()]))
         archived = [r.tx_hash for r in readings if r.ledger >= status.archive_first_ledger]
         found = [store.transaction(tx_hash).record for tx_hash in archived]
-        return status, readings, found, list(store.rejected()), store.volume(by="day", tz="Asia/Kolkata")
+        # Format 1 kept no count of the rejections that it pruned.
+        days = [
+            replace(day, rejected=0) if day.start < status.raw_horizon else day
+            for day in store.volume(by="day", tz="Asia/Kolkata")
+        ]
+        return status, readings, found, list(store.rejected()), days
 
 
 def test_a_read_only_store_is_read_as_it_is(monkeypatch):
