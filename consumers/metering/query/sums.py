@@ -89,7 +89,7 @@ class Summer:
             self._move_quarters(totals, array("q", present).tolist(), some)
         for one in series:
             for time, units in unfolded.get(one, ()):
-                if first_day <= time < times.stop:
+                if first_day <= time - time % QUARTER < times.stop:  # the whole of a quarter that an edge cuts
                     totals[one].add(slot_at(time - time % QUARTER), units, 1)
                     days.add(time - time % DAY)
         ranges = [one for day in days for one in self._plan(day).raw_ranges]
