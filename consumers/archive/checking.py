@@ -50,7 +50,7 @@ def _verify(
     """The ledger's header, and the entries that the index must have for it."""
     stored = lookup.stored_ledger(db, state, sequence)
     opened, close = stored.open_and_close()
-    order, network, position, runs = Order(), str(state.network), 0, []
+    order, network, position, trailers, runs = Order(), str(state.network), 0, 0, []
     verifier, counter = Verifier(opened, previous, network), EventCounter(opened)
     order.check(opened)
     for piece, data in lookup.ledger_pieces(db, sequence):
@@ -68,10 +68,12 @@ def _verify(
                     _check_format_1_index(db, stored.segment, columns)
             elif isinstance(record, Trailer):
                 verifier.note(record)
+                trailers += 1
         if position > first != piece:
             raise damaged(sequence, "a part is missing or out of place")
         if events_in(data, sequence) != counter.add(b"".join(tables), first):
             raise damaged(sequence, "an event table does not agree with its transactions")
+    lookup.check_whole(stored, position + trailers)
     order.check(close)
     return verifier.close(close, 0).header, runs + counter.runs
 

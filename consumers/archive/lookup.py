@@ -107,8 +107,23 @@ def ledger_pieces(db: Database, sequence: int) -> list[tuple[int, bytes]]:
 
 def ledger_records(db: Database, state: State, sequence: int) -> Iterator[Record]:
     """An archived ledger, from OPEN to CLOSE."""
-    opened, close = stored_ledger(db, state, sequence).open_and_close()
+    return records_of(stored_ledger(db, state, sequence), ledger_pieces(db, sequence))
+
+
+def records_of(stored: StoredLedger, pieces: list[tuple[int, bytes]]) -> Iterator[Record]:
+    """It fails before the CLOSE if a piece is lost."""
+    (opened, close), count = stored.open_and_close(), 0
     yield opened
-    for _, data in ledger_pieces(db, sequence):
-        yield from records_in(data, sequence)
+    for _, data in pieces:
+        for record in records_in(data, stored.sequence):
+            count += record.count if isinstance(record, TxRun) else 1
+            yield record
+    check_whole(stored, count)
     yield close
+
+
+def check_whole(stored: StoredLedger, records: int) -> None:
+    """Fail unless the ledger had this many records between its OPEN and its CLOSE."""
+    trailers = records - stored.open_and_close()[0].tx_count
+    if trailers < 0 or stored.trailers not in (None, trailers):
+        raise damaged(stored.sequence)

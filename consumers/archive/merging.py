@@ -58,10 +58,10 @@ class IndexWriter:
         # The archive's ledgers when there was last nothing to do.
         self._idle_at: range | None = None
 
-    def add(self, sequence: int, runs: list[bytes]) -> None:
-        """Stage a ledger's entries."""
+    def add(self, first: int, last: int, runs: list[bytes]) -> None:
+        """Stage the entries of the ledgers from `first` to `last`, as one segment."""
         if run := entries.ordered(runs):
-            blocks = self._write(self._create(Phase.LIVE, sequence, sequence), run)
+            blocks = self._write(self._create(Phase.LIVE, first, last), run)
             self._allowance += _WORK_PER_BLOCK * (blocks + _STATEMENT_BLOCKS)
 
     def due(self) -> Due:

@@ -104,13 +104,13 @@ class Archive(Part[Archived]):
         self._prepared = True
         self._insert(compress(self._cutter.finish()))
         self._insert_trailers()
-        self._index.add(self._ledger.sequence, self._entries + self._cutter.entries)
+        self._index.add(self._ledger.sequence, self._ledger.sequence, self._entries + self._cutter.entries)
         while self._compressing:
             self._insert(self._compressing.popleft().result())
 
     def commit(self, ledger: Ledger) -> None:
-        records = self._ledger.encode() + ledger.close.encode()
-        self._state.tip = StoredLedger(ledger.sequence, ledger.close_time, self._state.archive.segment, records)
+        trailers = self._next_trailer - self._ledger.tx_count
+        self._state.tip = StoredLedger.of(self._ledger, ledger.close, trailers, self._state.archive.segment)
 
     def due(self) -> Due:
         return self._index.due()

@@ -17,7 +17,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.pieces import records_in
 from headerlast.consumers.db.database import ConnectionLostError, Database
 from headerlast.consumers.db.locations import Location, is_postgres
 from headerlast.consumers.db.readers import Readers
@@ -59,11 +58,7 @@ class _Page(Struct):
     def records(self) -> Iterator[Record]:
         with blame(self.store):
             for stored, pieces in self.ledgers:
-                opened, close = stored.open_and_close()
-                yield opened
-                for _, data in pieces:
-                    yield from records_in(data, stored.sequence)
-                yield close
+                yield from lookup.records_of(stored, pieces)
 
 
 class ArchiveSource(Seekable):

@@ -16,15 +16,29 @@ from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Open
 
 _CHECKSUM = ',"checksum":'
+# The type and the length of a record that only a store holds.
+_TRAILERS_MARK = b"HLTR\0\0\0\4"
 
 
 class StoredLedger(Struct, frozen=True):
-    """A row of `ledgers`."""
+    """A row of `ledgers`. `records` are its OPEN and CLOSE, and from format 2 on a count of its trailers."""
 
     sequence: int
     close_time: int
     segment: int
     records: bytes
+
+    @classmethod
+    def of(cls, opened: Open, close: Close, trailers: int, segment: int = 0) -> "StoredLedger":
+        records = opened.encode() + close.encode() + _TRAILERS_MARK + trailers.to_bytes(4)
+        return cls(opened.sequence, opened.close_time, segment, records)
+
+    @property
+    def trailers(self) -> int | None:
+        """No hash tells that a ledger had trailers, so only this shows the loss of their piece."""
+        opened, close = self.open_and_close()
+        count = self.records[len(opened.encode()) + len(close.encode()) :].removeprefix(_TRAILERS_MARK)
+        return int.from_bytes(count) if count else None
 
     @functools.lru_cache(maxsize=256)  # noqa: B019
     def open_and_close(self) -> tuple[Open, Close]:

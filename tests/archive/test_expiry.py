@@ -1,9 +1,10 @@
-import contextlib
+import shutil
 
 import pytest
 
 from headerlast.consumers import Consumer, Store
-from headerlast.consumers.db.locations import connect
+from headerlast.stream import DataError
+from tests.support.archives import execute
 from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.stores import contents, rows, status
 
@@ -59,12 +60,23 @@ def test_the_archive_can_be_turned_off_and_on(db):
             "DELETE FROM index_blocks WHERE segment = 3",
             "index does not agree with the transactions and events of ledger 4",
         ),
+        ("DELETE FROM pieces WHERE id = (SELECT max(id) FROM pieces)", "ledger 5 is damaged: a part is missing"),
         ("DELETE FROM ledgers WHERE sequence = 3", "a part is missing"),
     ],
 )
 def test_the_check_finds_damage(db, damage, problem):
     run_ingest(Bytes(encode(emulated(4))), db)
-    with contextlib.closing(connect(db, write=True)) as connection:
-        connection.query(damage)
+    execute(db, damage)
     with Store(db) as store:
         assert problem in "\n".join(store.check())
+
+
+def test_a_ledger_that_lost_any_piece_is_never_given_out():
+    run_ingest(Bytes(encode(emulated(3))), "whole.db")
+    pieces = rows("whole.db", "SELECT id FROM pieces")
+    assert len(pieces) >= 6
+    for (piece,) in pieces:
+        shutil.copy("whole.db", f"{piece}.db")
+        execute(f"{piece}.db", "DELETE FROM pieces WHERE id = ?", piece)
+        with Store(f"{piece}.db") as store, pytest.raises(DataError, match="a part is missing"):
+            store.ledger_xdr(piece >> 20)
