@@ -25,8 +25,15 @@ from headerlast.stream.xdr.plan import Plan
 
 # A lookup decompresses one piece. Half this size makes the archive 6% larger, and twice it makes it 4% smaller.
 PIECE_BYTES = 128 * 1024
-# This level is 10% to 15% faster than level 1, for 2% more room. Lower ones gain less than they lose.
-_LEVEL = -1
+_COMPRESSION: dict[int, int] = {
+    # This is faster than level 1, for 2% more room. Lower levels gain less than they lose.
+    zstd.CompressionParameter.compression_level: -1,
+    # Shorter matches save nothing in XDR, and take 8% of the time.
+    zstd.CompressionParameter.min_match: 7,
+    zstd.CompressionParameter.hash_log: 14,
+    # This is what guards the parts of a ledger that no hash covers against a failing disk.
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 # A mark that no frame starts with, and a CRC of the rest of the label and of the table's blocks.
 _SEAL, _MARK = struct.Struct(">4sI"), b"HLET"
 # The table's size, compressed and not, and then the fields of `Events` that follow the table.
@@ -146,9 +153,7 @@ class Cutter:
 
 def compress(cuts: list[Cut]) -> list[Piece]:
     if not hasattr(_local, "compressor"):
-        # The checksum is what guards the parts of a ledger that no hash covers against a failing disk.
-        options = {zstd.CompressionParameter.compression_level: _LEVEL, zstd.CompressionParameter.checksum_flag: 1}
-        _local.compressor = zstd.ZstdCompressor(options=dict(options.items()))
+        _local.compressor = zstd.ZstdCompressor(options=_COMPRESSION)
     return [(cut.id, _compress(_local.compressor, cut)) for cut in cuts]
 
 
