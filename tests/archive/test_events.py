@@ -13,7 +13,7 @@ from headerlast.producers import Emulator, open_source
 from headerlast.stream import RefusedError, UsageError
 from headerlast.stream.contents.events import event_parts
 from headerlast.stream.times import format_time
-from tests.support.archives import ALL_TYPES, FORMAT_1, eventful, format_1_store, merge, scan, shrink
+from tests.support.archives import ALL_TYPES, FORMAT_1, eventful, format_1_store, merge, scan, shrink, store_sizes
 from tests.support.building import T0, Bytes, address, contract, encode, run_ingest
 from tests.support.processes import cli, json_lines, started
 
@@ -162,3 +162,8 @@ def test_the_command_takes_topics_as_people_type_them():
         assert [process.stdout.readline().split()[0].decode() for _ in expected] == expected
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 0 and process.stdout.read() == b""
+
+
+def test_the_index_adds_at_most_15_percent_on_pubnet(ledgers):
+    with_events, without = store_sizes(open_source(ledgers / "pubnet"), ".")
+    assert without * 1.05 < with_events <= without * 1.15

@@ -1,6 +1,8 @@
 import contextlib
 import random
 import struct
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -69,7 +71,7 @@ def test_segments_stay_few_and_steps_small_whatever_the_retention(monkeypatch, i
         for sequence in range(2, 2500):
             state.archive.first, state.tip = max(2, sequence - 1800), StoredLedger(sequence, 0, 0, b"")
             keys = [sequence % 7, *(rng.getrandbits(40) for _ in range(5))]
-            writer.add(sequence, [run_of((key, index.place_of(sequence)) for key in keys)])
+            writer.add(sequence, sequence, [run_of((key, index.place_of(sequence)) for key in keys)])
             while writer.due() >= (Due.WHEN_IDLE if idle else Due.NOW):
                 writer.step()
             most = max(most, db.value("SELECT count(*) FROM segments"))
@@ -141,3 +143,35 @@ def test_format_1_is_not_rewritten_and_drains_as_it_expires(db):
             found = [one.hash for one in transactions[120:] if store.transaction(one.hash)]
         assert found == [one.hash for one in transactions if count - 11 <= one.ledger <= count + 1]
     assert rows(db, tables[1]) == []
+
+
+KILLED = """
+import os, sys, trio
+from headerlast.consumers import ingest
+from headerlast.consumers.archive.merging import IndexWriter
+from headerlast.consumers.db.part import Due
+from headerlast.consumers.db.state import State
+from headerlast.producers import Emulator
+
+owner, name = {"migrating": (State, "save"), "merging": (IndexWriter, "step")}[sys.argv[2]]
+work = getattr(owner, name)
+setattr(owner, name, lambda *arguments: (work(*arguments), os.kill(os.getpid(), 9)))
+IndexWriter.due = lambda _: Due.NOW
+trio.run(ingest, Emulator(ledgers=72, txs=3, interval=4 * 3600), sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_format_1_survives_a_kill_in_its_migration_and_in_a_merge(db):
+    def killed_while(moment):
+        assert subprocess.run([sys.executable, "-c", KILLED, db, moment], timeout=100).returncode == -9
+
+    before = contents(format_1_store(db))
+    killed_while("migrating")
+    assert contents(db) == before
+    killed_while("merging")
+    assert contents(db)["status"].last_ledger > 61
+    for store in (db, format_1_store("undisturbed.db")):
+        run_ingest(Emulator(ledgers=72, **FORMAT_1), store)
+    found, expected = contents(db), contents("undisturbed.db")
+    assert [found[name] for name in ("archive", "events")] == [expected[name] for name in ("archive", "events")]

@@ -4,20 +4,22 @@ import contextlib
 import functools
 import gzip
 import random
-import tempfile
+import subprocess
+from array import array
 from pathlib import Path
+from unittest import mock
 
 from headerlast.consumers import read
 from headerlast.consumers.archive import merging, pieces
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.db.locations import connect, is_postgres
 from headerlast.consumers.db.part import Due
-from headerlast.consumers.db.schema import format_1
 from headerlast.consumers.db.state import State
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.transactions import invoke
 from headerlast.stream.xdr.pack import u32
-from tests.support.building import T0, Ledgers, key
+from tests.support.building import T0, Ledgers, key, run_ingest
+from tests.support.servers import postgres_folder
 
 ALL_TYPES = ("contract", "system", "fee")
 # The emulator's options for the ledgers of the format 1 store. It has 60, and its archive the last 13.
@@ -87,22 +89,22 @@ def execute(db, sql, *parameters):
         return connection.query(sql, *parameters)
 
 
+def store_sizes(source, folder):
+    """The bytes of a store of these ledgers, and of one with no event tables and so no entries for events."""
+    run_ingest(source, f"{folder}/with.db")
+    with mock.patch.object(pieces, "table_of", lambda columns: (b"", array("I", bytes(4 * columns.count)))):
+        run_ingest(source, f"{folder}/without.db")
+    sql = "SELECT sum(pgsize) FROM dbstat"
+    return [execute(f"{folder}/{name}.db", sql)[0][0] for name in ("with", "without")]
+
+
 def format_1_store(db):
     """Put the store that the first release made at a place of either kind."""
-    data = gzip.decompress((Path(__file__).parents[1] / "fixtures/format-1.db.gz").read_bytes())
-    if not is_postgres(db):
-        Path(db).write_bytes(data)
-        return db
-    from headerlast.consumers.db.postgres import Postgres
-
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        old = stack.enter_context(contextlib.closing(connect(format_1_store(f"{folder}/old.db"), write=False)))
-        new = stack.enter_context(contextlib.closing(Postgres(db, write=True)))
-        with new.transaction(write=True):
-            for statement in format_1.STATEMENTS:
-                new.query(statement.format_map(new.dialect))
-            new.set_format_version(1)
-            for table in old.tables():
-                for rows in old.scan(table):
-                    new.insert(table, rows)
+    folder = Path(__file__).parents[1] / "release/075aa00"
+    if is_postgres(db):
+        command = [postgres_folder() / "psql", "--quiet", "--set", "ON_ERROR_STOP=1", db]
+        dump = gzip.decompress((folder / "store.sql.gz").read_bytes())
+        subprocess.run(command, input=dump, check=True, stdout=subprocess.DEVNULL)
+    else:
+        Path(db).write_bytes(gzip.decompress((folder / "store.db.gz").read_bytes()))
     return db

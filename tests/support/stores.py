@@ -2,11 +2,13 @@
 
 import contextlib
 from hashlib import sha256
+from itertools import groupby
 
 from msgspec.structs import astuple
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import lookup
+from headerlast.consumers.archive.events import EventId, find_events
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
@@ -79,5 +81,18 @@ def contents(db):
                 sha256(b"".join(r.encode() for r in lookup.ledger_records(connection, state, sequence))).hexdigest()
                 for sequence in state.archived
             ]
+            found["events"] = _events(connection, state)
             found["beyond the tip"] = connection.query("SELECT id FROM pieces WHERE id >= ?", state.archived.stop << 20)
+            if state.format > 1 and state.tip:
+                sql = "SELECT id FROM segments WHERE last_ledger > ?"
+                found["beyond the tip"] += connection.query(sql, state.tip.sequence)
     return found
+
+
+def _events(connection, state):
+    """Each ledger's events as the index finds them. How far its segments have merged makes no difference."""
+    events = find_events(connection, state, [], EventId(0, 0), state.archived.stop)
+    return {
+        ledger: sha256(b"".join(str(one.id).encode() + one.tx_hash + one.xdr for one in own)).hexdigest()
+        for ledger, own in groupby(events, lambda event: event.ledger)
+    }
