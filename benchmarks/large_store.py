@@ -10,8 +10,10 @@ The tip is the first real ledger as it is, so `ingest` can go on with the others
 """
 
 import contextlib
+import os
 import random
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -33,7 +35,7 @@ from headerlast.stream.xdr.addresses import contract_text
 from headerlast.stream.xdr.pack import u32, u64
 
 _SECONDS_APART = 5
-_LEDGERS_PER_COMMIT = 64
+_LEDGERS_PER_SEGMENT = 64
 
 
 class Built(Struct):
@@ -55,6 +57,7 @@ class _Original:
         cuts += cutter.finish()
         self.tables = [(cut.id & POSITION_MASK, cut.events.table) for cut in cuts if cut.events]
         trailers = [memoryview(record.encode()) for record in middle if not isinstance(record, TxRun)]
+        self._trailers = len(trailers)
         self.pieces = [(n & POSITION_MASK, data) for n, data in compress([*cuts, Cut(len(self.hashes), trailers)])]
 
     def stored(self, sequence: int, close_time: int) -> StoredLedger:
@@ -62,7 +65,7 @@ class _Original:
         xdr = self.close.header.xdr.replace(u32(real.sequence), u32(sequence), 1)
         close = replace(self.close, header=Header.parse(xdr.replace(u64(real.close_time), u64(close_time), 1)))
         opened = replace(real, sequence=sequence, close_time=close_time)
-        return StoredLedger(sequence, close_time, 0, opened.encode() + close.encode())
+        return StoredLedger.of(opened, close, self._trailers)
 
 
 def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False) -> Built:
@@ -75,25 +78,43 @@ def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False
         for position in range(len(original.hashes)):
             findable[rng.choice(ledgers[number :: len(originals)])].append(position)
     with contextlib.closing(connect(path, write=True)) as db:
+        db.query("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")  # so that each page is written once
         state = State.load(db)
         state.network = PASSPHRASES["pubnet"]
         state.first_ledger = state.archive.first = state.archive.indexed_from = ledgers.start
         index = IndexWriter(db, state)
-        for at in range(0, len(ledgers), _LEDGERS_PER_COMMIT):
+        for together in _segments(ledgers):
             with db.transaction(write=True):
-                for sequence in ledgers[at : at + _LEDGERS_PER_COMMIT]:
+                runs, stored = [], [state.tip] if state.tip else []
+                for sequence in together:
                     original = originals[(sequence - ledgers.start) % len(originals)]
                     if not hashes_only or sequence in findable:
                         db.insert("pieces", [(piece_id(sequence, first), data) for first, data in original.pieces])
-                    index.add(sequence, _entries(original, sequence, findable.get(sequence, []), rng, hashes_only))
-                    db.insert("ledgers", [astuple(state.tip)] if state.tip else [])
-                    state.tip = original.stored(sequence, tip.close_time - _SECONDS_APART * (tip.sequence - sequence))
+                    runs += _entries(original, sequence, findable.get(sequence, []), rng, hashes_only)
+                    stored.append(
+                        original.stored(sequence, tip.close_time - _SECONDS_APART * (tip.sequence - sequence))
+                    )
                     state.transactions += len(original.hashes)
+                state.tip = stored.pop()
+                db.insert("ledgers", list(map(astuple, stored)))
+                index.add(together[0], together[-1], runs)
                 while index.due() > Due.NEVER:
                     index.step()
                 state.save(db)
-            db.tidy()
+        db.query("PRAGMA journal_mode = WAL")
+    with open(path, "rb") as file:  # or the disk would still be busy during a measurement
+        os.fsync(file.fileno())
     return Built(ledgers, [tx_hash for one in originals for tx_hash in one.hashes], _contracts(originals))
+
+
+def _segments(ledgers: range) -> Iterator[range]:
+    """Ledgers that merging would put into one segment anyway are written as one. The last ones come singly."""
+    first = ledgers.start
+    while first < ledgers.stop:
+        stop = first - first % _LEDGERS_PER_SEGMENT + _LEDGERS_PER_SEGMENT
+        stop = stop if stop <= ledgers.stop else first + 1
+        yield range(first, stop)
+        first = stop
 
 
 def _entries(original: _Original, sequence: int, real: list[int], rng: random.Random, hashes_only: bool) -> list[bytes]:

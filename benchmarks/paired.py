@@ -20,14 +20,15 @@ Records = list[Record]
 class Feed(Source, Consumer):
     """Ingests the ledgers that it is given into one store."""
 
-    def __init__(self, nursery: trio.Nursery, db: str, **options: Any) -> None:
+    def __init__(self, nursery: trio.Nursery, db: str, network: str = "standalone", **options: Any) -> None:
+        self._network = PASSPHRASES[network]
         self._sender, self._receiver = trio.open_memory_channel[Records](0)
         self._committed = 0
         self._changed = trio.lowlevel.ParkingLot()
         nursery.start_soon(functools.partial(ingest, self, db, consumers=[self], **options))
 
     async def produce(self, request: Request, send: Send) -> None:
-        await send([Network(PASSPHRASES["standalone"])])
+        await send([Network(self._network)])
         async for chunk in self._receiver:
             await send(chunk)
 
