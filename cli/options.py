@@ -108,7 +108,7 @@ target = together(
 series = together(
     db,
     click.option("--meter", metavar="NAME", help="Only this meter."),
-    click.option("--contract", metavar="C…", help="Only this contract."),
+    click.option("--contract", metavar="C…|ASSET", help="Only this contract, or that of `native` or CODE:ISSUER."),
 )
 times = together(
     click.option("--from", "start", metavar="TIME", help="ISO 8601 or Unix seconds; included."),

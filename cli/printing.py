@@ -1,6 +1,7 @@
 """Results as tables, JSON Lines or CSV. Values are never cut short, so they can be copied."""
 
 import csv
+import io
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,10 @@ _FORMULA = ("=", "+", "-", "@")
 
 def json_line(row: Row) -> None:
     print(msgspec.json.encode(row).decode(), flush=True)
+
+
+def json_lines(rows: Iterable[Row]) -> None:
+    sys.stdout.writelines(f"{msgspec.json.encode(row).decode()}\n" for row in rows)
 
 
 def _text(value: Any) -> str:
@@ -49,10 +54,20 @@ def _cell(value: Any) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA) and not _NUMBER.fullmatch(text) else text
 
 
-def for_machines(rows: Iterable[Row], columns: Sequence[str], as_json: bool, as_csv: bool) -> bool:
-    """Print the rows if JSON or CSV is wanted, and return whether it is."""
+def csv_fields(*values: Any) -> str:
+    """A part of a line of CSV."""
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(map(_cell, values))
+    return line.getvalue()
+
+
+def check_one_format(as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
         raise UsageError("choose one of --json and --csv")
+
+
+def for_machines(rows: Iterable[Row], columns: Sequence[str], as_json: bool, as_csv: bool) -> bool:
+    """Print the rows if JSON or CSV is wanted, and return whether it is."""
+    check_one_format(as_json, as_csv)
     if as_json:
         for row in rows:
             json_line(row)

@@ -16,9 +16,6 @@ from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.times import format_time
 
 _RENAMED = {"start": "from", "end": "to"}
-# `complete` is a property, and has its place after `eventless`.
-_VOLUME_FIELDS = list(Volume.__struct_fields__)
-_VOLUME_FIELDS.insert(_VOLUME_FIELDS.index("eventless") + 1, "complete")
 
 
 def b64(data: bytes) -> str:
@@ -35,7 +32,33 @@ def _plain(name: str, value: Any) -> Any:
     return str(value) if name == "units" else value
 
 
+def _volume(volume: Volume) -> dict[str, Any]:
+    """Written out, since there may be millions."""
+    return {
+        "meter": volume.meter,
+        "contract": volume.contract,
+        "device": volume.device,
+        "from": format_time(volume.start),
+        "to": format_time(volume.end),
+        "total": f"{volume.total:f}",
+        "units": str(volume.units),
+        "count": volume.count,
+        "seen": volume.seen,
+        "through_ledger": volume.through_ledger,
+        "eventless": volume.eventless,
+        "complete": volume.complete,
+        "window": volume.window,
+        "final": volume.final,
+        "rejected": volume.rejected,
+        "overflow": volume.overflow,
+        "unknown": volume.unknown,
+        "asset": volume.asset,
+    }
+
+
 def to_json(result: Struct) -> dict[str, Any]:
+    if isinstance(result, Volume):
+        return _volume(result)
     if isinstance(result, Transaction):
         record = result.record
         fields = {
@@ -51,8 +74,6 @@ def to_json(result: Struct) -> dict[str, Any]:
             "result_xdr": b64(record.result),
             "meta_xdr": b64(record.meta),
         }
-    elif isinstance(result, Volume):
-        fields = {name: getattr(result, name) for name in _VOLUME_FIELDS}
     else:
         fields = asdict(result)
     return {_RENAMED.get(name, name): _plain(name, value) for name, value in fields.items()}

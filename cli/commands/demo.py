@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from headerlast.cli.commands.volume import show_periods
+from headerlast.cli import volume_tables
 from headerlast.cli.running import run
 from headerlast.consumers import Committed, Store, ingest
 from headerlast.producers import Emulator, open_source
@@ -82,7 +82,8 @@ def _conclude(emulator: Emulator, latencies: list[float]) -> None:
         totals = {(v.contract, v.device): (v.units, v.count) for v in store.volume()}
         device = next(iter(totals))[1]
         print("\nDaily totals of one device:")
-        show_periods(store.volume(device, by="day", start="2026-01-01", end=f"2026-01-{_DAYS + 1}"))
+        days = store.volume(device, by="day", start="2026-01-01", end=f"2026-01-{_DAYS + 1}")
+        volume_tables.show(days, by_period=True)
     if totals != emulator.totals("readings"):
         raise DataError("the store's totals differ from the emulator's")
     print(f"\nAll {len(totals)} totals equal the emulator's own, to the unit.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from headerlast.cli import options, printing
 from headerlast.consumers import RawReading, RejectedReading, SeriesCursor, Store
@@ -14,16 +14,21 @@ from headerlast.consumers.json_forms import to_json
 from headerlast.stream.times import parse_zone
 
 
-def _list(results: Sequence[Struct], kind: type[Struct], as_json: bool, as_csv: bool, tz: str = "UTC") -> None:
+def _list(
+    results: Sequence[Struct], kind: type[Struct], as_json: bool, as_csv: bool, tz: str, nothing: str = "none are kept"
+) -> None:
     zone, columns = parse_zone(tz), kind.__struct_fields__
-    times = [name for name in columns if results and isinstance(getattr(results[0], name), datetime)]
-    rows = [to_json(replace(r, **{name: getattr(r, name).astimezone(zone) for name in times})) for r in results]
+    rows = [
+        to_json(replace(r, **{name: at.astimezone(zone) for name, at in asdict(r).items() if isinstance(at, datetime)}))
+        for r in results
+    ]
     if printing.for_machines(rows, columns, as_json, as_csv):
         return
     if rows:
-        printing.table(rows, [column for column in columns if column != "units"])
+        hidden = ["units", *["register"] * all(row.get("register") is None for row in rows)]
+        printing.table(rows, [column for column in columns if column not in hidden])
     else:
-        print("none are kept")
+        print(nothing)
 
 
 @click.command()
@@ -59,12 +64,17 @@ def rejected(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, **q
 @click.command()
 @click.argument("devices", metavar="[DEVICE]...", nargs=-1)
 @options.series
+@click.option(
+    "--silent", type=options.DURATION, help="Only those with no reading for so long before the last ledger's close."
+)
+@click.option("--tz", default="UTC", metavar="ZONE", help="The zone in which times are shown (UTC).")
 @options.as_json
 @options.as_csv
-def series(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, **query: Any) -> None:
-    """List series, with the oldest sequence number that is still kept raw and the next one.
+def series(devices: tuple[str, ...], db: str, tz: str, as_json: bool, as_csv: bool, **query: Any) -> None:
+    """List series, with their sequence numbers and last readings.
 
-    Example: headerlast series --meter readings
+    Example: headerlast series --meter readings --silent 2h
     """
     with Store(db) as store:
-        _list(store.series(devices, **query), SeriesCursor, as_json, as_csv)
+        nothing = "there are no series" if query["silent"] is None else "no series has been silent for so long"
+        _list(store.series(devices, **query), SeriesCursor, as_json, as_csv, tz, nothing)

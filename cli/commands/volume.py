@@ -1,96 +1,95 @@
 """`volume`."""
 
+import contextlib
+import functools
 import sys
-from collections.abc import Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import chain, islice
+from typing import Any, get_args
 
 import click
 
-from headerlast.cli import options, printing
+from headerlast.cli import options, printing, volume_tables
 from headerlast.consumers import Store, Volume
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.metering.query.periods import By
+from headerlast.consumers.metering.query.timetable import MAX_PERIODS
 from headerlast.stream.errors import require_extra
-from headerlast.stream.text import printable
+from headerlast.stream.times import format_time
 
-_COLUMNS = (
-    "meter",
-    "contract",
-    "device",
-    "from",
-    "to",
-    "total",
-    "units",
-    "count",
-    "complete",
-    "through_ledger",
-    "seen",
-    "eventless",
+_CSV_HEADING = (
+    "meter,contract,device,from,to,total,units,count,complete,through_ledger,seen,eventless,"
+    "window,final,rejected,overflow,unknown,asset\n"
 )
-_BAR_CELLS = 30
+_LINES_AT_ONCE = 1000
 
 
 @click.command()
 @click.argument("devices", metavar="[DEVICE]...", nargs=-1)
 @options.series
 @options.times
+@click.option("--by", type=click.Choice(get_args(By)), help="One total for each period of the zone's calendar.")
 @click.option(
-    "--by",
-    type=click.Choice(["hour", "day", "month"]),
-    help="One total for each period of the zone's calendar.",
+    "--window",
+    multiple=True,
+    metavar="NAME=DAYS/HH:MM-HH:MM",
+    help="A tariff window, such as peak=mon-fri/07:00-22:00. What lies in none is `other`.",
 )
 @click.option("--partial", is_flag=True, help="Answer even if the store saw only part of the range.")
+@click.option("--final", is_flag=True, help="Refuse unless no later ledger can change any total.")
+@click.option("--all", "in_full", is_flag=True, help="List every series, however many contracts there are.")
 @options.as_json
 @options.as_csv
 @click.option("--plot", metavar="FILE", help="Also write a chart: PNG, SVG or PDF, by the name.")
-def volume(devices: tuple[str, ...], db: str, as_json: bool, as_csv: bool, plot: str | None, **query: Any) -> None:
+def volume(
+    devices: tuple[str, ...], db: str, in_full: bool, as_json: bool, as_csv: bool, plot: str | None, **query: Any
+) -> None:
     """Total each series' readings, exactly, or say why that can't be done.
 
-    Example: headerlast volume --from 2026-01 --to 2026-02 --tz Asia/Kolkata --by day
+    Example: headerlast volume --from 2026-01 --to 2026-02 --tz Asia/Kolkata --window peak=mon-fri/07:00-22:00
     """
+    printing.check_one_format(as_json, as_csv)
+    chart = None
     if plot:
         require_extra("plot", "matplotlib")
-    with Store(db) as store:
-        volumes = store.volume(devices, **query)
-        status = store.status()
-    if plot:
-        from headerlast.cli.chart import write_chart
+        from headerlast.cli.chart import Chart
 
-        write_chart(volumes, plot, query["by"])
-    if printing.for_machines(map(to_json, volumes), _COLUMNS, as_json, as_csv):
-        return
-    if not volumes:
-        unmatched = f"no readings: nothing in the ledgers matched the store's meters ({', '.join(status.meters)})"
-        print("no readings for this selection and range" if status.readings else unmatched)
-        return
-    (show_periods if query["by"] else _show_totals)(volumes)
-    print(
-        f"complete through ledger {volumes[0].through_ledger}, except where noted"
-        if any(not v.complete for v in volumes)
-        else f"complete through ledger {volumes[0].through_ledger}"
-    )
-
-
-def _row(volume: Volume) -> dict[str, Any]:
-    note = {"all": "" if volume.count else "no readings", "part": "seen only in part", "none": "not seen"}[volume.seen]
-    row = to_json(volume) | {"note": ", ".join(filter(None, [note, "classic events missing" * volume.eventless]))}
-    return row | ({"total": None, "count": None} if volume.seen == "none" and not volume.count else {})
+        chart = Chart(plot, query["by"])
+    with Store(db) as store, contextlib.closing(store.iter_volume(devices, **query)) as found:
+        first = list(islice(found, 1))  # so that a refusal comes before any output
+        volumes: Iterable[Volume] = chain(first, found)
+        if chart:
+            volumes = chart.watch(volumes)
+        if as_json:
+            printing.json_lines(map(to_json, volumes))
+        elif as_csv:
+            lines = _csv_lines(volumes)
+            while text := "".join(islice(lines, _LINES_AT_ONCE)):
+                sys.stdout.write(text)
+        elif first:
+            volume_tables.show(volumes, by_period=bool(query["by"]), in_full=in_full or bool(devices))
+        elif (status := store.status()).readings:
+            print("no readings for this selection and range")
+        else:
+            print(f"no readings: nothing in the ledgers matched the store's meters ({', '.join(status.meters)})")
+    if chart:
+        chart.write()
 
 
-def _show_totals(volumes: Sequence[Volume]) -> None:
-    for (meter, contract), group in groupby(volumes, lambda v: (v.meter, v.contract)):
-        rows = list(map(_row, group))
-        print(f"{meter}  {contract}\n  from {rows[0]['from']} to {rows[0]['to']}")
-        printing.table(rows, ["device", "total", "count", *["note"] * any(row["note"] for row in rows)], "  ")
+def _csv_lines(volumes: Iterable[Volume]) -> Iterator[str]:
+    """A fleet's month by hour is millions of lines, so what many of them share is written out only once."""
+    text, flag = functools.lru_cache(1024)(printing.csv_fields), ("false", "true")
 
+    @functools.lru_cache(MAX_PERIODS)
+    def period(start: datetime, end: datetime, *folds: int) -> str:
+        """Times that daylight saving repeats are equal but for their folds."""
+        return f"{format_time(start)},{format_time(end)}"
 
-def show_periods(volumes: Sequence[Volume]) -> None:
-    for (meter, contract, device), group in groupby(volumes, lambda v: (v.meter, v.contract, v.device)):
-        periods = list(group)
-        print(f"{meter}  {contract}\n  device {printable(device)}")
-        largest = max(abs(period.units) for period in periods) or 1
-        rows = [
-            _row(p) | {"": ("█" if p.units > 0 else "░") * -(-abs(p.units) * _BAR_CELLS // largest)} for p in periods
-        ]
-        extras = [""] * sys.stdout.isatty() + ["note"] * any(row["note"] for row in rows)
-        printing.table(rows, ["from", "total", "count", *extras], "  ")
+    yield _CSV_HEADING
+    for v in volumes:
+        yield (
+            f"{text(v.meter, v.contract, v.device)},{period(v.start, v.end, v.start.fold, v.end.fold)},"
+            f"{v.total:f},{v.units},{v.count},{flag[v.seen == 'all']},{v.through_ledger},{v.seen},{flag[v.eventless]},"
+            f"{v.window or ''},{flag[v.final]},{v.rejected},{flag[v.overflow]},{flag[v.unknown]},{v.asset or ''}\n"
+        )

@@ -11,12 +11,11 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query.question import Question, make_question
-from headerlast.consumers.metering.query.seen import visible_meters
-from headerlast.consumers.metering.query.series import Filter, Series
+from headerlast.consumers.metering.query.series import Filter, Series, parse_contract
 from headerlast.consumers.metering.query.volume import Volume, volumes_of
 from headerlast.consumers.metering.query.windows import Windows
+from headerlast.consumers.metering.registry import stored_meters
 from headerlast.stream.times import parse_time, parse_zone
-from headerlast.stream.xdr.addresses import contract_id
 
 DEFAULT_ROWS, MAX_ROWS = 1000, 10_000
 _PARAMETERS = ("device", "meter", "contract", "from", "to", "by", "tz", "partial", "window", "final", "limit", "cursor")
@@ -66,12 +65,12 @@ def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any
     last = tuple(map(int, cursor.split("_")))
     if "contract" in query:
         with named("contract"):
-            contract_id(query["contract"].strip().upper())
-    names = [meter.name for meter in visible_meters(db).values()]
+            parse_contract(state, query["contract"])
+    names = [meter.name for meter in stored_meters(db).values()]
     if "meter" in query and query["meter"] not in names:
         raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
 
-    chosen = Filter(db, state, query.getlist("device"), query.get("meter"), query.get("contract"))
+    chosen = Filter(db, state, query.getlist("device"), query.get("meter"), query.get("contract"), question.start)
     rows: list[tuple[tuple[int, ...], Volume]] = []
     after = max(last[0] - 1, 0)
     while True:  # a series may have no row, so it can take more series than rows to fill a page
@@ -79,7 +78,7 @@ def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any
             series = chosen.series(after, limit + 2)
         alone = len(series) == 1 and not (after and len(chosen.series(0, 2)) > 1)
         found = volumes_of(db, state, chosen, series, question, alone=alone, rows=limit + 1)
-        placed = ((_place(question, one, volume), volume) for one, volume in found)
+        placed = ((_place(question, one, volume), volume) for one, volumes in found for volume in volumes)
         rows += islice((row for row in placed if row[0] > last), limit + 1 - len(rows))
         if len(rows) > limit or len(series) < limit + 2:
             break

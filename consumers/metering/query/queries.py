@@ -67,10 +67,12 @@ class MeterQueries(Queries):
         self, device: str | Sequence[str], meter: str | None, contract: str | None, question: Question
     ) -> Generator[Volume, None, None]:
         with self._readers.snapshot() as (db, state):
-            chosen = Filter(db, state, device, meter, contract)
+            chosen = Filter(db, state, device, meter, contract, question.start)
             series = sorted(chosen.series(), key=attrgetter("meter", "unknown", "contract", "device"))
-            for _, volume in volumes_of(db, state, chosen, series, question, alone=len(series) == 1):
-                yield volume
+            for missing in sorted({one.device for one in series if one.unknown}):
+                _log.warning("%s", chosen.unknown(f"the device {missing}").message)
+            for _, volumes in volumes_of(db, state, chosen, series, question, alone=len(series) == 1):
+                yield from volumes
 
     def readings(
         self,

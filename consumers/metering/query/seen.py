@@ -1,12 +1,10 @@
-"""The meters that queries know, and what each has seen. Queries learn both only from here."""
+"""What a meter has seen, and so which of its totals are complete and which are final."""
 
 from msgspec import Struct
 
-from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.metering.registry import stored_meters
 
 # The first ledger of a network that can hold a transaction.
 _FIRST_LEDGER = 2
@@ -36,10 +34,6 @@ class Seen(Struct, frozen=True):
     def is_final(self, end: int) -> bool:
         """Whether no later ledger can change a total that ends here."""
         return self.retired or (self.lateness is not None and self.closes[-1] >= end + self.lateness)
-
-
-def visible_meters(db: Database) -> dict[int, Meter]:
-    return stored_meters(db)
 
 
 def seen_by(state: State, number: int, meter: Meter) -> Seen | None:

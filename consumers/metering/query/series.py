@@ -9,10 +9,12 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import is_valid_address
-from headerlast.consumers.metering.query.seen import seen_by, visible_meters
+from headerlast.consumers.metering.query.seen import seen_by
+from headerlast.consumers.metering.registry import stored_meters
+from headerlast.stream.contents.assets import NATIVE, contract_of
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.text import printable
-from headerlast.stream.xdr.addresses import contract_id
+from headerlast.stream.xdr.addresses import contract_id, contract_text
 
 _LOOKS_LIKE_ADDRESS = re.compile(r"[GCMBLW][A-Z0-9]{39,}", re.IGNORECASE)
 # A device that never reported stands in as a series with an id from here on, which no store reaches.
@@ -32,26 +34,39 @@ class Series(Struct, frozen=True, gc=False):
 
 
 class Filter:
-    """A choice of series. `sql` is its condition, on any table with meter, contract and device columns."""
+    """A choice of series. `sql` is its condition, on any table with meter, contract and device columns.
+
+    Meters that were retired before the time `since` are left out, as long as another remains.
+    """
 
     def __init__(
-        self, db: Database, state: State, devices: str | Sequence[str], meter: str | None, contract: str | None
+        self,
+        db: Database,
+        state: State,
+        devices: str | Sequence[str],
+        meter: str | None,
+        contract: str | None,
+        since: int | None = None,
     ) -> None:
-        self._db, meters = db, visible_meters(db)
-        if not (state.tip and meters):
+        self._db, meters = db, stored_meters(db)
+        if not state.tip:
             raise RefusedError("the store holds no ledger yet")
+        if not meters:
+            raise RefusedError("the store has no meter", hint="Give one to `headerlast ingest` or `meter rebuild`.")
         chosen = {number: known for number, known in meters.items() if meter in (None, known.name)}
         if not chosen:
             names = ", ".join(known.name for known in meters.values())
             raise RefusedError(f"the store has no meter {meter!r}", hint=f"Its meters are: {names}.")
         self.seen = {number: seen for number, known in chosen.items() if (seen := seen_by(state, number, known))}
         if not self.seen:
-            raise RefusedError(f"the meter {meter} has seen no ledger yet: it starts at {state.tip.sequence + 1}")
+            names = " or ".join(known.name for known in chosen.values())
+            raise RefusedError(f"the meter {names} has seen no ledger yet: it starts at {state.tip.sequence + 1}")
+        running = {n: seen for n, seen in self.seen.items() if not (seen.retired and seen.closes.stop <= (since or 0))}
+        self.seen = running or self.seen
         self.devices = sorted({_normal(device) for device in ([devices] if isinstance(devices, str) else devices)})
-        self._contract = contract and contract.strip().upper()
+        self._contract = None if contract is None else parse_contract(state, contract)
         self.sql, self.parameters = "meter = ANY(?)", list[object]([list(self.seen)])
         if self._contract is not None:
-            contract_id(self._contract)
             self.sql += " AND contract = ?"
             self.parameters.append(self._contract)
         if self.devices:
@@ -93,6 +108,17 @@ class Filter:
             f"unknown series: the meter {names} has no reading for {what}{where}",
             hint="`headerlast series` lists the known series, and `headerlast rejected` what did not count.",
         )
+
+
+def parse_contract(state: State, text: str) -> str:
+    """A contract's address, from that or from the name of its asset."""
+    text = text.strip()
+    code, is_asset, issuer = text.partition(":")
+    if not (is_asset or text.lower() == NATIVE):
+        return contract_text(contract_id(text.upper()))
+    if not (found := contract_of(state.network or "", f"{code}:{issuer.upper()}" if is_asset else NATIVE)):
+        raise UsageError(f"{text[:100]!r} is not an asset", hint="Write native, or CODE:ISSUER with a valid issuer.")
+    return contract_text(found)
 
 
 def check_spelling(devices: Iterable[str]) -> None:

@@ -68,14 +68,20 @@ class Volume(Struct, frozen=True, gc=False):
 
 def volumes_of(
     db: Database, state: State, chosen: Filter, series: list[Series], question: Question, *, alone: bool, rows: int = 0
-) -> Iterator[tuple[Series, Volume]]:
+) -> Iterator[tuple[Series, list[Volume]]]:
     """The rows of these series, in their order. Any refusal comes before the first row.
 
     `alone` is whether the question is about one series only, and `rows` how many rows are wanted, if not all.
     """
     # With no series to show, a range that was not seen is still refused, and not taken for no usage.
     numbers = sorted({one.meter for one in series} or chosen.seen)
-    answers = {number: _Answer(db, state, number, chosen.seen[number], question) for number in numbers}
+    answers: dict[int, _Answer] = {}
+    for number in numbers:
+        try:
+            answers[number] = _Answer(db, state, number, chosen.seen[number], question)
+        except RefusedError as error:
+            others = "\nTo leave this meter out, name another with --meter." * (len(numbers) > 1)
+            raise RefusedError(error.message, hint=f"{error.hint}{others}") from None
     unfolded: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for number, time, units in stored.unfolded(db, state, [one.id for one in series]):
         unfolded[number].append((time, units))
@@ -88,7 +94,7 @@ def volumes_of(
             volumes = next(found[one.meter])
             if alone:
                 _refuse_overflow(volumes)
-            yield from ((one, volume) for volume in volumes)
+            yield one, volumes
 
 
 def _refuse_overflow(volumes: list[Volume]) -> None:
