@@ -73,7 +73,9 @@ class Maker:
         """Classic transactions must come first."""
         close_time = _FIRST_CLOSE_TIME + 5 * self._chain.sequence
         closed = self._chain.close(close_time, drafts, upgrades, evicted)
-        records = [part for record in closed for part in (record if isinstance(record, TxRun) else [record])]
+        records: list[Part] = [
+            part for record in closed for part in (record if isinstance(record, TxRun) else [record])
+        ]
         return Ledger(records, [draft.hash for draft in drafts])
 
     def _draft(self, operation: Operation, *, bumped: bool = False) -> Draft:
