@@ -16,7 +16,7 @@ address_text = Decoder(forms.ADDRESS, functools.partial(forms.check, Plan("SCAdd
 
 @functools.lru_cache(maxsize=4096)
 def contract_text(contract_id: bytes) -> str:
-    return address_text(b"\0\0\0\1" + contract_id)
+    return str(address_text(b"\0\0\0\1" + contract_id))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -18,6 +18,7 @@ from headerlast.consumers.archive.filters import EventFilter, plain_filter
 from headerlast.consumers.archive.pieces import hash_entries, table_of
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
+from headerlast.producers.emulator.meters import reading_key, reading_value
 from headerlast.producers.files.content import read_content
 from headerlast.producers.files.reader import Reader
 from headerlast.producers.sockets.backlog import Backlog
@@ -32,7 +33,7 @@ from headerlast.stream.xdr.pack import opaque, u32
 from headerlast.stream.xdr.plan import Plan, ShapeError
 from headerlast.stream.xdr.scval import to_python
 from headerlast.stream.xdr.values import decode_xdr, xdr_to_json
-from tests.support.building import NETWORK, T0, Bytes, Ledgers, address, emit, emulated, encode, key, txs
+from tests.support.building import NETWORK, T0, Bytes, Ledgers, address, emit, emulated, encode, entry, key, txs
 from tests.support.xdr_values import generate
 
 ours = contextlib.suppress(HeaderlastError)
@@ -43,10 +44,11 @@ BODIES = [tx.encode()[8:] for ledger in CHOSEN for tx in txs(ledger)]
 DECODED = "SCVal", "LedgerEntry", "TransactionEnvelope", "TransactionResult", "TransactionMeta", "LedgerCloseMeta"
 PLANS = {name: Plan(name) for name in DECODED}
 OWN = Meter("own", topics=("use",), device="topics[1]", value="data.a[0]", timestamp="data.t", source="topics[2]")
-METERS = {1: Meter("readings"), 2: Meter("transfers"), 3: OWN}
-COMPILED = MeterExtractor(METERS)
-EVENT, MARK = Plan("ContractEvent"), values.symbol("mark")
+METERS = {1: Meter("readings"), 2: Meter("transfers"), 3: OWN, 4: Meter("inflow"), 5: Meter("outflow")}
+COMPILED, PLAIN = MeterExtractor(METERS), MeterExtractor(METERS, compiled=False)
+EVENT, ENTRY, MARK = Plan("ContractEvent"), Plan("ContractDataEntry"), values.symbol("mark")
 EMITTING = Ledgers().draft(emit([], MARK)).record.encode()[8:]
+STORING = Ledgers().draft(entry(MARK, MARK)).record.encode()[8:]
 FILTERS = [[EventFilter()], [plain_filter([], ["transfer", "*"]), EventFilter((1,), (key("meter"),))]]
 
 
@@ -57,7 +59,7 @@ def batch_of(body):
 
 def read_all(batch):
     """All that compiled code does with transactions that have passed the walker."""
-    COMPILED.extract(batch.columns)
+    assert COMPILED.extract(batch.columns) == PLAIN.extract(batch.columns)
     hash_entries(batch.columns)
     search(table_of(batch.columns)[0])
     for method in (batch.events, batch.operations, batch.changes, batch.transfers):
@@ -90,6 +92,18 @@ def event_seeds():
     for data in (amount, usage, values.mapping(amount=amount, to_muxed_id=values.string("x"))):
         for name in ("use", "transfer", "mint", "burn"):
             yield u32(4) + values.symbol(name) + device + u32(18) + u32(1) + key("other") + asset + data
+
+
+def storage(data):
+    """The input as the key, durability and value of an entry that a contract creates."""
+    if ENTRY.fits(u32(0) + u32(1) + key("meter") + data):
+        read_all(batch_of(STORING.replace(MARK + u32(1) + MARK, data)))
+
+
+def storage_seeds():
+    value, wrapped = reading_value(key("source"), T0, 5), reading_key(key("device"), 0)
+    yield wrapped + u32(1) + value
+    yield wrapped[12:] + u32(1) + value  # without the bytes that wrap it
 
 
 def decoder(data):
@@ -212,6 +226,7 @@ def handshake_seeds():
 TARGETS = {
     "walker": (walker, BODIES.copy),
     "events": (events, event_seeds),
+    "storage": (storage, storage_seeds),
     "decoder": (decoder, decoder_seeds),
     "hashing": (hashing, BODIES.copy),
     "archive": (archive, archive_seeds),
