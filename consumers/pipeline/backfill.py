@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from headerlast.consumers.pipeline.backfill_task import Task, run_task
-from headerlast.consumers.pipeline.cluster import spread
+from headerlast.consumers.pipeline.cluster import spread, spreadable
 from headerlast.consumers.pipeline.driver import Fill
 from headerlast.consumers.pipeline.engine import Engine, Shipped, Step
 from headerlast.stream.errors import DataError
