@@ -9,7 +9,10 @@ from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.meter_file import load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.query.volume import Volume
+from headerlast.consumers.metering.registry import StoredMeter
 from headerlast.consumers.reading import read
+from headerlast.consumers.rebuild.rebuilding import Rebuilt, rebuild_meter
+from headerlast.consumers.rebuild.retiring import retire_meter
 from headerlast.consumers.store.backups import backup, restore
 from headerlast.consumers.store.store import Status, Store
 from headerlast.consumers.store.writer import Committed
@@ -22,10 +25,12 @@ __all__ = [
     "Meter",
     "PendingLedger",
     "RawReading",
+    "Rebuilt",
     "RejectedReading",
     "SeriesCursor",
     "Status",
     "Store",
+    "StoredMeter",
     "Summary",
     "Volume",
     "backup",
@@ -34,5 +39,7 @@ __all__ = [
     "ingest",
     "load_meters",
     "read",
+    "rebuild_meter",
     "restore",
+    "retire_meter",
 ]

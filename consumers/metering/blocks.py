@@ -8,13 +8,13 @@ the rows of its own hours and shards, the blocks that those name, and the few bl
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database, damaged
-from headerlast.consumers.db.schema.metering import MeteringState
+from headerlast.consumers.db.schema.metering import Log, MeteringState
 from headerlast.consumers.metering.buckets import HOUR, starts_between
 from headerlast.stream.ledger.columns import HASH_BYTES
 
@@ -63,6 +63,18 @@ class Block(Struct, array_like=True, gc=False):
 
     def readings_of(self, series: set[int]) -> Iterator[Raw]:
         return map(self.reading, compress(range(len(self.series)), map(series.__contains__, self.series)))
+
+
+def storable(units: list[Any]) -> list[Units]:
+    if -(2**63) <= min(units) <= max(units) < 2**63:
+        return units
+    return [value if -(2**63) <= value < 2**63 else str(value) for value in units]
+
+
+def numbered(block: Block, log: Log) -> tuple[int, int, bytes]:
+    """Its row of `blocks`, at the end of the log."""
+    log.end += len(block.series)
+    return log.end - 1, max(block.times), msgspec.msgpack.encode(block)
 
 
 _DECODER = msgspec.msgpack.Decoder(Block)

@@ -214,7 +214,7 @@ class StoreSink(Sink):
             old.close()
             try:
                 self.writer = yield from stand_by(self._reopen)
-                if (self.writer.meters, self.writer.state.archive.enabled) != (old.meters, old.state.archive.enabled):
+                if self.writer.rules() != old.rules():
                     self.writer.close()
                     raise UnavailableError("another writer changed the store's settings", hint="Run the command again.")
                 self._stage_again()

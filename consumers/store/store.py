@@ -14,7 +14,7 @@ from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.checking import check_metering
 from headerlast.consumers.metering.query.queries import MeterQueries
-from headerlast.consumers.metering.registry import stored_meters
+from headerlast.consumers.metering.registry import StoredMeter, list_meters, stored_meters
 from headerlast.stream.errors import DataError
 
 _MAX_PROBLEMS = 100
@@ -65,6 +65,11 @@ class Store(ArchiveQueries, MeterQueries):
         with self._readers.snapshot() as (db, state):
             return status_of(db, state)
 
+    def meters(self) -> list[StoredMeter]:
+        """Each meter's definition, and the ledgers that it has seen."""
+        with self._readers.snapshot() as (db, state):
+            return list_meters(db, state)
+
     def check(self) -> list[str]:
         """Verify the archive again, and compare the tiers with each other. Returns what is wrong, up to 100 things."""
         with self._readers.snapshot() as (db, state):
@@ -90,7 +95,7 @@ def status_of(db: Database, state: State) -> Status:
         readings=state.metering.readings,
         raw_readings=state.metering.raw.end - state.metering.raw.watermark,
         rejected_readings=state.metering.rejected.end - 1,
-        series=state.metering.series,
+        series=state.metering.series - state.metering.deleted_series,
         meters={
             m.name: seen.first_ledger if (seen := state.metering.coverage.get(n)) else None for n, m in meters.items()
         },

@@ -95,6 +95,10 @@ class Writer:
         self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._compressor, self._until)]
         self.extractor = Extractors(self._parts)
 
+    def rules(self) -> object:
+        """What extracts depend on. They can go to another writer only if this is equal."""
+        return self.meters, list(filter(self.state.metering.is_retired, self.meters)), self.state.archive.enabled
+
     def expect_until(self, close_time: int) -> None:
         """The run will reach a ledger of this time, so parts may leave out what would expire by then."""
         self._until = close_time

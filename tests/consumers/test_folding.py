@@ -1,6 +1,6 @@
 """What the rollup keeps against a plain model, whenever its folds and restarts happen."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from random import Random
 
 import pytest
@@ -10,33 +10,11 @@ from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.metering import Backlog, Log
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.rollup import appending, folding, headroom, series
-from tests.support.building import DAY, HOUR, MAX, MIN, T0, Ledgers, address, reading, run_ingest
+from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
+from tests.support.meter_model import Model
 from tests.support.stores import contents, fold, rows, snapshot
 
 RAW_RETENTION, HOURLY_RETENTION = 5 * HOUR, DAY
-
-
-class Model:
-    """One meter's series, each a list of the times and units of the readings that counted."""
-
-    def __init__(self, meter):
-        self.meter, self.kept, self.last, self.reasons = meter, defaultdict(list), {}, []
-
-    def add(self, close, device, time, value):
-        units, reason, last = value, None, self.last.get(device)
-        if self.meter.cumulative:
-            if last and time <= last[0]:
-                return self.reasons.append((close, device, "order"))
-            units = value - last[1] if last else 0
-            if units < 0:
-                units, reason = (units + self.meter.rollover, None) if self.meter.rollover else (0, "reset")
-        widths = (900, HOUR, DAY) if time >= (close - HOURLY_RETENTION) // HOUR * HOUR else (DAY,)
-        sums = (units + sum(u for t, u in self.kept[device] if t // width == time // width) for width in widths)
-        if not all(MIN <= total <= MAX for total in (units, *sums)):
-            return self.reasons.append((close, device, "overflow"))
-        self.kept[device].append((time, units))
-        self.last[device] = time, value
-        return reason and self.reasons.append((close, device, reason))
 
 
 @pytest.fixture
@@ -59,7 +37,7 @@ def value_for(meter, device, random):
 @pytest.mark.parametrize("keys", [{}, {"cumulative": True}, {"cumulative": True, "rollover": MAX}], ids=str)
 def test_the_store_equals_the_model(db, keys):
     meter, random, chain, close = Meter("readings", **keys), Random(1), Ledgers(), T0 + 2 * DAY
-    model = Model(meter)
+    model = Model(meter, HOURLY_RETENTION)
     for run in range(4):
         for _ in range(10):
             close += random.choice((0, 5, 700, HOUR))

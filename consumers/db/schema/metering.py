@@ -81,7 +81,9 @@ class MeteringState(Struct, kw_only=True):
     raw: Log = field(default_factory=Log)
     rejected: Log = field(default_factory=Log)
     readings: int = 0
+    # The highest id of a series, and how many up to it went with a meter that was rebuilt or deleted.
     series: int = 0
+    deleted_series: int = 0
     coverage: dict[int, Coverage] = {}
     # The first ledger and close time of the current run of ledgers without classic events.
     eventless_since: tuple[int, int] | None = None

@@ -8,7 +8,7 @@ import msgspec
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.metering import MeteringState
-from headerlast.consumers.metering.blocks import MAX_BLOCK_READINGS, Block
+from headerlast.consumers.metering.blocks import MAX_BLOCK_READINGS, Block, numbered, storable
 from headerlast.consumers.metering.extract.reading import Reading
 from headerlast.consumers.metering.rollup.series import Series
 
@@ -41,9 +41,11 @@ class Appender:
             del self._readings[:_READINGS_AT_ONCE], self._series[:_READINGS_AT_ONCE]
 
     def _write(self, readings: list[Reading], series: list[Series]) -> None:
-        ids, times, units = list(map(_ID, series)), list(map(_TIMESTAMP, readings)), list(map(_UNITS, readings))
-        if not -(2**63) <= min(units) <= max(units) < 2**63:
-            units = [value if -(2**63) <= value < 2**63 else str(value) for value in units]
+        ids, times, units = (
+            list(map(_ID, series)),
+            list(map(_TIMESTAMP, readings)),
+            storable(list(map(_UNITS, readings))),
+        )
         backlog = self._state.backlog
         self._db.insert(
             "unfolded", [(backlog.appended.end, msgspec.json.encode(list(zip(ids, times, units))).decode())]
@@ -60,6 +62,4 @@ class Appender:
 
     def _block(self, *columns: list[Any]) -> tuple[int, int, bytes]:
         ids, sequences, times, units, sources, hashes = columns
-        self._state.raw.end += len(ids)
-        block = Block(self.ledger, ids, sequences, times, units, sources, b"".join(hashes))
-        return self._state.raw.end - 1, max(times), msgspec.msgpack.encode(block)
+        return numbered(Block(self.ledger, ids, sequences, times, units, sources, b"".join(hashes)), self._state.raw)

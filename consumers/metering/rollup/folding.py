@@ -31,12 +31,18 @@ def due(backlog: Backlog) -> Due:
 
 
 def step(db: Database, state: MeteringState) -> None:
-    """The next step, whether or not it is due. Enough of them leave no reading unfolded."""
+    """The next step, whether or not it is due."""
     if state.backlog.sorted_rows:
         _fold(db, state)
     else:
         _sort(db, state.backlog)
         _index(db, state)
+
+
+def finish(db: Database, state: MeteringState) -> None:
+    """Leave no reading unfolded, and no block out of the index."""
+    while state.backlog.readings or max(state.unindexed_raw, state.raw.watermark) < state.raw.end:
+        step(db, state)
 
 
 def _sort(db: Database, backlog: Backlog) -> None:

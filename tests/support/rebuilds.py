@@ -1,0 +1,43 @@
+"""Runs rebuilds, and gives all that a store answers about its meters."""
+
+import functools
+
+import trio
+from msgspec.structs import asdict, astuple
+
+from headerlast.consumers import Store, rebuild_meter
+from tests.support.building import T0, Bytes, encode
+
+
+def run_rebuild(meter, db, **options):
+    return trio.run(functools.partial(rebuild_meter, meter, db, **options))
+
+
+def part(chain, first=2, last=10**9):
+    """Some of a chain's ledgers, by their numbers."""
+    return Bytes(encode(chain.ledgers[first - 2 : last - 1]))
+
+
+def answers(db, ignoring=()):
+    """In no order, since series are listed as they were created. The store must pass its check."""
+    with Store(db) as store:
+        assert store.check() == []
+        status, series = store.status(), store.series()
+        lists = {
+            "meters": store.meters(),
+            "series": series,
+            "days": store.volume(by="day"),
+            "hours": [
+                one
+                for one in store.volume(by="hour", start=since_hours(status), partial=True)
+                if one.count or one.rejected
+            ],
+            "readings": store.readings(sorted({one.device for one in series})) if series else [],
+            "rejected": [one for one in store.rejected() if one.close_time >= status.raw_horizon],
+        }
+        found = {name: sorted(map(repr, map(astuple, rows))) for name, rows in lists.items()}
+    return found | {"status": {name: value for name, value in asdict(status).items() if name not in ignoring}}
+
+
+def since_hours(status):
+    return int(status.hourly_horizon.timestamp()) if status.hourly_horizon.timestamp() > T0 else None
