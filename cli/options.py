@@ -74,12 +74,7 @@ form = click.option(
     default="records",
     help="lcm: record-marked LedgerCloseMeta, as core writes it.",
 )
-checking = together(
-    click.option(
-        "--trust",
-        metavar="LEDGER:HASH",
-        help="End at this ledger, and accept only what its hash vouches for.",
-    ),
+spreading = together(
     click.option(
         "--workers",
         type=click.IntRange(1, 256),
@@ -87,6 +82,14 @@ checking = together(
         help="Threads, or processes with --scheduler local.",
     ),
     click.option("--scheduler", metavar="ADDRESS|local", help="Spread a lake over a Dask cluster."),
+)
+checking = together(
+    click.option(
+        "--trust",
+        metavar="LEDGER:HASH",
+        help="End at this ledger, and accept only what its hash vouches for.",
+    ),
+    spreading,
 )
 target = together(
     click.option(

@@ -26,8 +26,8 @@ def program() -> None:
 
 
 for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-    for command in vars(importlib.import_module(module.name)).values():
-        if isinstance(command, click.Command):
+    for name, command in vars(importlib.import_module(module.name)).items():
+        if isinstance(command, click.Command) and not name.startswith("_"):  # those belong to a group
             program.add_command(command)
 
 

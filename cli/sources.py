@@ -32,9 +32,23 @@ certificate = together(
     click.option("--tls-cert", metavar="FILE", help="The certificate to show over tls://."),
     click.option("--tls-key", metavar="FILE", help="Its key, unless that file holds it too."),
 )
+_START = click.option("--start", type=parsed("ledger|date", bound), help="The first ledger, or the time to start from.")
+_ACCESS = together(
+    click.option(
+        "--header",
+        type=_Header(),
+        multiple=True,
+        metavar="'NAME: VALUE'",
+        envvar="HEADERLAST_HEADER",
+        show_envvar=True,
+        help="Send this to each http(s):// source.",
+    ),
+    click.option("--tls-ca", metavar="FILE", help="The authority of a tls:// source, in place of the system's."),
+    certificate,
+)
 _FLAGS = together(
     click.argument("sources", metavar="SOURCE...", type=_Name(), nargs=-1, required=True, envvar="HEADERLAST_SOURCE"),
-    click.option("--start", type=parsed("ledger|date", bound), help="The first ledger, or the time to start from."),
+    _START,
     click.option("--end", type=parsed("ledger|date", bound), help="The last ledger, or the time to stop before."),
     click.option("--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."),
     click.option(
@@ -49,17 +63,7 @@ _FLAGS = together(
         show_envvar=True,
         help="Take missing ledgers from this lake, RPC server, store or folder.",
     ),
-    click.option(
-        "--header",
-        type=_Header(),
-        multiple=True,
-        metavar="'NAME: VALUE'",
-        envvar="HEADERLAST_HEADER",
-        show_envvar=True,
-        help="Send this to each http(s):// source.",
-    ),
-    click.option("--tls-ca", metavar="FILE", help="The authority of a tls:// source, in place of the system's."),
-    certificate,
+    _ACCESS,
 )
 
 
@@ -74,6 +78,21 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
         command(source=open_source(*names, headers=dict(map(_split_header, header)), **options), **flags)
 
     return _FLAGS(run)
+
+
+def with_optional_source(command: Callable[..., None]) -> Callable[..., None]:
+    """The command is given `source`, which may be None, and `start`.
+
+    It takes no source from the environment, since that one may be the pipe that a running `ingest` reads.
+    """
+
+    @functools.wraps(command)
+    def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
+        options = {name: flags.pop(name) for name in ("tls_ca", "tls_cert", "tls_key")}
+        names, headers = _with_stores(sources), dict(map(_split_header, header))
+        command(source=open_source(*names, headers=headers, **options) if names else None, **flags)
+
+    return together(click.argument("sources", metavar="[SOURCE]...", nargs=-1), _START, _ACCESS)(run)
 
 
 def _with_stores(names: Sequence[str], *, follow: bool = False) -> list[str | Source]:
