@@ -27,9 +27,9 @@ _timing = options.together(
 @click.command()
 @click.option(
     "--workload",
-    type=click.Choice(["meters", "transfers"]),
+    type=click.Choice(["meters", "registers", "transfers"]),
     default="meters",
-    help="transfers: 4.8 KB each, with filler signatures.",
+    help="registers: running totals. transfers: 4.8 KB each, with filler signatures.",
 )
 @click.option("--ledgers", type=click.IntRange(1), metavar="N", help="How many to send. Without it, there is no end.")
 @click.option(
