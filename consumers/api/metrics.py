@@ -1,9 +1,14 @@
-"""Prometheus metrics of an ingest. None has a label, so their number is fixed."""
+"""Prometheus metrics of an ingest. Labels name meters and reasons, never anything that a ledger chooses."""
 
+import contextlib
 import math
+import socket
+import threading
 import time
+from http.server import ThreadingHTTPServer
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, MetricsHandler
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
@@ -20,6 +25,39 @@ _COUNTED = {
     "readings_rejected": "Readings rejected",
     "readings_pruned": "Raw readings deleted",
 }
+# Each connection costs a thread and a descriptor, which ingestion needs too.
+_MAX_CONNECTIONS, _IDLE_SECONDS = 32, 10
+
+
+class _Server(ThreadingHTTPServer):
+    """When it is full, the oldest connection makes way. So idle clients can't keep a scrape out."""
+
+    request_queue_size = 128
+
+    def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
+        self.address_family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
+        self._open: dict[socket.socket, None] = {}
+        self._closed_one = threading.Condition()
+        super().__init__((host, port), MetricsHandler.factory(registry))
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        request.settimeout(_IDLE_SECONDS)
+        with self._closed_one:
+            while len(self._open) >= _MAX_CONNECTIONS:
+                with contextlib.suppress(OSError):
+                    next(iter(self._open)).shutdown(socket.SHUT_RDWR)
+                self._closed_one.wait()
+            self._open[request] = None
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        with self._closed_one:
+            request.close()
+            self._open.pop(request, None)
+            self._closed_one.notify()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that went away is not worth a traceback."""
 
 
 class Metrics(Collector):
@@ -29,13 +67,15 @@ class Metrics(Collector):
         if endpoint.port is None:
             raise UsageError("--metrics takes HOST:PORT or PORT")
         self._source, self._summary = source, summary
-        self._close_time = math.nan
+        self._ledger = self._close_time = math.nan
         registry = CollectorRegistry()
         registry.register(self)
-        self._last = Gauge("headerlast_last_ledger", "The last ledger committed", registry=registry)
-        self._last.set(math.nan)
-        lag = Gauge("headerlast_lag_seconds", "Time since that ledger closed", registry=registry)
-        lag.set_function(lambda: time.time() - self._close_time)
+        for name, about, value in (
+            ("last_ledger", "The last ledger committed", lambda: self._ledger),
+            ("last_close_timestamp_seconds", "When that ledger closed", lambda: self._close_time),
+            ("lag_seconds", "Time since that ledger closed", lambda: time.time() - self._close_time),
+        ):
+            Gauge(f"headerlast_{name}", about, registry=registry).set_function(value)
         self._latency = Histogram(
             "headerlast_close_to_commit_seconds",
             "From reading CLOSE to a durable commit",
@@ -43,10 +83,15 @@ class Metrics(Collector):
             registry=registry,
         )
         self._counters = [Counter(f"headerlast_{name}", about, registry=registry) for name, about in _COUNTED.items()]
+        self._accepted = Counter("headerlast_meter_readings", "Readings added, by meter", ["meter"], registry=registry)
+        self._rejected = Counter(
+            "headerlast_meter_rejections", "Readings rejected, and why", ["meter", "reason"], registry=registry
+        )
         try:
-            self._server, _ = start_http_server(endpoint.port, endpoint.host, registry)
+            self._server = _Server(endpoint.host, endpoint.port, registry)
         except OSError as error:
             raise UnavailableError(f"can't serve metrics on {endpoint}: {error.strerror}") from None
+        threading.Thread(target=self._server.serve_forever, name="headerlast-metrics", daemon=True).start()
         self.endpoint = Endpoint(endpoint.host, self._server.server_port)
 
     def close(self) -> None:
@@ -64,18 +109,16 @@ class Metrics(Collector):
         ]
 
     def stand_at(self, ledger: int, close_time: float) -> None:
-        self._last.set(ledger)
-        self._close_time = close_time
+        self._ledger, self._close_time = ledger, close_time
 
     def observe(self, committed: Committed) -> None:
         ledger = committed.ledger
         self.stand_at(ledger.sequence, ledger.close_time)
         self._latency.observe(committed.latency)
-        counts = (
-            ledger.transactions,
-            committed.readings,
-            committed.rejected_readings,
-            committed.pruned_readings,
-        )
+        counts = ledger.transactions, committed.readings, committed.rejected_readings, committed.pruned_readings
         for counter, count in zip(self._counters, counts):
             counter.inc(count)
+        for meter, count in committed.readings_by_meter.items():
+            self._accepted.labels(meter).inc(count)
+        for (meter, reason), count in committed.rejections.items():
+            self._rejected.labels(meter, reason).inc(count)
