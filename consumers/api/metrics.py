@@ -120,5 +120,5 @@ class Metrics(Collector):
             counter.inc(count)
         for meter, count in committed.readings_by_meter.items():
             self._accepted.labels(meter).inc(count)
-        for (meter, reason), count in committed.rejections.items():
+        for (meter, reason), count in committed.rejected_by_reason.items():
             self._rejected.labels(meter, reason).inc(count)

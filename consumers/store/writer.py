@@ -44,6 +44,9 @@ class Committed(Struct, frozen=True):
     readings_by_meter: Mapping[str, int] = {}
     rejected_by_reason: Mapping[tuple[str, str], int] = {}
 
+    def __hash__(self) -> int:
+        return hash(self.ledger)
+
 
 class Extractors(Extractor[Sequence[Any]]):
     """One extract for each part."""
