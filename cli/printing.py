@@ -10,12 +10,10 @@ from typing import Any
 import msgspec
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.text import printable
+from headerlast.stream.text import printable, spreadsheet_text
 
 Row = Mapping[str, Any]
 _NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]+)?")
-# A spreadsheet would run a cell that starts with one of these.
-_FORMULA = ("=", "+", "-", "@")
 
 
 def json_line(row: Row) -> None:
@@ -50,8 +48,8 @@ def fields(row: Row) -> None:
 
 
 def _cell(value: Any) -> str:
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else printable(str(value))
-    return f"'{text}" if text.lstrip().startswith(_FORMULA) and not _NUMBER.fullmatch(text) else text
+    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return text if _NUMBER.fullmatch(text) else spreadsheet_text(text)
 
 
 def csv_fields(*values: Any) -> str:

@@ -10,11 +10,11 @@ from headerlast.cli import options, printing
 from headerlast.consumers import Store
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream import Operation, RefusedError, Transaction, Transfer, xdr_to_json
+from headerlast.stream.contents.rows import memo_text, memo_type
 from headerlast.stream.text import printable
 
 _ASSET_DECIMALS = 7
 _PARTS = {"envelope": "TransactionEnvelope", "result": "TransactionResult", "meta": "TransactionMeta"}
-_MEMO_TYPES = {str: "text", int: "id", bytes: "hash"}
 _MAX_SHOWN_CHARACTERS = 2000
 
 
@@ -63,8 +63,8 @@ def _sender_fields(found: Transaction) -> dict[str, Any]:
         "source": found.source,
         "fee_source": found.fee_source,
         "sequence": str(found.sequence),
-        "memo_type": _MEMO_TYPES.get(type(memo)),
-        "memo": memo.hex() if isinstance(memo, bytes) else None if memo is None else str(memo),
+        "memo_type": None if memo is None else memo_type(memo),
+        "memo": None if memo is None else memo_text(memo),
     }
 
 

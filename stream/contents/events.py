@@ -12,6 +12,7 @@ from headerlast.stream.xdr.addresses import contract_text
 from headerlast.stream.xdr.pack import read_u32
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.scval import VALUE, to_python
+from headerlast.stream.xdr.values import decoder
 
 if TYPE_CHECKING:
     from stellar_sdk import xdr as sdk
@@ -69,6 +70,15 @@ def event_parts(xdr: bytes) -> tuple[bytes | None, int, list[bytes], bytes]:
     emitter, kind, count, at = event_head(xdr)
     *topics, data = VALUE.machine.split(xdr, at, count + 1)
     return emitter, kind, topics, data
+
+
+def topics_json(xdr: bytes) -> str:
+    """A `ContractEvent`'s topics as XDR-JSON. With their number, which stands before them, they are an `SCVec`."""
+    return decoder("SCVec").json(xdr, event_head(xdr)[3] - 4)
+
+
+def data_json(xdr: bytes) -> str:
+    return decoder("SCVal").json(event_parts(xdr)[3])
 
 
 def event_of(xdr: bytes, place: int, index: int, position: int, operation: int | None, tx_hash: bytes) -> Event:

@@ -11,7 +11,7 @@ Filter = str | Iterable[str] | None
 _MAX_CHECKED_ADDRESSES = 1000
 
 
-def _texts(wanted: str | Iterable[str], what: str) -> list[str]:
+def texts(wanted: str | Iterable[str], what: str) -> list[str]:
     if isinstance(wanted, str):
         return [wanted]
     values = list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, bytes) else [wanted]
@@ -25,7 +25,7 @@ def names(wanted: Filter, known: Collection[str], what: str) -> Collection[str]:
     """The wanted ones among the `known` names."""
     if wanted is None or (isinstance(wanted, str) and wanted in known):
         return known if wanted is None else (wanted,)
-    chosen = frozenset(_texts(wanted, what))
+    chosen = frozenset(texts(wanted, what))
     if unknown := chosen.difference(known):
         raise UsageError(f"{min(unknown)!r} is not {what}", hint=f"Choose from: {', '.join(known)}.")
     return chosen
@@ -40,13 +40,13 @@ def numbered(wanted: Filter, known: dict[int, str], what: str) -> dict[int, str]
 
 
 def contract_ids(wanted: Filter) -> frozenset[bytes] | None:
-    return None if wanted is None else frozenset(map(contract_id, _texts(wanted, "a contract")))
+    return None if wanted is None else frozenset(map(contract_id, texts(wanted, "a contract")))
 
 
 def addresses(wanted: Filter) -> Container[str] | None:
     if wanted is None or (isinstance(wanted, Set | dict) and len(wanted) > _MAX_CHECKED_ADDRESSES):
         return wanted
-    return frozenset(map(_checked, _texts(wanted, "an account")))
+    return frozenset(map(_checked, texts(wanted, "an account")))
 
 
 @functools.lru_cache(maxsize=1 << 16)

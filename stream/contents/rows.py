@@ -13,6 +13,7 @@ Memo = str | int | bytes | None
 KEY_BYTES = 32
 _ACCOUNT_STRKEY = 0x30
 _MEMO_TEXT, _MEMO_ID = 1, 2
+_MEMO_TYPES = {str: "text", int: "id", bytes: "hash"}
 
 
 def in_transaction(*paths: str) -> str:
@@ -102,3 +103,11 @@ def _memo(xdr: bytes) -> Memo:
     if xdr[3] == _MEMO_TEXT:
         return read_opaque(xdr, 4).decode(errors="backslashreplace")
     return int.from_bytes(xdr[4:]) if xdr[3] == _MEMO_ID else xdr[4:]
+
+
+def memo_type(memo: str | int | bytes) -> str:
+    return _MEMO_TYPES[type(memo)]
+
+
+def memo_text(memo: str | int | bytes) -> str:
+    return memo.hex() if isinstance(memo, bytes) else str(memo)
