@@ -3,6 +3,7 @@
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.consuming import consume
 from headerlast.consumers.cursor import Cursor
+from headerlast.consumers.export.reader import read_arrow
 from headerlast.consumers.following import PendingLedger, follow
 from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.meter import Meter
@@ -39,6 +40,7 @@ __all__ = [
     "ingest",
     "load_meters",
     "read",
+    "read_arrow",
     "rebuild_meter",
     "restore",
     "retire_meter",

@@ -36,3 +36,14 @@ def count_ledger(summary: Summary, ledger: Ledger) -> None:
     summary.transactions += ledger.transactions
     summary.unchecked_tx_sets += not ledger.tx_set_checked
     summary.unproven_transactions += ledger.unproven_transactions
+
+
+def add_summary(summary: Summary, later: Summary) -> None:
+    """Count the ledgers of a run that went on where this one stands."""
+    summary.network = later.network
+    summary.first_ledger = summary.first_ledger or later.first_ledger
+    summary.last_ledger, summary.last_hash = later.last_ledger, later.last_hash
+    summary.ledgers += later.ledgers
+    summary.transactions += later.transactions
+    summary.unchecked_tx_sets += later.unchecked_tx_sets
+    summary.unproven_transactions += later.unproven_transactions

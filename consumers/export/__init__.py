@@ -1,0 +1,1 @@
+"""Ledgers as tables: JSON Lines, CSV, Parquet and Arrow."""

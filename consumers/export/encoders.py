@@ -1,0 +1,81 @@
+"""A table's rows as the bytes of JSON Lines or CSV, and the choice among the formats."""
+
+import csv
+import functools
+import io
+from collections.abc import Callable, Iterable
+from typing import IO, Any, Protocol
+
+import msgspec
+
+from headerlast.consumers.export.tables import Chunk, Kind, Table
+from headerlast.consumers.json_forms import b64
+from headerlast.stream.errors import require_extra
+from headerlast.stream.text import spreadsheet_text
+from headerlast.stream.times import format_time
+
+FORMATS = ("json", "csv", "parquet")
+_Conversions = dict[Kind, Callable[[Any], Any]]
+_FOR_JSON: _Conversions = {Kind.TIME: functools.lru_cache(maxsize=1)(format_time), Kind.XDR: b64}
+# XDR-JSON is printable, and starts with a bracket or a quote. The XDR here starts with a small word, and so a letter.
+_FOR_CSV: _Conversions = _FOR_JSON | {Kind.TEXT: spreadsheet_text, Kind.BOOLEAN: ("false", "true").__getitem__}
+
+
+class Encoder(Protocol):
+    """Writes to a file that its caller opens and closes."""
+
+    def write(self, chunk: Chunk) -> None: ...
+
+    def finish(self) -> None: ...
+
+    def abandon(self) -> None: ...
+
+
+class _Lines:
+    def __init__(self, table: Table, file: IO[bytes], conversions: _Conversions) -> None:
+        self._file = file
+        self._names = [column.name for column in table.columns]
+        self._conversions = [conversions.get(column.kind) for column in table.columns]
+
+    def _converted(self, chunk: Chunk) -> Chunk:
+        return [
+            values if convert is None else [None if value is None else convert(value) for value in values]
+            for convert, values in zip(self._conversions, chunk)
+        ]
+
+    def finish(self) -> None:
+        pass
+
+    def abandon(self) -> None:
+        pass
+
+
+class _JsonLines(_Lines):
+    def __init__(self, table: Table, file: IO[bytes]) -> None:
+        super().__init__(table, file, _FOR_JSON)
+        self._row = msgspec.defstruct("Row", self._names, gc=False)
+
+    def write(self, chunk: Chunk) -> None:
+        self._file.write(msgspec.json.Encoder().encode_lines(map(self._row, *self._converted(chunk))))
+
+
+class _Csv(_Lines):
+    def __init__(self, table: Table, file: IO[bytes]) -> None:
+        super().__init__(table, file, _FOR_CSV)
+        self._write([self._names])
+
+    def write(self, chunk: Chunk) -> None:
+        self._write(zip(*self._converted(chunk)))
+
+    def _write(self, rows: Iterable[Iterable[Any]]) -> None:
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+        self._file.write(text.getvalue().encode())
+
+
+def encoder_of(form: str) -> Callable[[Table, IO[bytes]], Encoder]:
+    if form != "parquet":
+        return _Csv if form == "csv" else _JsonLines
+    require_extra("arrow", "pyarrow.parquet")
+    from headerlast.consumers.export.parquet import Parquet
+
+    return Parquet
