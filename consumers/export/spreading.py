@@ -78,8 +78,8 @@ class _Range(ClosedSink):
 
     def take(self, ledger: ClosedLedger) -> Waits:
         header = ledger.header
-        for tip in filter(None, self._job.tips.values()):
-            if tip.sequence == header.sequence:
+        for tip in self._job.tips.values():
+            if tip and tip.sequence == header.sequence:
                 check_repeat(header, tip.hash, header)
         for name, tip in self._job.tips.items():
             if tip is None or tip.sequence < header.sequence:
