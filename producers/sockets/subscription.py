@@ -33,6 +33,11 @@ class _SilentError(_LostError):
     pass
 
 
+class _CutError(_LostError):
+    def __init__(self) -> None:
+        super().__init__("the connection was lost")
+
+
 class Subscription(Source):
     """Waits for the server, and after any loss asks again from the first ledger that has not closed."""
 
@@ -41,6 +46,7 @@ class Subscription(Source):
         self._connect = connect
         self._wanted = Subscribe.OLDEST
         self._opened = False  # whether the last connection brought a ledger
+        self._heard = False  # whether any connection has brought a record
         self._backoff = Backoff(_MAX_BACKOFF_SECONDS)
 
     async def produce(self, request: Request, send: Send) -> None:
@@ -54,7 +60,9 @@ class Subscription(Source):
             except _LostError as lost:
                 silent = isinstance(lost, _SilentError)
                 if not self._backoff.failures:
-                    _log.warning("%s: %s; trying again until it answers", self._name, lost)
+                    mismatch = isinstance(lost, _CutError) and not self._heard
+                    advice = " (check that both ends use tls://, or neither)" * mismatch
+                    _log.warning("%s: %s%s; trying again until it answers", self._name, lost, advice)
                 await send([Goodbye(Reason.FINISHED)])  # abandons a pending ledger, which will come again
             if request.after and not self._opened and (finished or silent):
                 await self._sample(request.after.sequence, send)
@@ -78,7 +86,7 @@ class Subscription(Source):
         oldest = None
         async with contextlib.aclosing(self._receive()) as received:
             async for records in received:
-                passed = []
+                passed, self._heard = [], True
                 for record in records:
                     if isinstance(record, Open):
                         self._wanted, self._opened = max(self._wanted, record.sequence), True
@@ -95,7 +103,7 @@ class Subscription(Source):
                         return
                     with blame(self._name):
                         raise self._explain(goodbye, oldest or oldest_in(goodbye))
-        raise _LostError("the connection was lost")
+        raise _CutError
 
     async def _receive(self) -> AsyncGenerator[list[Record], None]:
         """One connection's records. Only its own failures are blamed on the server, and none of the reader's."""
@@ -127,7 +135,7 @@ async def _guarded(step: Awaitable[_T]) -> _T:
         raise _SilentError(f"nothing came for {SILENCE_SECONDS} s") from None
     except trio.BrokenResourceError as error:
         _check_tls(error.__cause__)
-        raise _LostError("the connection was lost") from None
+        raise _CutError from None
     except OSError:
         raise _LostError("no server can be reached there") from None
 
