@@ -126,6 +126,24 @@ def test_a_folder_is_read_in_ledger_order_past_strays_and_overlaps(caplog):
         run_consume(open_source(folder))
 
 
+def test_a_saved_reply_of_get_latest_ledger_is_read():
+    result = {"id": "0" * 64, "sequence": 7, "headerXdr": "AAAA", "metadataXdr": LINES[-1]}
+    for saved in (result, {"jsonrpc": "2.0", "id": 1, "result": result}):
+        assert verify(json.dumps(saved).encode()).last_hash == LAST_HASH
+
+
+def test_cores_folder_of_debug_meta_is_read_past_the_tx_set_beside_it(caplog):
+    folder = Path("meta-debug")
+    folder.mkdir()
+    (folder / "meta-debug-00000002-aa.xdr.gz").write_bytes(gzip.compress(mark(LCMS[2])))
+    (folder / "meta-debug-00000003-bb.xdr").write_bytes(MARKED[len(mark(LCMS[2])) :])
+    # A StoredDebugTransactionSet: an empty tx set, its ledger, and the value that SCP agreed on.
+    tx_set = struct.pack(">I32sI", 0, LAST_HASH, 0) + struct.pack(">I32sQII", 8, LAST_HASH, 1, 0, 0)
+    (folder / "debug-tx-set.xdr").write_bytes(mark(tx_set))
+    assert run_consume(open_source(folder)).ledgers == 6
+    assert "debug-tx-set.xdr: it is the tx set that core keeps" in caplog.text
+
+
 def test_overlapping_files_of_two_chains_are_refused():
     Path("a").write_bytes(encode(CHAIN[:3]))
     Path("b").write_bytes(encode(emulated(6, seed=2)[2:]))

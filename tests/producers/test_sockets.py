@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import functools
 import itertools
@@ -28,6 +29,8 @@ from headerlast.stream import (
     Source,
     Subscribe,
     UnavailableError,
+    Unknown,
+    UsageError,
 )
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.transport import Endpoint
@@ -258,3 +261,59 @@ async def test_a_server_on_a_reset_chain_is_not_taken_for_one_that_is_behind():
     async with serving(Emulator(seed=2, ledgers=3)) as address:
         with pytest.raises(DataError, match="another chain"):
             await ingest(open_source(address), "store.db")
+
+
+async def test_a_subscriber_that_waits_for_a_later_ledger_gives_up_its_place_when_it_goes():
+    live = Live()
+    async with serving(live, max_subscribers=1) as address:
+        await live.send(encode(CHAIN[:1]))
+        with trio.fail_after(60):
+            for _ in range(3):
+                while True:
+                    async with await subscribe(address, 99) as stream:
+                        if await stream.receive_some() == Network(NETWORK).encode():
+                            break
+                    await trio.sleep(0.01)
+
+
+async def test_a_subscriber_that_only_stops_sending_still_gets_its_ledger():
+    live = Live()
+    async with serving(live) as address:
+        await live.send(encode(CHAIN[:1]))
+        stream = await subscribe(address, 3)
+        await stream.send_eof()
+        await trio.sleep(0.1)
+        await live.send(encode(CHAIN[1:2]))
+        live.sender.close()
+        assert sequences(await drain(stream)) == [3]
+
+
+async def test_a_server_says_in_a_record_which_ledgers_it_holds():
+    live = Live()
+    async with serving(live, window_bytes=1) as address:
+        await live.send(encode(CHAIN[:30]))
+        _, held, goodbye = await drain(await subscribe(address, 5))
+    assert (held.type, bytes(held.body), goodbye.reason) == (0x484C0005, bytes([0, 0, 0, 31] * 2), 1)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [Unknown(0x484C0005, bytes([0, 0, 0, 20, 0, 0, 0, 30])), Goodbye(1, "other words")],
+        [Goodbye(1, "it holds only ledgers 20 to 30")],
+    ],
+    ids=["record", "words"],
+)
+async def test_a_subscriber_names_the_gap_from_that_record_or_from_an_older_servers_words(ending):
+    async def connect():
+        near, far = trio.testing.memory_stream_pair()
+        await far.send_all(encode([ending]))
+        return near
+
+    with pytest.raises(GapError, match="ledgers 5 to 19 are missing"):
+        await consume(Subscription("server", connect), start=5)
+
+
+def test_publish_says_that_it_needs_trio():
+    with pytest.raises(UsageError, match="publish runs only in trio"):
+        asyncio.run(publish(Bytes(b""), "file"))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,13 +11,21 @@ from headerlast.stream.networks import PASSPHRASES
 
 
 class FakeRpc(ThreadingHTTPServer):
-    """Each `getLedgers` call takes the next of `faults`: an HTTP status, "stall", "cut", "html", "queue" or None."""
+    """Each `getLedgers` call takes the next of `faults`: an HTTP status, "stall", "cut", "html", "queue", an
+    error's (code, message), or None.
+
+    With `redirect`, a status and a URL, it sends every request for its root there. With `max_bytes`, it stands behind
+    a proxy that answers 502 in place of a larger reply.
+    """
+
+    redirect = max_bytes = None
 
     def __init__(self, lcms, network="standalone", faults=(), max_limit=200):
         super().__init__(("127.0.0.1", 0), Handler)
         self.lcms, self.network, self.faults, self.max_limit = dict(lcms), network, list(faults), max_limit
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.pages = []  # the time and parameters of each getLedgers call
+        self.headers = []  # those of each request
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -25,6 +34,10 @@ class FakeRpc(ThreadingHTTPServer):
     def __exit__(self, *exception):
         self.shutdown()
         self.server_close()
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may go at any time
+            super().handle_error(request, address)
 
     def answer(self, method, params, path):
         lcms = self.lcms
@@ -66,6 +79,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, fault = self.server, None
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server.headers.append(self.headers)
+        if server.redirect and self.path == "/":
+            self.send_response(server.redirect[0])
+            self.send_header("Location", server.redirect[1])
+            self.end_headers()
+            return
         if request["method"] == "getLedgers":
             server.pages.append((time.monotonic(), request["params"]))
             fault = server.faults.pop(0) if server.faults else None
@@ -76,9 +95,12 @@ class Handler(BaseHTTPRequestHandler):
             request["method"], request.get("params"), self.path
         )
         if fault == "queue":
-            message = "rpc queue for getLedgers surpassed queue limit of 1000 requests"
-            reply = {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32098, "message": message}}
+            fault = -32098, "rpc queue for getLedgers surpassed queue limit of 1000 requests"
+        if isinstance(fault, tuple):
+            reply = {"jsonrpc": "2.0", "id": request["id"], "error": {"code": fault[0], "message": fault[1]}}
         body = b"<html>busy</html>" if fault == "html" else json.dumps(reply).encode()
+        if server.max_bytes and len(body) > server.max_bytes:
+            fault = 502
         self.send_response(fault if isinstance(fault, int) else 200)
         if fault == 429:
             self.send_header("Retry-After", "1")

@@ -1,0 +1,99 @@
+import os
+from pathlib import Path
+
+import pytest
+import trio
+
+from headerlast.consumers import consume
+from headerlast.producers import Emulator, filling, open_source
+from headerlast.producers.rpc import pages
+from headerlast.stream import DataError, GapError, UsageError
+from headerlast.stream.lcm.to_lcm import mark
+from tests.producers.test_pipes import PIPE, following
+from tests.producers.test_sockets import Live, serving
+from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
+from tests.support.core import Core
+from tests.support.fake_rpc import FakeRpc
+from tests.support.lakes import lcms_of, write_lake
+from tests.support.processes import cli
+from tests.support.stores import status, totals
+
+CHAIN = emulated(40)
+LCMS = lcms_of(CHAIN)
+HOLED = encode(CHAIN[:5] + CHAIN[9:20] + CHAIN[21:])
+
+
+def part(first, last):
+    return {sequence: LCMS[sequence] for sequence in range(first, last + 1)}
+
+
+@pytest.fixture(params=["lake", "rpc", "files"])
+def filler(request):
+    if request.param == "rpc":
+        with FakeRpc(LCMS, faults=[503]) as server:
+            yield server.url
+    elif request.param == "lake":
+        yield write_lake(Path("filler"), LCMS, per_batch=4)
+    else:
+        Path("filler").write_bytes(encode(CHAIN))
+        yield "filler"
+
+
+def test_gaps_at_the_start_inside_and_at_the_end_are_filled(filler):
+    run_ingest(open_source(Bytes(encode(CHAIN[2:4])), fill_from=filler), "store.db", start=2)
+    run_ingest(open_source(Bytes(encode(CHAIN[9:20] + CHAIN[25:])), fill_from=filler), "store.db", end=24)
+    assert status("store.db").last_ledger == 24
+    run_ingest(open_source(Bytes(encode(CHAIN[30:])), fill_from=filler), "store.db")
+    assert totals("store.db") == Emulator(ledgers=40).totals("readings")
+
+
+def test_a_lakes_holes_and_a_servers_short_history_are_filled(filler, monkeypatch):
+    monkeypatch.setattr(pages, "_TRIES", 2)
+    lake = write_lake(Path("lake"), part(5, 10) | part(15, 20))
+    with FakeRpc(part(30, 41)) as server:
+        assert run_consume(open_source(lake, server.url, fill_from=filler), start=2, end=41).ledgers == 40
+
+
+async def test_what_has_left_a_sockets_window_is_filled(filler):
+    live = Live()
+    async with serving(live, window_bytes=100_000) as address:
+        await live.send(encode(CHAIN))
+        assert (await consume(open_source(address, fill_from=filler), start=2, end=41)).ledgers == 40
+
+
+def test_a_filler_is_checked_like_any_source_and_may_lack_the_ledgers_too():
+    with pytest.raises(DataError, match="another chain"):
+        run_consume(open_source(Bytes(HOLED), fill_from=Emulator(ledgers=40, seed=2)))
+    with pytest.raises(GapError, match="ledgers 9 to 10 are missing.*lacks them too"):
+        run_consume(open_source(Bytes(HOLED), fill_from=Bytes(encode(CHAIN[:7]))))
+    with pytest.raises(UsageError, match="a pipe can't fill gaps"):
+        open_source(Bytes(HOLED), fill_from="-")
+
+
+async def test_a_filler_that_lags_is_waited_for_and_does_not_hold_up_a_stop(monkeypatch, caplog):
+    monkeypatch.setattr(filling, "_STOP_SECONDS", 0.05)
+    os.mkfifo(PIPE)
+    core, lake = Core(PIPE, part(2, 4)), write_lake(Path("lake"), part(2, 6))
+    async with following(fill_from=lake) as reached:
+        await trio.to_thread.run_sync(core.run)
+        await trio.to_thread.run_sync(Core(PIPE, part(9, 10)).run)
+        await reached(6)
+    assert "stopped before the gap was filled" in caplog.text
+    async with following(fill_from=lake) as reached:
+        Core(PIPE, part(11, 12)).start()
+        write_lake(lake, part(7, 10))
+        await reached(12)
+
+
+@pytest.mark.slow
+def test_the_command_takes_its_sources_and_keys_from_the_environment():
+    Path("my ledgers").write_bytes(mark(LCMS[2]) + mark(LCMS[9]))
+    with FakeRpc(LCMS) as server:
+        environment = {
+            "HEADERLAST_SOURCE": "'my ledgers'",
+            "HEADERLAST_FILL_FROM": server.url,
+            "HEADERLAST_HEADER": "Authorization: Bearer a:b\r\nX-Team:  blue \n",
+        }
+        assert "verified 8 ledgers" in cli("verify", env=os.environ | environment).stdout
+    assert {(seen["authorization"], seen["x-team"]) for seen in server.headers} == {("Bearer a:b", "blue")}
+    assert "SECRET" not in cli("verify", server.url, "--header", "SECRET", expect=2).stderr

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+import trio
+import trio.testing
+from click.testing import CliRunner
+
+from headerlast.cli.commands import produce
+from headerlast.stream import Close, Open, Request, TxRun, UsageError
+from headerlast.stream.lcm.to_lcm import mark
+from tests.support.building import emulated
+from tests.support.lakes import lcms_of
+
+
+@pytest.fixture
+def replay(monkeypatch):
+    """Runs the command on LCMs of 90 transactions. Gives the milliseconds at which each kind of record left."""
+    Path("chain").write_bytes(mark(lcms_of(emulated(1, workload="transfers", txs=90))[2]))
+    times = {}
+
+    async def note(records):
+        for record in records:
+            times.setdefault(TxRun if isinstance(record, TxRun) else type(record), []).append(trio.current_time() * 1000)
+
+    def run(publishing):
+        clock = trio.testing.MockClock(autojump_threshold=0)
+        trio.run(publishing.args[0].produce, Request(), note, clock=clock)
+
+    def invoke(*flags):
+        times.clear()
+        CliRunner().invoke(produce.replay, ["chain", *flags], catch_exceptions=False)
+        return times
+
+    monkeypatch.setattr(produce, "run", run)
+    return invoke
+
+
+def test_core_timing_spreads_a_saved_ledger_as_core_would(replay):
+    assert replay()[Close] == [0]
+    times = replay("--core-timing")
+    assert (times[Open], times[Close]) == ([0], [pytest.approx(10.32)])
+    assert times[TxRun][0] < 0.2 and times[TxRun][-1] == pytest.approx(6.22)
+    times = replay("--core-timing", "--burst", "--apply-ms", "1000", "--finish-ms", "0", "--speed", "2")
+    assert set(times[TxRun]) == set(times[Close]) == {5}
+
+
+@pytest.mark.parametrize("flags", [["--apply-ms", "0"], ["--burst"], ["--core-timing", "--speed", "max"]], ids=str)
+def test_timings_that_would_have_no_effect_are_refused(replay, flags):
+    with pytest.raises(UsageError, match="--core-timing"):
+        replay(*flags)
