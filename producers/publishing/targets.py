@@ -9,7 +9,9 @@ import trio
 
 from headerlast.producers.pacing import HeldBack
 from headerlast.producers.publishing.output import write
-from headerlast.producers.sockets.server import MAX_SUBSCRIBERS, WINDOW_BYTES, serve
+from headerlast.producers.publishing.serving import serve
+from headerlast.producers.publishing.stopping import until_emptied
+from headerlast.producers.sockets.server import MAX_SUBSCRIBERS, WINDOW_BYTES
 from headerlast.producers.sockets.tls import parse_address, server_context
 from headerlast.stream.errors import UsageError
 from headerlast.stream.interrupts import require_trio
@@ -37,7 +39,7 @@ async def publish(
 
     Writing ends with the source, or quietly when the reader goes away. Serving goes on until cancelled, and
     `nursery.start` gives its address. Sockets always carry records: there `form="lcm"` only holds each ledger
-    back until its close, as today's core does.
+    back until its close, as today's core does. When it is cancelled, what a pipe has delivered is still sent on.
 
     A `tls://` server shows the certificate in `tls_cert`, whose key is in that file or in `tls_key`. With
     `tls_client_ca`, it takes only subscribers that have a certificate of that authority.
@@ -57,4 +59,5 @@ async def publish(
         await serve(source, request, endpoint, tls, window_bytes, max_subscribers, task_status)
     else:
         task_status.started(target)
-        await write(source, request, target, form == "lcm")
+        async with until_emptied(source):
+            await write(source, request, target, form == "lcm")

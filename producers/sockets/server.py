@@ -14,13 +14,12 @@ import trio
 
 from headerlast.producers.sockets.backlog import Backlog
 from headerlast.producers.sockets.held import not_held
-from headerlast.producers.sockets.tls import Accepted, address_text
+from headerlast.producers.sockets.tls import Accepted
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Request, Source
 from headerlast.stream.tasks import open_nursery
-from headerlast.stream.transport import Endpoint, keep_alive
 from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, Subscribe
 
 _log = logging.getLogger("headerlast")
@@ -32,8 +31,7 @@ _MAX_HANDSHAKES = 256
 HANDSHAKE_SECONDS = 5
 # A subscriber that takes nothing for this long can't even be told why it is dropped.
 STALL_SECONDS = 60
-# How long subscribers get to hear that the source failed, and how often an idle one is looked at.
-_FAREWELL_SECONDS = 2
+# How often an idle subscriber is looked at.
 _IDLE_CHECK_SECONDS = 10
 _FIRST_PROBE_SECONDS = 0.05
 _SUBSCRIBE_BYTES = len(Subscribe(0).encode())
@@ -53,10 +51,17 @@ class Server:
         self._changed = trio.lowlevel.ParkingLot()
         self._handshakes = self.subscribers = 0
 
-    async def feed(self, source: Source, request: Request) -> None:
+    @property
+    def caught_up(self) -> bool:
+        """Whether each subscriber has been sent all that there is for it."""
+        return len(self._changed) >= self.subscribers
+
+    async def feed(self, source: Source, request: Request, stopped: trio.Event | None = None) -> None:
+        """A source that ends because it was `stopped` is not finished."""
         try:
             await select(source, request, self._append)
-            self._goodbye = Goodbye(Reason.FINISHED, "the source is finished")
+            if stopped is None or not stopped.is_set():
+                self._goodbye = Goodbye(Reason.FINISHED, "the source is finished")
         except HeaderlastError as error:
             self._goodbye = Goodbye(Reason.FAILED, error.message)
             raise
@@ -181,34 +186,3 @@ class Server:
 async def _send(stream: trio.abc.Stream, data: bytes) -> None:
     with trio.fail_after(STALL_SECONDS):
         await stream.send_all(data)
-
-
-async def serve(
-    source: Source,
-    request: Request,
-    endpoint: Endpoint,
-    tls: ssl.SSLContext | None,
-    window_bytes: int,
-    max_subscribers: int,
-    task_status: trio.TaskStatus[str],
-) -> None:
-    """Serve until cancelled, also once the source is finished. Cancellation says no GOODBYE: peers come back."""
-    ends = source.finite or request.end is not None
-    with contextlib.closing(Backlog(window_bytes, keep_all=ends)) as backlog:
-        server = Server(backlog, max_subscribers, tls)
-
-        async def handle(stream: trio.SocketStream) -> None:
-            with contextlib.suppress(OSError):  # the peer has gone already
-                keep_alive(stream)
-            await server.handle(stream)
-
-        async with endpoint.listen() as (listeners, bound), open_nursery() as nursery:
-            await nursery.start(trio.serve_listeners, handle, listeners)
-            _log.info("listening on %s", address := address_text(bound, tls is not None))
-            task_status.started(address)
-            try:
-                await server.feed(source, request)
-            except HeaderlastError:
-                await trio.sleep(_FAREWELL_SECONDS if server.subscribers else 0)
-                raise
-            _log.info("the source is finished; serving it until interrupted")

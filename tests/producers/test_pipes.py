@@ -13,11 +13,12 @@ import pytest
 import trio
 
 from headerlast.consumers import ingest
-from headerlast.producers import open_source
+from headerlast.producers import open_source, publish
 from headerlast.producers.pipes import inlet
-from headerlast.stream import DataError
+from headerlast.stream import Close, DataError, Framer
 from headerlast.stream.lcm.to_lcm import mark
 from headerlast.stream.tasks import open_nursery
+from tests.producers.test_sockets import sequences, serving, subscribe
 from tests.support.building import emulated, encode, run_consume
 from tests.support.core import Core
 from tests.support.lakes import lcms_of
@@ -105,6 +106,29 @@ def test_sigterm_keeps_what_standard_input_holds_and_drops_half_a_ledger():
         process.send_signal(signal.SIGCONT)
         assert process.wait() == 0
     assert status("headerlast.db").last_ledger == 6
+
+
+async def test_a_stopped_conversion_writes_all_that_core_delivered():
+    os.mkfifo(PIPE)
+    core = Core(PIPE, LCMS)
+    async with open_nursery() as nursery:
+        nursery.start_soon(functools.partial(publish, open_source(PIPE, follow=True), "copy", form="lcm"))
+        await trio.to_thread.run_sync(core.run, 40)
+        nursery.cancel_scope.cancel()
+    assert Path("copy").read_bytes() == marked(2, 40)
+
+
+async def test_a_stopped_relay_sends_on_all_that_core_delivered_and_no_goodbye():
+    os.mkfifo(PIPE)
+    core = Core(PIPE, LCMS)
+    async with serving(open_source(PIPE, follow=True)) as address:
+        stream = await subscribe(address, 2)
+        await trio.to_thread.run_sync(core.run, 2)
+        received = await stream.receive_some(1)
+        core.run(until=8)  # this blocks trio, so the relay has passed none of them on
+    async with stream:
+        records = list(Framer().feed(received + b"".join([data async for data in stream])))
+    assert sequences(records) == list(range(2, 9)) and isinstance(records[-1], Close)
 
 
 SIZE = len(mark(LCMS[4]))

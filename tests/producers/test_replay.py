@@ -20,7 +20,9 @@ def replay(monkeypatch):
 
     async def note(records):
         for record in records:
-            times.setdefault(TxRun if isinstance(record, TxRun) else type(record), []).append(trio.current_time() * 1000)
+            times.setdefault(TxRun if isinstance(record, TxRun) else type(record), []).append(
+                trio.current_time() * 1000
+            )
 
     def run(publishing):
         clock = trio.testing.MockClock(autojump_threshold=0)
