@@ -46,7 +46,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
 
 
-def test_commands_that_need_a_network_at_least_parse():
+def test_commands_that_need_a_network_at_least_parse(monkeypatch):
+    monkeypatch.setenv("HEADERLAST_SOURCE", "ledgers/")
     blocks = [body for _, language, body in BLOCK.findall(MANUAL) if language in ("sh", "ini")]
     lines = re.findall(r"headerlast (\w+) ([^|&#\n]*)", "".join(blocks).replace("\\\n", ""))
     assert len(lines) > 4
