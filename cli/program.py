@@ -1,34 +1,63 @@
 """The group of commands, and what becomes of their failures."""
 
-import importlib
 import io
 import logging
-import pkgutil
 import re
 import sys
 
 import click
 
-from headerlast.cli import commands
+from headerlast.cli.commands import (
+    backup,
+    demo,
+    events,
+    export,
+    ingest,
+    inspect,
+    meter,
+    produce,
+    query,
+    readings,
+    serve,
+    tx,
+    verify,
+    volume,
+)
 from headerlast.cli.running import tune_memory
 from headerlast.cli.streams import OutputError, guard_streams
 from headerlast.stream.errors import HeaderlastError
 from headerlast.stream.text import printable
 
+_SECTIONS = {
+    "Read ledgers": (verify.verify, inspect.inspect, export.export, produce.convert),
+    "Keep a store": (ingest.ingest, query.status, query.check, backup.backup, backup.restore),
+    "Query a store": (tx.tx, events.events, serve.serve),
+    "Bill from meters": (volume.volume, readings.readings, readings.rejected, readings.series, meter.meter),
+    "Produce a stream": (demo.demo, produce.emulate, produce.replay),
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _Sectioned(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """A summary that is too long for its line goes on in the next, where click would cut it off."""
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:{width}}", c.get_short_help_str(sys.maxsize)) for c in commands])
+
+
+@click.group(
+    cls=_Sectioned,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog='\b\nFor completion in bash, put this in ~/.bashrc:\neval "$(_HEADERLAST_COMPLETE=bash_source headerlast)"',
+)
 @click.version_option(package_name="headerlast")
 def program() -> None:
     """Stream Stellar ledgers with the header last: verify, archive and meter them as they close.
 
     To see it work: headerlast demo
     """
-
-
-for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-    for name, command in vars(importlib.import_module(module.name)).items():
-        if isinstance(command, click.Command) and not name.startswith("_"):  # those belong to a group
-            program.add_command(command)
 
 
 class _StderrHandler(logging.Handler):

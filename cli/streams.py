@@ -45,12 +45,12 @@ def guard_streams() -> None:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
     encoding = sys.stdout.encoding if sys.stdout else None
-    output, messages = _Output(1, "w", closefd=False), _Messages(2, "w", closefd=False)
+    by_line = os.isatty(1) or getattr(sys.stdout, "write_through", False)  # as PYTHONUNBUFFERED asks
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)))
-    sys.stdout = io.TextIOWrapper(
-        io.BufferedWriter(output), encoding, "backslashreplace", line_buffering=output.isatty()
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=line_buffering)
+        for raw, line_buffering in ((_Output(1, "w", False), by_line), (_Messages(2, "w", False), True))
     )
-    sys.stderr = io.TextIOWrapper(io.BufferedWriter(messages), encoding, "backslashreplace", line_buffering=True)
 
 
 def ask(question: str) -> bool | None:

@@ -17,6 +17,9 @@ for name in (
     "GOOGLE_APPLICATION_CREDENTIALS",
 ):
     os.environ.pop(name, None)
+# Commands buffer their output as they do for users, and each need not compile the package again.
+for name in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"):
+    os.environ.pop(name, None)
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 
 LEDGERS = Path(os.environ.get("HEADERLAST_LEDGERS", Path(__file__).parents[2] / "shared/ledgers")).resolve()

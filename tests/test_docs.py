@@ -66,3 +66,12 @@ def test_each_command_is_in_the_manual_and_its_help_has_an_example(name):
 def test_each_public_name_has_a_docstring(package):
     module = importlib.import_module(f"headerlast.{package}")
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
+
+
+def test_help_shows_each_whole_summary_and_completion_works():
+    shown = " ".join(shell("headerlast --help").split())
+    for name, command in program.commands.items():
+        assert f" {name} {' '.join(command.help.split()).partition('. ')[0]}" in shown
+    assert "..." not in shell("headerlast meter --help").partition("Commands:")[2]
+    completed = shell("_HEADERLAST_COMPLETE=bash_complete COMP_WORDS='headerlast ingest --fi' COMP_CWORD=2 headerlast")
+    assert completed == "plain,--fill-from\n"

@@ -73,7 +73,9 @@ def _shown(key: str, value: Any) -> str:
 def _rebuild(
     name: str, source: Source | None, db: str, files: tuple[str, ...], no_verify: bool, as_json: bool, **flags: Any
 ) -> None:
-    """Build a meter anew, from the SOURCEs or else the store's own archive, and then swap it in.
+    """Build a meter anew, and then swap it in.
+
+    It reads the SOURCEs, or else the store's own archive.
 
     Example: headerlast meter rebuild power --meters meters.toml
     """
