@@ -12,8 +12,7 @@ from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.lcm.pairing import Pairing
 from headerlast.stream.lcm.sections import sections
 from headerlast.stream.lcm.window import Arrival, Piece, Window
-from headerlast.stream.ledger.hashing import tx_hashes
-from headerlast.stream.ledger.walked import WalkedRun, network_id
+from headerlast.stream.ledger.walked import WalkedRun
 from headerlast.stream.networks import PASSPHRASES, name_of
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Eviction, Legacy, Network, Open, Record, Upgrade
@@ -44,6 +43,7 @@ class Lcm:
         if self._head["stated_hash"] != [self.header.hash]:
             raise self.refused("its stated ledger hash is not the hash of its header")
         self._tx_set: Piece | None = None
+        self._found: Pairing | None = None  # which told its network, and saves hashing the envelopes again
         self._unread = 0  # outcomes
         self._read_ahead: list[Piece] = []
         self._tail: dict[str, list[bytes]] = {}
@@ -109,14 +109,20 @@ class Lcm:
         return self._network_of(self._read_ahead[0]) if self._read_ahead else None
 
     def _network_of(self, outcomes: Piece) -> str | None:
-        stated, tx_set = self._sections.outcome.spans(outcomes)["hashes"].slice(outcomes.data, 0), self._read_tx_set()
-        signed = self._sections.tx_set.spans(tx_set)["signed"]
-        return next((n for n in PASSPHRASES.values() if stated in tx_hashes(network_id(n), tx_set.data, signed)), None)
+        stated = self._sections.outcome.spans(outcomes)["hashes"].slice(outcomes.data, 0)
+        self._found = next((one for one in map(self._pairing, PASSPHRASES.values()) if stated in one.unclaimed), None)
+        return self._found.network if self._found else None
+
+    def _pairing(self, network: str) -> Pairing:
+        found, self._found = self._found, None
+        if found and found.network == network:
+            return found
+        tx_set = self._read_tx_set()
+        return Pairing(tx_set, self._sections.tx_set.spans(tx_set), network, legacy=self._version == 0)
 
     def records(self, network: str, previous: Header | None) -> Iterator[Record]:
         """Its records. `previous` gives the protocol of a ledger that upgrades it."""
-        header, tx_set = self.header, self._read_tx_set()
-        pairing = Pairing(tx_set, self._sections.tx_set.spans(tx_set), network, legacy=self._version == 0)
+        header, pairing = self.header, self._pairing(network)
         runs = map(functools.partial(self._run, pairing, network), self._outcomes())
         first = next(runs, None)  # before OPEN, so that nothing leaves of a ledger from another network
         yield Open(header.sequence, header.previous_hash, header.close_time, self._protocol(previous), self.tx_count)

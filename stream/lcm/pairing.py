@@ -4,24 +4,21 @@ The set is not in apply order and holds no hashes. So each envelope is hashed, o
 the envelope that has the hash which it states.
 """
 
-from itertools import count
-
 from headerlast.stream.lcm.window import Piece
-from headerlast.stream.ledger.hashing import tx_hashes
+from headerlast.stream.ledger.hashing import Unclaimed, tx_hashes
 from headerlast.stream.ledger.walked import Walked, WholeTxSet, network_id
 from headerlast.stream.wire.records import TxSet
 from headerlast.stream.wire.tx_set import Positions, read_phases
 from headerlast.stream.xdr.pack import optional_i64
-from headerlast.stream.xdr.walker import Spans
+from headerlast.stream.xdr.walker import Spans, interleave
 
 
 class Pairing:
     """`piece` is the tx set's section of an LCM, with these `spans`."""
 
     def __init__(self, piece: Piece, spans: dict[str, Spans], network: str, *, legacy: bool) -> None:
-        self._data, self._spans, self._network, self._legacy = piece.data, spans, network, legacy
-        self._unclaimed = dict(zip(tx_hashes(network_id(network), piece.data, spans["signed"]), count()))
-        self._claimed: list[int] = []  # indexes in the set, in apply order
+        self._data, self._spans, self.network, self._legacy = piece.data, spans, network, legacy
+        self.unclaimed = Unclaimed(tx_hashes(network_id(network), piece.data, spans["signed"]))
         _, _, self._lists_start = spans["previous_hash"][0]
         self._base_fees: list[bytes] = []
         for component in self._layout(tuple(range(len(spans["envelopes"])))).components():
@@ -34,18 +31,15 @@ class Pairing:
 
     def claim(self, data: bytes, outcomes: dict[str, Spans]) -> Walked:
         """The next outcomes with their envelopes. Raises KeyError if one has none."""
-        hashes = outcomes["hashes"].slices(data)
-        indexes = list(map(self._unclaimed.pop, hashes))
-        self._claimed += indexes
-        envelopes = self._spans["envelopes"].pick(indexes)
-        spans = outcomes | {name: self._spans[name].inside(envelopes) for name in ("envelopes", "inner", "soroban")}
+        hashes = interleave(len(outcomes["hashes"]), (data, outcomes["hashes"]))
+        indexes = self.unclaimed.claim(hashes)
+        spans = self._spans | outcomes | {"envelopes": self._spans["envelopes"].pick(indexes, renumber=True)}
         base_fees = list(map(self._base_fees.__getitem__, indexes))
-        return Walked(self._network, data, self._data, spans, hashes, base_fees, self._whole)
+        return Walked(self.network, data, self._data, spans, len(indexes), hashes, base_fees, self._whole)
 
     def finish(self) -> TxSet:
         """The TX_SET record, once every envelope is claimed."""
-        positions = dict(zip(self._claimed, count()))
-        self._whole.record = self._layout(tuple(map(positions.__getitem__, range(len(positions)))))
+        self._whole.record = self._layout(self.unclaimed.order())
         return self._whole.record
 
     def _layout(self, positions: Positions) -> TxSet:

@@ -10,7 +10,7 @@ from array import array
 from itertools import compress
 
 from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.hashing import event_hashes, tx_hashes
+from headerlast.stream.ledger.hashing import broken_promises, tx_hashes
 from headerlast.stream.ledger.walked import Walked, network_id
 from headerlast.stream.wire.records import Open, Tx, TxRun
 from headerlast.stream.xdr.pack import read_optional_i64
@@ -47,11 +47,8 @@ class Columns:
         self.events, self.fee_events, self.created = spans["events"], spans["fee_events"], spans["created"]
         # Each `OperationMeta`, which is an `OperationMetaV2` in the rows that `v4` lists.
         self.operations, self.v4 = spans["operations"], spans["v4"]
-        self._soroban, self._inner = spans["soroban"], spans["inner"]
-        self.base_fees, self.tx_set = walked.base_fees, walked.tx_set
-        self.hashes = b"".join(walked.hashes)
-        # The rows of fee bumps.
-        self.inner_rows = self._inner.rows()
+        self._spans = spans
+        self.base_fees, self.tx_set, self.hashes = walked.base_fees, walked.tx_set, walked.hashes
         self.successful = bytes(map(_SUCCESS.__contains__, spans["codes"].words(self.data)))
         self.result_pairs = interleave(self.count, walked.hashes, (self.data, self.results))
         # Whether a row's result holds the hash of its events, and the rows where it should and doesn't.
@@ -59,21 +56,31 @@ class Columns:
         self.unproven: list[int] = []
         if check_events and spans["promised"]:
             self._check_events(spans["promised"], spans["values"])
-        if check_events and self.tx_set and first + self.count == ledger.tx_count:
+        if check_events and self.tx_set and not first:
             self.tx_set.hash()  # on this thread, so that the verifier finds it done
 
     def _check_events(self, promised: Spans, values: Spans) -> None:
-        rows, expected = promised.rows(), promised.slices(self.data)
-        hashes = dict(zip(values.rows(), event_hashes(self.data, values, self.events)))
-        found = list(map(hashes.get, rows))
-        if found != expected:
-            self.unproven = [row for row, a, b in zip(rows, found, expected) if a != b and self.successful[row]]
-        self.proven = bytes(map(set(rows).difference(self.unproven).__contains__, range(self.count)))
+        proven = promised.flags(self.count)
+        self.unproven = [
+            row for row in broken_promises(self.data, promised, values, self.events) if self.successful[row]
+        ]
+        for row in self.unproven:
+            proven[row] = 0
+        self.proven = bytes(proven)
+
+    @functools.cached_property
+    def _inner(self) -> Spans:
+        return self._spans["inner"].inside(self.envelopes)
+
+    @property
+    def inner_rows(self) -> list[int]:
+        """The rows of fee bumps."""
+        return self._inner.rows()
 
     @functools.cached_property
     def inner_hashes(self) -> bytes:
         """The inner transaction's hash for each of `inner_rows`."""
-        return b"".join(tx_hashes(network_id(self.network), self.envelope_data, self._inner))
+        return tx_hashes(network_id(self.network), self.envelope_data, self._inner)
 
     @functools.cached_property
     def event_operations(self) -> "array[int]":
@@ -103,4 +110,5 @@ class Columns:
         """Whether core had classic events on, which gives every transaction a fee event; None if unclear."""
         if self.fee_events:
             return True
-        return None if set(self._soroban.rows()).issuperset(compress(range(self.count), self.successful)) else False
+        soroban = self._spans["soroban"].inside(self.envelopes)
+        return None if set(soroban.rows()).issuperset(compress(range(self.count), self.successful)) else False

@@ -26,6 +26,7 @@ typedef struct {
     const char *name;
     Compress *one;
     CompressLanes *lanes; /* or NULL */
+    size_t few;           /* so many messages are quicker one at a time than in lanes */
 } Variant;
 
 static const uint32_t INITIAL[8] = {
@@ -94,7 +95,7 @@ static void finish(Compress *one, uint32_t state[8], const Message *m, size_t at
     for (int i = 0; i < 32; i++) digest[i] = (uint8_t)(state[i / 4] >> (24 - i % 4 * 8));
 }
 
-/* Each lane takes the next message when its own ends. The last two are finished alone, which is quicker by then. */
+/* Each lane takes the next message when its own ends. The last few are finished alone. */
 static void in_lanes(const Variant *variant, const Message *messages, size_t count, uint8_t *digests) {
     Lanes states[8] = {{0}};
     const Message *held[LANES] = {0};
@@ -102,7 +103,7 @@ static void in_lanes(const Variant *variant, const Message *messages, size_t cou
     uint8_t scratch[LANES][64] = {{0}};
     size_t at[LANES] = {0}, next = 0, done = 0;
     while (done < count) {
-        int few = count - done <= 2;
+        int few = count - done <= variant->few;
         for (int lane = 0; lane < LANES; lane++) {
             if (held[lane] && (few || at[lane] == padded_size(held[lane]))) {
                 uint32_t state[8];
@@ -124,7 +125,7 @@ static void in_lanes(const Variant *variant, const Message *messages, size_t cou
 
 /* Write the 32-byte digest of each message to `digests`. */
 static void sha256_many(const Variant *variant, const Message *messages, size_t count, uint8_t *digests) {
-    if (variant->lanes && count > 2) {
+    if (variant->lanes && count > variant->few) {
         in_lanes(variant, messages, count, digests);
         return;
     }

@@ -1,6 +1,6 @@
 /* Part of sha256.h: the variants for particular processors, and which of them this one can run. */
 
-#define MAX_VARIANTS 4
+#define MAX_VARIANTS 5
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -103,16 +103,17 @@ static int sha256_variants(Variant found[MAX_VARIANTS]) {
 #if defined(__x86_64__)
     unsigned eax, ebx, ecx, edx;
     __builtin_cpu_init();
-    if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ebx & bit_SHA && __builtin_cpu_supports("sse4.1"))
-        found[count++] = (Variant){"sha-ni", sha_ni, NULL};
-    if (__builtin_cpu_supports("avx512f")) found[count++] = (Variant){"avx512", portable, avx512};
-    if (__builtin_cpu_supports("avx2")) found[count++] = (Variant){"avx2", portable, avx2};
+    int sha = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ebx & bit_SHA && __builtin_cpu_supports("sse4.1");
+    if (sha && __builtin_cpu_supports("avx512f")) found[count++] = (Variant){"avx512+sha-ni", sha_ni, avx512, 7};
+    if (sha) found[count++] = (Variant){"sha-ni", sha_ni, NULL, 0};
+    if (__builtin_cpu_supports("avx512f")) found[count++] = (Variant){"avx512", portable, avx512, 2};
+    if (__builtin_cpu_supports("avx2")) found[count++] = (Variant){"avx2", portable, avx2, 2};
 #elif defined(ARM_SHA2)
 #ifndef __ARM_FEATURE_SHA2
     if (getauxval(AT_HWCAP) & HWCAP_SHA2)
 #endif
-        found[count++] = (Variant){"arm-sha2", arm_sha2, NULL};
+        found[count++] = (Variant){"arm-sha2", arm_sha2, NULL, 0};
 #endif
-    found[count++] = (Variant){"portable", portable, NULL};
+    found[count++] = (Variant){"portable", portable, NULL, 0};
     return count;
 }

@@ -17,6 +17,7 @@ from headerlast.stream.xdr.pack import ZERO
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.walker import Spans, interleave
 
+_FRAME_AND_EXT_BYTES = 12
 _INVOKED = "results.*.tr.invokeHostFunctionResult.success"
 
 
@@ -78,6 +79,7 @@ class WholeTxSet:
 class Walked(Struct, frozen=True):
     """The spans of `envelope_paths` lie in `envelope_data`, and those of `outcome_paths` in `data`.
 
+    But for `envelopes`, the former may be those of a whole tx set, and so have no rows.
     `hashes` are the transactions' under `network`, and each of `base_fees` is an optional int64 as XDR.
     """
 
@@ -85,7 +87,8 @@ class Walked(Struct, frozen=True):
     data: bytes
     envelope_data: bytes
     spans: dict[str, Spans]
-    hashes: list[bytes]
+    count: int
+    hashes: bytes
     base_fees: list[bytes]
     tx_set: WholeTxSet | None = None
 
@@ -96,13 +99,13 @@ class Walked(Struct, frozen=True):
         data = run.buffer
         spans = dict(zip(_RECORD_PATHS, _RECORD.walk(data, run.bodies())))
         hashes = tx_hashes(network_id(network), data, spans["signed"])
-        return cls(network, data, data, spans, hashes, spans["base_fees"].slices(data))
+        return cls(network, data, data, spans, run.count, hashes, spans["base_fees"].slices(data))
 
-    def body_parts(self) -> list[tuple[bytes, Spans] | list[bytes]]:
+    def body_parts(self) -> list[tuple[bytes, Spans] | list[bytes] | bytes]:
         """The fields of a TX record's body, each for all the rows."""
         results, *changes = ((self.data, self.spans[name]) for name in ("results", "fee_changes", "metas", "refunds"))
         envelopes = self.envelope_data, self.spans["envelopes"]
-        return [[ZERO] * len(self.hashes), envelopes, results, self.base_fees, *changes]
+        return [ZERO * self.count, envelopes, results, self.base_fees, *changes]
 
 
 class WalkedRun(TxRun, frozen=True, dict=True):
@@ -112,15 +115,15 @@ class WalkedRun(TxRun, frozen=True, dict=True):
 
     @classmethod
     def of(cls, walked: Walked) -> "WalkedRun":
-        count = len(walked.hashes)
-        size = sum(part[1].size() if isinstance(part, tuple) else sum(map(len, part)) for part in walked.body_parts())
-        return cls(b"", 0, 8 * count + size, count, walked)
+        spans = sum(part[1].size() for part in walked.body_parts() if isinstance(part, tuple))
+        size = walked.count * _FRAME_AND_EXT_BYTES + spans + len(b"".join(walked.base_fees))
+        return cls(b"", 0, size, walked.count, walked)
 
     @property
     def buffer(self) -> bytes:  # type: ignore[override]
         held: dict[str, bytes] = vars(self)
         if not held:
-            held["wire"] = interleave(len(self.walked.hashes), *self.walked.body_parts(), kind=Tx.TYPE)
+            held["wire"] = interleave(self.walked.count, *self.walked.body_parts(), kind=Tx.TYPE)
         return held["wire"]
 
     def _plain(self) -> TxRun:

@@ -72,7 +72,7 @@ cdef class Spans:
         check_bounds(data, start, end)
         return PyBytes_FromStringAndSize(<const char*>&data[0] + <size_t>start, end - start)
 
-    def pick(self, indexes):
+    def pick(self, indexes, *, bint renumber=False):
         cdef Spans picked = Spans()
         cdef size_t index
         cdef Span span
@@ -80,7 +80,7 @@ cdef class Spans:
             if index >= self.column.count:
                 raise IndexError("no such span")
             span = self.column.spans[index]
-            if not append(&picked.column, span.row, span.start, span.end):
+            if not append(&picked.column, picked.column.count if renumber else span.row, span.start, span.end):
                 raise MemoryError
         return picked
 
@@ -162,26 +162,12 @@ cdef class Spans:
             out.append(PyBytes_FromStringAndSize(<const char*>&data[0] + span.start, span.end - span.start))
         return out
 
-    def arrays(self, const unsigned char[::1] data, size_t rows):
-        cdef size_t first = 0, end, size, row, i
-        cdef Span* spans = self.column.spans
-        cdef unsigned char* to
-        cdef list out = []
-        for row in range(rows):
-            end, size = first, 4
-            while end < self.column.count and spans[end].row == row:
-                check_bounds(data, spans[end].start, spans[end].end)
-                size += spans[end].end - spans[end].start
-                end += 1
-            packed = PyBytes_FromStringAndSize(NULL, size)
-            to = <unsigned char*>PyBytes_AS_STRING(packed)
-            put_word(to, end - first)
-            to += 4
-            for i in range(first, end):
-                memcpy(to, &data[0] + spans[i].start, spans[i].end - spans[i].start)
-                to += spans[i].end - spans[i].start
-            out.append(packed)
-            first = end
+    def flags(self, size_t rows):
+        cdef bytearray out = bytearray(rows)
+        cdef Span span
+        for span in self.column.spans[:self.column.count]:
+            if span.row < rows:
+                out[span.row] = 1
         return out
 
     def words(self, const unsigned char[::1] data):
@@ -218,6 +204,11 @@ cdef int find_pieces(part, Piece* pieces, size_t rows, size_t stride) except -1:
     cdef Spans spans
     cdef Span span
     cdef size_t row
+    if isinstance(part, bytes):
+        data = part
+        for row in range(rows):
+            pieces[row * stride] = Piece(<const unsigned char*>data + len(data) // rows * row, len(data) // rows)
+        return 0
     data, spans = part if isinstance(part, tuple) else (None, None)
     if <size_t>len(part if spans is None else spans) != rows:
         raise ValueError("a part must have one piece for each row")

@@ -37,8 +37,8 @@ class Spans:
         """Row, start and end of each span in turn. Compiled code takes this as `const uint32_t[::1]`."""
     def slice(self, data: bytes, index: int) -> bytes:
         """A copy of one span."""
-    def pick(self, indexes: Iterable[int]) -> Spans:
-        """Some of the spans, with their rows."""
+    def pick(self, indexes: Iterable[int], *, renumber: bool = False) -> Spans:
+        """Some of the spans, with their rows or with new ones from 0."""
     def inside(self, parents: Spans) -> Spans:
         """The spans that each parent holds, with its index as their row. The parents may come in any order."""
     def size(self) -> int:
@@ -54,16 +54,19 @@ class Spans:
     def ends(self) -> list[int]: ...
     def slices(self, data: bytes) -> list[bytes]:
         """A copy of each span."""
-    def arrays(self, data: bytes, rows: int) -> list[bytes]:
-        """For each row, its spans as one XDR array."""
+    def flags(self, rows: int) -> bytearray:
+        """For each row, 1 if it has a span."""
     def words(self, data: bytes) -> list[int]:
         """The signed word that each span starts with."""
 
 def frame_run(data: bytes, at: int, end: int, kind: int, limit: int) -> tuple[Spans, int]:
     """The bodies of the whole, unpadded records of one type that follow `at`, and where they end."""
 
-def interleave(rows: int, *parts: tuple[bytes, Spans] | list[bytes], kind: int | None = None) -> bytes:
-    """Row after row, each part's piece of that row. With a `kind`, each row is framed as a record of that type."""
+def interleave(rows: int, *parts: tuple[bytes, Spans] | list[bytes] | bytes, kind: int | None = None) -> bytes:
+    """Row after row, each part's piece of that row. Plain bytes have pieces of one width.
+
+    With a `kind`, each row is framed as a record of that type.
+    """
 
 def strkey(version: int, payload: bytes) -> str:
     """Base32 of the version, the payload and their CRC16. In Python this is half the cost of a reading."""

@@ -9,7 +9,7 @@ from stellar_sdk import FeeBumpTransactionEnvelope, TransactionEnvelope, xdr
 from headerlast.stream import Open, TxRun
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.hashing import VARIANTS, digests, event_hashes, tx_hashes
+from headerlast.stream.ledger.hashing import VARIANTS, Unclaimed, digests, event_hashes, tx_hashes
 from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.xdr.pack import ZERO, array, opaque
 from headerlast.stream.xdr.plan import Plan
@@ -18,7 +18,7 @@ from headerlast.stream.xdr.walker import Spans, frame_run
 
 
 def agree(head, bodies, variant):
-    return digests(head, bodies, variant) == [sha256(head + body).digest() for body in bodies]
+    return digests(head, bodies, variant) == b"".join(sha256(head + body).digest() for body in bodies)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -60,7 +60,7 @@ def test_transaction_hashes_are_the_sdks(pubnet_lcms):
 
 def test_a_v0_envelope_is_hashed_as_v1():
     network, body = sha256(b"network").digest(), bytes(range(100))
-    assert tx_hashes(network, ZERO + body, Spans.one(4, 104)) == [sha256(network + b"\0\0\0\2" + ZERO + body).digest()]
+    assert tx_hashes(network, ZERO + body, Spans.one(4, 104)) == sha256(network + b"\0\0\0\2" + ZERO + body).digest()
 
 
 def test_event_hashes_take_only_their_own_rows():
@@ -73,10 +73,24 @@ def test_event_hashes_take_only_their_own_rows():
     rows = [(some(1), some(4)) for _ in range(300)]
     data = b"".join(ZERO + opaque(array(values) + array(events)) for values, events in rows)
     found = event_hashes(data, *plan.walk(data, frame_run(data, 0, len(data), 0, len(data))[0]))
-    assert found == [sha256(values[0] + array(events)).digest() for values, events in rows if values]
+    assert found == b"".join(sha256(values[0] + array(events)).digest() for values, events in rows if values)
 
 
 @pytest.mark.parametrize("span", [(0, 4), (4, 9), (8, 4)])
 def test_a_span_outside_the_buffer_is_refused(span):
     with pytest.raises(ValueError, match=r"outside the buffer|follows its envelope's type"):
         tx_hashes(bytes(32), bytes(8), Spans.one(*span))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 255, 256, 3000])
+def test_hashes_are_claimed_once_each(count):
+    chance = random.Random(count)
+    hashes = [bytes(8 * (n % 2)) + chance.randbytes(32 - 8 * (n % 2)) for n in range(count)]  # half share a slot
+    unclaimed, order = Unclaimed(b"".join(hashes)), chance.sample(range(count), count)
+    assert all(one in unclaimed for one in hashes) and bytes(32) not in unclaimed
+    for some in (order[:100], order[100:]):
+        assert list(unclaimed.claim(b"".join(hashes[index] for index in some))) == some
+    assert [unclaimed.order()[index] for index in order] == list(range(count))
+    for wanted in (bytes(32), *hashes[:1]):
+        with pytest.raises(KeyError):
+            unclaimed.claim(wanted)
