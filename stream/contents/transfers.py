@@ -60,9 +60,11 @@ class Wanted(Struct, frozen=True):
     accounts: Container[str] | None = None
 
 
-def movements(columns: Columns, contracts: Container[bytes] | None = None) -> Iterable[Movement]:
-    """What a batch's operations move, in order. That is all transfers but the fees."""
-    return _movements(Rows(columns), contracts)
+def movements(
+    columns: Columns, contracts: Container[bytes] | None = None, row: int | None = None
+) -> Iterable[Movement]:
+    """What the operations of a batch, or of one row, move, in order. That is all transfers but the fees."""
+    return _movements(Rows(columns, row), contracts)
 
 
 def _movements(rows: Rows, contracts: Container[bytes] | None) -> Iterable[Movement]:

@@ -26,10 +26,12 @@ FORMAT_2: tuple[str, ...] = (
     # Rejections by the quarter hour in which their ledgers closed. The device is '' where it could not be read.
     "CREATE TABLE rejection_counts (device {key_text}, contract {key_text}, meter {int}, start {int},"
     " count {int} NOT NULL, PRIMARY KEY (device, contract, meter, start)) {clustered} {updated}",
+    # The classic assets that metered contracts stand for.
+    "CREATE TABLE assets (contract {key_text} PRIMARY KEY, name TEXT NOT NULL) {clustered}",
     "CREATE TABLE meter_checksums (meter {rowid}, checksum {int} NOT NULL)",
 )
 # How many leading columns make the key, in the tables whose rows are replaced.
-KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1}
+KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1, "assets": 1}
 
 
 class Log(Struct):

@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import Any
 
 from headerlast.consumers.db.part import Extractor
+from headerlast.consumers.metering.extract.asset_names import AssetNames
 from headerlast.consumers.metering.extract.finder import Finder
 from headerlast.consumers.metering.extract.flows import Flows
 from headerlast.consumers.metering.extract.matching import Matcher, OwnEvents, RawReadings, Transfers
@@ -48,6 +49,7 @@ class _Search:
     def __init__(self, number: int, meter: Meter, compiled: bool) -> None:
         self._rules = Rules(number, meter)
         self._matcher = matcher = _matcher(meter)
+        self._assets = None if meter.kind == "readings" else AssetNames()
         self._finder = Finder(matcher.patterns, matcher.key_prefix) if compiled and matcher.patterns else None
 
     def run(self, columns: Columns, found: Readings) -> None:
@@ -65,6 +67,8 @@ class _Search:
         if derived := [self._judge(columns, row, claim, found) for row, claim in self._matcher.derived(columns)]:
             accepted = sorted([*accepted, *filter(None, derived)], key=attrgetter("position"))
         found.accepted += accepted
+        if self._assets:
+            found.assets |= self._assets.of(accepted, columns)
 
     def _judge(self, columns: Columns, row: int, claim: Claim, found: Readings) -> Reading | None:
         outcome = self._rules.judge(columns, row, claim)

@@ -39,8 +39,9 @@ class Rejection(Struct, gc=False):
 
 
 class Readings(Struct):
-    """What the meters found in a batch."""
+    """What the meters found in a batch. `assets` names those of the readings' contracts that stand for assets."""
 
     accepted: list[Reading]
     rejections: list[Rejection]
     classic_events: bool | None
+    assets: dict[str, str] = {}

@@ -17,7 +17,7 @@ from headerlast.consumers.metering.query import refusals
 from headerlast.consumers.metering.query.exactness import Horizons
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.seen import Seen
-from headerlast.consumers.metering.query.series import Filter, Series
+from headerlast.consumers.metering.query.series import Filter, Series, asset_names
 from headerlast.consumers.metering.query.sums import Summer, Totals
 from headerlast.consumers.metering.query.timetable import Slot, Timetable
 from headerlast.stream.errors import RefusedError
@@ -180,7 +180,9 @@ class _Answer:
         times = self._within(range(min(one.start for one in reached), max(one.stop for one in reached)))
         sums, rejected = self._summer.sum(ids, times, unfolded), self._rejected(series)
         name, decimals, through = seen.meter.name, seen.meter.decimals, seen.ledgers[-1]
+        assets = asset_names(self._db, self._state, {one.contract for one in series})
         for one in series:
+            asset = assets.get(one.contract)
             totals, refused, unknown = sums.pop(one.id, None) or Totals(), rejected.get(one.id, {}), one.unknown
             yield [
                 Volume(
@@ -200,6 +202,7 @@ class _Answer:
                     refused.get(slot, 0),
                     not MIN_UNITS <= units <= MAX_UNITS,
                     unknown,
+                    asset,
                 )
                 for slot, period in self._periods_of(totals, spans.get(one.id))
             ]

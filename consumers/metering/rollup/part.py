@@ -58,6 +58,7 @@ class Rollup(Part[Readings]):
         self._metering = state.metering
         self._meters = {number: meter for number, meter in meters.items() if not state.metering.is_retired(number)}
         self.extractor = MeterExtractor(self._meters)
+        self._assets: set[str] = set()
         self._series = SeriesCache(db, state)
         self._appender = Appender(db, state.metering)
         self._screen = Screen(db, state, self._meters, self._appender.flush)
@@ -80,6 +81,9 @@ class Rollup(Part[Readings]):
         self._classic_events.add(extract.classic_events)
         if extract.accepted:
             self._add(extract.accepted)
+        if new := [row for row in extract.assets.items() if row[0] not in self._assets]:
+            self._db.save("assets", new)
+            self._assets.update(extract.assets)
 
     def _add(self, readings: list[Reading]) -> None:
         series = self._series.find(list(map(_SERIES, readings)))

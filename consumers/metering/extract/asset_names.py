@@ -1,0 +1,27 @@
+"""Finds which of a meter's contracts stand for classic assets, so that totals can go by the assets' names."""
+
+from operator import attrgetter, itemgetter
+
+from headerlast.consumers.metering.extract.reading import Reading
+from headerlast.stream.contents.transfers import movements
+from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.xdr.addresses import contract_text
+
+_MAX_CONTRACTS = 50_000
+
+
+class AssetNames:
+    """An asset's contract names the asset in every movement, so one transaction settles what a contract is."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str | None] = {}
+
+    def of(self, readings: list[Reading], columns: Columns) -> dict[str, str]:
+        """By contract, the names that are proven. Threads may share this, so no name is ever taken back."""
+        names = self._names = {} if len(self._names) > _MAX_CONTRACTS else self._names
+        contracts = set(map(itemgetter(1), map(attrgetter("series"), readings)))
+        if new := {contract for contract in contracts if contract not in names}:
+            rows = {r.series[1]: r.position - columns.first for r in readings if r.series[1] in new}
+            moved = (one for row in set(rows.values()) for one in movements(columns, row=row))
+            names |= dict.fromkeys(new) | {contract_text(one.contract): one.asset for one in moved if one.asset}
+        return {contract: name for contract in contracts if (name := names[contract])}
