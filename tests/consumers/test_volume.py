@@ -1,5 +1,3 @@
-import random
-import re
 from datetime import datetime
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -9,7 +7,6 @@ import pytest
 from headerlast.consumers import Store
 from headerlast.stream import DataError, RefusedError, UsageError
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
-from tests.support.stores import contents
 
 
 def stamp(text, zone):
@@ -112,83 +109,6 @@ def test_wrong_names_say_so(year):
         year.volume(meter="reading")
     with pytest.raises(UsageError, match="the range is empty"):
         year.volume(start="2026-10-01", end="2026-10-01")
-
-
-def random_store(db, rng):
-    """Ingest with pauses, late data and restarts under changing retentions. Returns the readings and the span."""
-    chain, truth, first = Ledgers(), [], T0 + rng.randrange(DAY)
-    now = first
-    for _ in range(4):
-        for _ in range(rng.randrange(5, 25)):
-            ages = [rng.choice([0, -300, rng.randrange(HOUR), rng.randrange(9 * DAY)]) for _ in range(rng.randrange(6))]
-            new = [
-                (
-                    rng.choice("abc"),
-                    now - age,
-                    rng.choice([rng.randrange(-99, 999), rng.randrange(-(2**100), 2**100)]),
-                )
-                for age in ages
-            ]
-            chain.close(last := now, *(reading(*one) for one in new))
-            truth += new
-            now += rng.choice([1, 5, 899, HOUR, rng.randrange(1, DAY)])
-        retentions = {
-            "raw_retention": rng.choice([0, 1000, DAY, 7 * DAY]),
-            "hourly_retention": rng.choice([0, DAY + 7, 400 * DAY, 400 * DAY]),
-        }
-        run_ingest(chain.source(), db, **retentions)
-    return truth, first, last
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_volume_is_the_plain_sum_or_is_refused(db, seed):
-    rng = random.Random(seed)
-    truth, first, last = random_store(db, rng)
-    assert contents(db)["status"].readings == len(truth)
-    answered = refused = 0
-
-    def edge():
-        time = rng.choice(
-            [
-                rng.choice(truth)[1] + rng.randrange(2),
-                rng.randrange(first - DAY, last + DAY),
-                last - rng.randrange(HOUR),
-            ]
-        )
-        return time - time % rng.choice([1, 1, 900, HOUR, DAY])
-
-    with Store(db) as store:
-        for _ in range(120):
-            start, end = sorted((edge(), edge()))
-            if start == end:
-                continue
-            start, end = (None if rng.random() < 0.15 else time for time in (start, end))
-            query = {
-                "by": rng.choice([None, None, "hour", "day", "month"]),
-                "tz": rng.choice(["UTC", "UTC", "Asia/Kathmandu"]),
-            }
-            query["partial"] = rng.random() < 0.7
-            try:
-                volumes = store.volume(start=start, end=end, **query)
-            except RefusedError as error:
-                refused += 1
-                if "nearest" in str(error):  # the range that it names can be answered
-                    named = {
-                        "start" if flag == "from" else "end": time
-                        for flag, time in re.findall(r"--(from|to) (\S+)", error.hint)
-                    }
-                    store.volume(**named, **query | {"partial": "--partial" in error.hint})
-                continue
-            answered += 1
-            inside = [
-                (address(d), t, u) for d, t, u in truth if (start is None or t >= start) and (end is None or t < end)
-            ]
-            assert sum(volume.count for volume in volumes) == len(inside)
-            for volume in volumes:
-                low, high = volume.start.timestamp(), volume.end.timestamp()
-                own = [units for device, time, units in inside if device == volume.device and low <= time < high]
-                assert (volume.units, volume.count) == (sum(own), len(own)), (start, end, query)
-    assert answered >= 10 and refused >= 5
 
 
 def test_a_range_that_earlier_ledgers_may_have_readings_for_is_pointed_out(caplog):

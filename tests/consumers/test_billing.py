@@ -1,0 +1,191 @@
+"""What a stranger can't do to a bill, and how a period is closed."""
+
+import gzip
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from headerlast.consumers import Meter, Store
+from headerlast.consumers.db.sqlite import Sqlite
+from headerlast.producers import Emulator, open_source
+from headerlast.producers.emulator import values
+from headerlast.stream import RefusedError, UsageError
+from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, contract, emit, key, reading, run_ingest
+from tests.support.stores import fold, rows
+
+USDC = "USDC:GA5ZSEJYB37JRC5AVCIA5MOP4RHTM335X2KGX3IHOJAPP5RE34K4KZVN"
+
+
+def test_a_sum_past_i128_flags_its_own_row_and_is_refused_only_alone(db):
+    chain = Ledgers()
+    for time in (T0, T0 + DAY):
+        chain.close(time, reading("a", time, 5), reading("a", time, MAX, where="junk"))
+    run_ingest(chain.source(), db)
+    with Store(db) as store:
+        found = {v.contract: (v.units, v.overflow) for v in store.volume(address("a"))}
+        assert found == {contract(): (10, False), contract("junk"): (2 * MAX, True)}
+        with pytest.raises(RefusedError, match=f"leaves i128: it is {2 * MAX} units"):
+            store.volume(contract=contract("junk"))
+
+
+def test_an_open_range_widens_only_for_the_series_with_the_stray_reading(db):
+    chain = Ledgers().close(T0, reading("a", T0, 1), reading("b", 0, 2)).close(T0 + HOUR, reading("c", T0 + 3900, 3))
+    run_ingest(chain.source(), db)
+    with Store(db) as store:
+        assert {v.units: (v.start.timestamp(), v.end.timestamp()) for v in store.volume()} == {
+            1: (T0, T0 + HOUR + 1),
+            2: (0, T0 + HOUR + 1),
+            3: (T0, T0 + 3901),
+        }
+        hours = store.volume(by="hour")
+        assert [sum(v.device == address(name) for v in hours) for name in "abc"] == [2, 3, 2]
+
+
+def test_a_total_that_may_lack_readings_dated_ahead_is_not_complete(db):
+    chain = Ledgers().close(T0 - 5, reading("a", T0 + 290, 1000)).close(T0, reading("a", T0, 1)).close(T0 + DAY)
+    run_ingest(chain.source(), db, start=3)
+    with Store(db) as store:
+        assert [store.volume(start=T0 + ahead, end=T0 + DAY)[0].complete for ahead in (0, 299, 300)] == [0, 0, 1]
+        assert [v.seen for v in store.volume(by="hour", end=T0 + 2 * HOUR)] == ["part", "all"]
+
+
+def test_a_device_that_never_reported_gets_a_row_with_its_rejections(db):
+    chain = Ledgers().close(T0, reading("a", T0, 1), reading("b", T0, 2, "stranger")).close(T0 + HOUR)
+    run_ingest(chain.source(), db, meters=[Meter("readings", sources=("device",))])
+    with Store(db) as store:
+        found = {v.device: (v.units, v.unknown, v.rejected) for v in store.volume([address(name) for name in "abc"])}
+    assert found == {address("a"): (1, False, 0), address("b"): (0, True, 1), address("c"): (0, True, 0)}
+
+
+def test_rejections_show_for_good_in_the_period_in_which_they_came(db):
+    chain = Ledgers().close(T0, reading("a", T0, 1)).close(T0 + DAY, *[reading("a", T0, 5)] * 2).close(T0 + 30 * DAY)
+    run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness="1h")])
+    with Store(db) as store:
+        assert store.rejected() == []
+        assert [v.rejected for v in store.volume(by="day", end=T0 + 3 * DAY)] == [0, 2, 0]
+
+
+def test_final_is_refused_until_no_ledger_can_change_the_total(db):
+    chain, day = Ledgers().close(T0, reading("a", T0, 1)).close(T0 + DAY + HOUR - 1), {"start": T0, "end": T0 + DAY}
+    run_ingest(chain.source(), db)
+    with Store(db) as store:
+        with pytest.raises(RefusedError, match="ever final: it has no max_lateness"):
+            store.volume(**day, final=True)
+        run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness="1h")])
+        with pytest.raises(RefusedError, match=r"not final yet(.|\n)*at or after 2026-01-02T06:30:00\+05:30"):
+            store.volume(**day, final=True, tz="Asia/Kolkata")
+        with pytest.raises(RefusedError, match="without an end(.|\n)*--to 2026-01-01T23:00:00Z"):
+            store.volume(final=True, by="hour")
+        chain.close(T0 + DAY + HOUR - 1, reading("a", T0 + DAY - 1, 10))
+        run_ingest(chain.close(T0 + DAY + HOUR, reading("a", T0 + DAY - 1, 100)).source(), db)
+        assert [(v.units, v.final) for v in store.volume(**day, final=True)] == [(11, True)]
+
+
+def test_a_total_of_readings_without_their_own_time_is_final_at_its_end():
+    transfer = emit([values.symbol("transfer"), values.account(key("a")), values.account(key("b"))], values.i128(1))
+    run_ingest(Ledgers().close(T0, transfer).close(T0 + HOUR, transfer).source(), "store.db", meters=["inflow"])
+    with Store("store.db") as store:
+        assert [(v.final, v.asset) for v in store.volume(by="hour")] == [(True, None), (False, None)]
+
+
+@pytest.mark.parametrize(
+    ("window", "cause"),
+    [
+        (["peak"], "is not a window"),
+        (["peak=7-22"], "is not a window"),
+        (["peak=07:00-24:01"], "is not a window"),
+        (["peak=mon-fry/07:00-22:00"], "neither a day"),
+        (["peak=07:00-07:00"], "no length"),
+        (["other=07:00-08:00"], "can't be named other"),
+        (["a=sun/23:00-01:00", "b=mon/00:30-02:00"], "a and b overlap on Monday at 00:30"),
+    ],
+)
+def test_a_bad_window_says_what_is_wrong(window, cause):
+    run_ingest(Ledgers().close(T0).source(), "store.db")
+    with Store("store.db") as store, pytest.raises(UsageError, match=cause):
+        store.iter_volume(window=window)
+
+
+def test_series_gives_last_readings_and_finds_the_silent(db):
+    chain = Ledgers().close(T0, reading("a", T0, 1), reading("b", T0, 2))
+    chain.close(T0 + 30 * DAY, reading("b", T0 + 30 * DAY - HOUR, 30), reading("b", T0 + DAY, 40))
+    run_ingest(chain.source(), db, meters=[Meter("readings", devices=tuple(map(address, "abc")), decimals=1)])
+    with Store(db) as store:
+        last = [(one.last_timestamp.timestamp(), one.last_value) for one in store.series()]
+        assert last == [(T0, Decimal("0.1")), (T0 + 30 * DAY - HOUR, 3)]
+        assert [one.device for one in store.series(silent=HOUR + 1)] == [address("a"), address("c")]
+        assert [one.next_sequence for one in store.series(silent="1h")] == [1, 3, 0]
+
+
+def test_the_iterator_keeps_to_one_snapshot_while_ledgers_come(db, monkeypatch):
+    monkeypatch.setattr("headerlast.consumers.metering.query.volume._TOTALS_AT_ONCE", 0)
+    chain = Ledgers().close(T0, *(reading(name, T0, 1) for name in "abc"))
+    run_ingest(chain.source(), db)
+    with Store(db) as store:
+        volumes = store.iter_volume()
+        first = next(volumes)
+        run_ingest(chain.close(T0, *(reading(name, T0, 10) for name in "abc")).source(), db)
+        fold(db)
+        assert [(v.units, v.through_ledger) for v in (first, *volumes)] == [(1, 2)] * 3
+        assert [v.units for v in store.iter_volume()] == [11] * 3
+
+
+def test_a_querys_work_follows_the_buckets_that_exist(monkeypatch):
+    """Each of 2,000 series has one reading, on one of 200 days. SQLite counts the steps that it takes."""
+    chain, steps = Ledgers(), []
+    for day in range(200):
+        chain.close(T0 + day * DAY, *(reading(f"{day}.{n}", T0 + day * DAY, 1) for n in range(10)))
+    run_ingest(chain.source(), "store.db", archive=False)
+    fold("store.db")
+    opened = Sqlite._open
+
+    def counting(self, write):
+        opened(self, write)
+        self._db.set_progress_handler(lambda: bool(steps.append(1)), 100)
+
+    monkeypatch.setattr(Sqlite, "_open", counting)
+    with Store("store.db") as store:
+        assert sum(v.units for v in store.volume(window="peak=07:00-22:00", tz="Asia/Kolkata")) == 2000
+    assert 0 < 100 * len(steps) < 2000 * 200
+
+
+def test_every_query_works_on_a_store_of_format_1_and_agrees_after_its_migration():
+    fixture = Path(__file__).parents[1] / "release/075aa00/store.db.gz"
+    Path("store.db").write_bytes(gzip.decompress(fixture.read_bytes()))
+
+    def answers():
+        with Store("store.db") as store:
+            tariff = store.volume(window="peak=mon-fri/07:00-22:00", tz="Europe/Berlin", meter="readings")
+            final = store.volume(meter="transfers", by="15m", end=T0 + 5 * DAY, final=True)
+            return tariff, [(v.start, v.units) for v in final], store.series(silent="5h"), store.series()
+
+    before, emulator = answers(), Emulator(ledgers=60, txs=3, interval=4 * HOUR)
+    assert sum(v.units for v in before[0]) == sum(units for units, _ in emulator.totals("readings").values())
+    assert all(before) and rows("store.db", "PRAGMA user_version") == [(1,)]
+    run_ingest(emulator, "store.db")
+    assert answers() == before and rows("store.db", "PRAGMA user_version") == [(2,)]
+
+
+def test_real_assets_go_by_their_proven_names(pubnet_store):
+    with Store(pubnet_store) as store:
+        names = {v.contract: v.asset for v in store.volume()}
+        assert names["CAS3J7GYLGXMF6TDJBBYYSE3HQ6BBSMLNUQ34T6TZMYMW2EVH34XOWMA"] == "native"
+        assert names["CCW67TSZV3SSS2HXMBQ5JFGCKJNXKZM7UQUWUZPUTHXSTZLEO7SJMI75"] == USDC
+        assert sum(v.count for v in store.volume(contract=USDC)) == 424
+        with pytest.raises(UsageError, match="is not an asset"):
+            store.volume(contract=USDC[:-1] + "A")
+
+
+def test_an_asset_is_named_without_classic_events_too(db, ledgers):
+    run_ingest(open_source(ledgers / "history/ledger-26154623.base64"), db, meters=["inflow"])
+    with Store(db) as store:
+        names = {v.asset for v in store.volume()}
+    assert None not in names and names - {"native"}
+
+
+def test_a_token_that_only_claims_an_assets_name_gets_none():
+    topics = [values.symbol("transfer"), values.account(key("a")), values.account(key("b")), values.string(USDC)]
+    run_ingest(Ledgers().close(T0, emit(topics, values.i128(1))).source(), "store.db", meters=["transfers"])
+    with Store("store.db") as store:
+        assert [v.asset for v in store.volume()] == [None]
