@@ -34,6 +34,8 @@ def tune_memory() -> None:
     """Settings for the whole process, which the library leaves to its caller."""
     # Ingestion makes many short-lived objects and no cycles, and a collection looks at every cached bucket.
     gc.set_threshold(100_000, 20, 100)
+    # Arrow's own allocator would keep spare memory beside that of malloc.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # glibc would give a ledger's buffers back to the system, only to fault each page in again for the next.
     # With one arena, what one thread frees serves the others.
     if platform.libc_ver()[0] == "glibc":

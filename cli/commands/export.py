@@ -1,6 +1,7 @@
 """`export`."""
 
 import functools
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -101,6 +102,10 @@ def _check_single(tables: list[Table], output: str, form: str, request: Request,
         raise UsageError(f"{what} a folder", hint="Pass -o FOLDER/.")
     if typed("follow") and request.end is None and not checking.trust and (form == "parquet" or not is_stream(output)):
         raise UsageError("a file is whole only at the source's end", hint="To follow, pass -o FOLDER/ or --end.")
+    if os.path.isfile(output) and any(
+        os.path.exists(one) and os.path.samefile(one, output) for one in typed("sources")
+    ):
+        raise UsageError(f"{output} is a source, and the export would replace it")
     if output == "-" and form == "parquet" and sys.stdout.isatty():
         raise UsageError("Parquet is not for a terminal", hint="Pass -o FILE.")
 

@@ -40,6 +40,10 @@ class Place(ABC):
         """Make the place and its folders, and keep other writers out as far as that can be done."""
         return contextlib.nullcontext()
 
+    def probe(self, key: str) -> None:
+        """Fail now if a draft could not be published later. `key` is a unique name that may be used for the trial."""
+        return
+
     @abstractmethod
     def names(self, folder: str, after: str = "") -> list[str]:
         """The files in a folder whose names sort after `after`, in order."""
@@ -140,6 +144,11 @@ class Bucket(Place):
         from obstore.exceptions import BaseError
 
         return BaseError, OSError, ValueError
+
+    def probe(self, key: str) -> None:
+        self._store.put(key, b"")
+        with contextlib.suppress(*self._errors()):  # the credentials may allow only writing
+            self.remove(key)
 
     def names(self, folder: str, after: str = "") -> list[str]:
         pages = self._store.list(folder, offset=f"{folder}/{after}" if after else None)

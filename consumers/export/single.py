@@ -50,7 +50,8 @@ def _opened(target: str) -> Iterator[IO[bytes]]:
             with open(target, "wb") as stream:
                 yield stream
             return
-        draft = place.draft(f".{key[:40]}.{secrets.token_hex(4)}.partial")
+        place.probe(partial := f".{key[:40]}.{secrets.token_hex(4)}.partial")
+        draft = place.draft(partial)
         try:
             yield draft
             place.publish(draft, key)

@@ -4,7 +4,6 @@ No schema depends on the data, and no value loses a digit in any reader. That is
 an i128 has one digit more than Parquet's common decimal, and DuckDB reads any wider decimal as a float.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from itertools import islice
@@ -95,11 +94,6 @@ def _close_times(ledger: ClosedLedger, records: list[Any]) -> list[Any]:
     return [ledger.close_time if ledger.close_time < LAST_SECOND else None] * len(records)
 
 
-def _operation_counts(ledger: ClosedLedger, transactions: list[Any]) -> list[Any]:
-    counts = Counter(operation.position for operation in ledger.operations())
-    return [counts[tx.position] for tx in transactions]
-
-
 _TIME = Column("close_time", Kind.TIME, _close_times)
 _PLACE = [*_integers("ledger"), _TIME, *_integers("position")]
 _IN_OPERATION = [*_PLACE, *_integers("operation"), _hash("tx_hash")]
@@ -124,7 +118,7 @@ _TRANSACTIONS = [
     *_MEMO,
     *_integers("fee_charged"),
     _field("base_fee", Kind.INTEGER, of="record.base_fee"),
-    Column("operations", Kind.INTEGER, _operation_counts),
+    Column("operations", Kind.INTEGER, lambda _, transactions: [len(list(tx.operations())) for tx in transactions]),
 ]
 _OPERATIONS = [
     *_PLACE,

@@ -70,6 +70,20 @@ def test_an_interrupt_or_a_full_disk_leaves_no_file():
     assert {path.name for path in Path().rglob("*.*")} == {"ledgers.bin", "changes.json"}
 
 
+@pytest.mark.slow
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = os.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with started("export", "events", "-", "-o", "out", stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        process.stdin.write(encode(CHAIN))
+        shown = b""
+        while b"ledger 4, " not in shown:
+            shown += os.read(ours, 4096)
+        assert "━" in shown.decode(errors="replace") or b"---" in shown
+    os.close(ours)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -83,6 +97,7 @@ def test_an_interrupt_or_a_full_disk_leaves_no_file():
         ("events -o e.csv --scheduler local", "--scheduler needs a folder"),
         ("events -o missing/e.csv", "can't write to missing/e.csv: No such file"),
         ("events -o ledgers.bin/", "can't write to ledgers.bin/: Not a directory"),
+        ("events -o ./ledgers.bin --format json", "is a source"),
         ("events -o ftp://127.0.0.1/e.csv", "can't be written to ftp://"),
         ("events --contract native", "not a valid contract address"),
         ("events --account GABC", "not a valid address"),

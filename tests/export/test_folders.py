@@ -182,8 +182,11 @@ def test_a_bucket_gets_the_same_files_as_a_folder(bucket, small_files):
         Folder(open_place(url), Scope()).key_for("changes", range(9, 12))
     with pytest.raises(UnavailableError, match="can't write to s3://lakes/exports/(.|\n)*credentials"):
         export("events", saved(CHAIN), "-o", f"{url}&anonymous=true")
-    export("ledgers", saved(CHAIN), "-o", url.replace("?", "/one.csv?"))
-    assert query(f"SELECT count(*) FROM '{download()}/one.csv'") == [(30,)]
+    one = url.replace("?", "/one.csv?")
+    with pytest.raises(UnavailableError, match="can't write"):  # before the source, which is broken, is read
+        export("ledgers", saved([CHAIN[0], CHAIN[5]]), "-o", f"{one}&anonymous=true")
+    export("ledgers", saved(CHAIN), "-o", one)
+    assert query(f"SELECT count(*) FROM '{download()}/one.csv'") == [(30,)] and not list(Path("got").rglob("*.partial"))
 
 
 @pytest.fixture(scope="module")
