@@ -365,13 +365,16 @@ def size_of(record: Record) -> int:
 
 
 def in_chunks(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Records in lists of about one chunk of transactions, each ending at a CLOSE at the latest."""
+    """Records in lists of about one chunk of transactions, each ending at a CLOSE at the latest.
+
+    NETWORK leaves at once: it comes only once, and must not be lost with a first ledger that fails.
+    """
     chunk: list[Record] = []
     size = 0
     for record in records:
         chunk.append(record)
         size += size_of(record) if isinstance(record, TxRun) else 0
-        if isinstance(record, Close) or size >= limits.CHUNK_BYTES:
+        if isinstance(record, Close | Network) or size >= limits.CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
     if chunk:

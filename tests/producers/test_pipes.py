@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import gzip
+import io
 import json
 import os
 import random
@@ -14,12 +15,16 @@ import trio
 
 from headerlast.consumers import ingest
 from headerlast.producers import open_source, publish
+from headerlast.producers.files.content import read_content
+from headerlast.producers.files.reader import Reader
+from headerlast.producers.files.source import to_records
 from headerlast.producers.pipes import inlet
-from headerlast.stream import Close, DataError, Framer
+from headerlast.stream import Close, DataError, Framer, Network
+from headerlast.stream.lcm.from_lcm import LcmConverter
 from headerlast.stream.lcm.to_lcm import mark
 from headerlast.stream.tasks import open_nursery
 from tests.producers.test_sockets import sequences, serving, subscribe
-from tests.support.building import emulated, encode, run_consume
+from tests.support.building import NETWORK, emulated, encode, run_consume
 from tests.support.core import Core
 from tests.support.lakes import lcms_of
 from tests.support.processes import started, wait_until
@@ -143,6 +148,16 @@ def test_the_next_cores_ledgers_are_found_behind_a_piece_of_one(cut, first, capl
     summary = run_consume(open_source(PIPE, follow=True), end=6, workers=0)
     assert (summary.first_ledger, summary.last_hash) == (first, CHAIN[4][-1].header.hash)
     assert "dropped a piece of a ledger" in caplog.text
+
+
+def test_the_network_that_a_piece_of_a_ledger_showed_is_not_lost_with_it():
+    converter, cut = LcmConverter(), Reader(io.BytesIO(marked(4, 4)[:-8]).read)
+    sent = []
+    with pytest.raises(DataError):
+        for item in read_content(cut):
+            for records in to_records(item, converter):
+                sent += records
+    assert sent == [Network(NETWORK)]
 
 
 @pytest.mark.parametrize("skipped", [1, 4, 100, 1001, SIZE - 8])
