@@ -36,6 +36,8 @@ from tests.support.stores import status, totals
 LEDGERS_PER_SECOND = 3
 LONGEST_LIFE_SECONDS = 12
 PATIENCE_SECONDS = 300
+# A shell's background job ignores SIGINT, and so do its children until they have set their own handler.
+CTRL_C = signal.SIGTERM if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else signal.SIGINT
 RPC_FAULTS = [
     *(429, 500, 502, 503, 504, "cut", "html", "queue"),
     (-32003, "request failed to process due to internal issue"),
@@ -120,7 +122,7 @@ class Service:
         world = self.world
         while not (world.over.is_set() or (self.restored and world.share() > 1)):
             assert time.monotonic() < world.began + world.seconds + PATIENCE_SECONDS, f"{self.name} makes no headway"
-            self.live(self.rng.choice([signal.SIGTERM, signal.SIGTERM, signal.SIGINT, signal.SIGKILL, signal.SIGKILL]))
+            self.live(self.rng.choice([signal.SIGTERM, signal.SIGTERM, CTRL_C, signal.SIGKILL, signal.SIGKILL]))
             if self.backup.exists() and not self.restored and world.share() > 0.6:
                 cli("restore", self.backup, "--db", self.db, "--replace")
                 self.count("ledgers undone by the restore", self.tip - status(self.db).last_ledger)
@@ -134,10 +136,12 @@ class Service:
         written, replaced = len(world.written), world.counts["pipe replaced"]
         with log.open("w") as err, output.open("w") as out, started(*self.command, stdout=out, stderr=err) as process:
             if ending:
-                time.sleep(self.rng.uniform(0, min(LONGEST_LIFE_SECONDS, world.seconds / 3)))
-                if world.share() > 0.3 and not self.backup.exists():
-                    while not output.stat().st_size and process.poll() is None and not world.over.wait(0.05):
-                        pass
+                # Most lives are timed from their first commit, so that a slow machine does more than start them.
+                deadline = time.monotonic() + LONGEST_LIFE_SECONDS * (self.rng.random() < 0.8)
+                while not output.stat().st_size and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                time.sleep(self.rng.uniform(0, min(LONGEST_LIFE_SECONDS, world.seconds / 4)))
+                if world.share() > 0.3 and (self.tip or output.stat().st_size) and not self.backup.exists():
                     cli("backup", self.backup, "--db", self.db)
                     self.count("backups")
                 assert process.poll() is None, f"{log}: it ended by itself: {log.read_text()}"
