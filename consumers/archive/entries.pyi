@@ -12,8 +12,8 @@ def pack(run: bytes, block_bytes: int) -> list[tuple[int, int, bytes]]:
 def unpack(block: bytes, after: tuple[int, int], last: tuple[int, int], first_place: int) -> bytes:
     """A block's entries that lie past `after` and not past `last`, less those before `first_place`."""
 
-def places(block: bytes, key: int) -> list[int]:
-    """The places that a block gives for a key. This and `unpack` raise `ValueError` if it is malformed."""
+def places(block: bytes, key: int) -> tuple[list[int], bool]:
+    """The places of a key in a block, and if it ends with that key. Like `unpack`, it may raise `ValueError`."""
 
 def add_fingerprints(run: bytes, first_ledger: int, sums: array[int] | memoryview) -> None:
     """Add a hash of each entry to the sum of its ledger, if `sums` has one."""

@@ -169,7 +169,7 @@ def places(bytes block not None, uint64_t key):
     while advance(&reader) and reader.entry.key <= key:
         if reader.entry.key == key:
             found.append(reader.entry.place)
-    return found
+    return found, reader.entry.key == key
 
 
 def add_fingerprints(bytes run not None, uint64_t first_ledger, uint64_t[::1] sums not None):

@@ -11,7 +11,6 @@ segment of its own, and merging.py keeps their number small. A search reads one 
 
 import contextlib
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -27,13 +26,13 @@ POSITION_MASK = (1 << POSITION_BITS) - 1
 NOWHERE = 1 << 62
 BEFORE_ALL, AFTER_ALL = (0, 0), (NOWHERE, 0)
 
-# Of each live segment in a range of ledgers, the block where an entry would be.
+# Of each live segment in a range of ledgers, the block where an entry would be. For a join in place of the subquery,
+# PostgreSQL would read every block.
 _SEEK = f"""
-SELECT s.last_ledger, b.last_key, b.last_place, b.data FROM segments s JOIN index_blocks b
-ON (b.segment, b.last_key, b.last_place) = (
-    SELECT segment, last_key, last_place FROM index_blocks WHERE segment = s.id AND (last_key, last_place) >= (?, ?)
+SELECT s.last_ledger, (
+    SELECT data FROM index_blocks WHERE segment = s.id AND (last_key, last_place) >= (?, ?)
     ORDER BY last_key, last_place LIMIT 1)
-WHERE s.phase = {Phase.LIVE:d} AND s.last_ledger >= ? AND s.first_ledger <= ?
+FROM segments s WHERE s.phase = {Phase.LIVE:d} AND s.last_ledger >= ? AND s.first_ledger <= ?
 """
 
 
@@ -64,29 +63,26 @@ class KeyCursor:
     def __init__(self, db: Database, key: int, ledgers: range) -> None:
         self._db, self._key, self._ledgers = db, key, ledgers
         self._places: list[int] = []
-        self._blocks: deque[bytes] = deque()
-        self._unread = place_of(ledgers.start)  # all the places before this one are in the two above
+        self._unread = place_of(ledgers.start)  # the places from this one on are not in that list
 
     def seek(self, place: int) -> int:
         place, end = max(place, place_of(self._ledgers.start)), place_of(self._ledgers.stop)
         while (at := bisect_left(self._places, place)) == len(self._places):
-            if self._blocks:
-                with reading_blocks():
-                    self._places = entries.places(self._blocks.popleft(), self._key)
-            elif max(place, self._unread) < end:
-                self._read(max(place, self._unread))
-            else:
+            if max(place, self._unread) >= end:
                 return NOWHERE
+            self._read(max(place, self._unread))
         return self._places[at] if self._places[at] < end else NOWHERE
 
     def _read(self, place: int) -> None:
-        self._unread = NOWHERE
+        self._places, self._unread = [], NOWHERE
         rows = self._db.query(_SEEK, self._key, place, place >> LEDGER_SHIFT, self._ledgers.stop - 1)
-        for _, last_key, last_place, data in sorted(rows):
-            self._blocks.append(data)
-            if last_key == self._key:  # the segment's next block may go on with this key
-                self._unread = last_place + 1
-                return
+        with reading_blocks():
+            for _, data in sorted(row for row in rows if row[1]):
+                found, is_last = entries.places(data, self._key)
+                self._places += found
+                if found and is_last:  # the segment's next block may go on with this key
+                    self._unread = max(found[-1], place) + 1
+                    return
 
 
 class AnyOf:

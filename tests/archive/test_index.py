@@ -39,7 +39,7 @@ def test_entries_are_sorted_and_packed_as_plain_python_would(first, second, size
     assert b"".join(entries.unpack(data, index.BEFORE_ALL, index.AFTER_ALL, 0) for data in blocks) == run
     assert all(len(data) <= size for data in blocks)
     for key, _ in first[:3]:
-        found = [place for data in blocks for place in entries.places(data, key)]
+        found = [place for data in blocks for place in entries.places(data, key)[0]]
         assert found == [place for own, place in expected if own == key]
 
 
@@ -79,6 +79,18 @@ def test_segments_stay_few_and_steps_small_whatever_the_retention(monkeypatch, i
         assert list(found) == [index.place_of(sequence) for sequence in state.archived if sequence % 7 == 3]
         assert db.value("SELECT min(last_ledger) FROM segments") >= state.archive.first or not idle
     assert most <= (40 if idle else 110) and max(written) <= 2 * merging.STEP_BLOCKS
+
+
+def test_a_search_of_postgresql_reads_one_block_of_each_segment(postgres, monkeypatch):
+    shrink(monkeypatch)
+    rng, sql = random.Random(1), "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = ?"
+    with contextlib.closing(connect(postgres.new_database(), write=True)) as db, db.transaction(write=True):
+        writer = IndexWriter(db, State.load(db))
+        for sequence in (2, 3, 4):
+            keys = [1 << 39, *(rng.getrandbits(40) for _ in range(2000))]
+            writer.add(sequence, sequence, [run_of((key, index.place_of(sequence)) for key in keys)])
+        assert len(list(index.places(index.KeyCursor(db, 1 << 39, range(2, 5))))) == 3
+        assert 3 <= db.value(sql, "index_blocks") <= 9 < db.value("SELECT count(*) FROM index_blocks") / 20
 
 
 def test_every_hash_is_found_at_every_step_of_a_merge(db, monkeypatch):
