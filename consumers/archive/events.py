@@ -105,7 +105,7 @@ def _matches(place: int, events: Events, filters: Sequence[EventFilter]) -> Iter
 
 def _made_tables(db: Database, state: State, ledgers: range) -> Iterator[tuple[int, Events]]:
     for sequence in ledgers:
-        counter = EventCounter(lookup.stored_ledger(db, state, sequence).open_and_close()[0])
+        counter = EventCounter(lookup.stored_ledger(db, state, sequence).opened)
         batches = lookup.batches_from(db, state, sequence)
         tables = [(batch.first, counter.add(table_of(batch.columns)[0], batch.first)) for batch in batches]
         for stage in _STAGES:

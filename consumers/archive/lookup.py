@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from headerlast.consumers.archive import index
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_MASK
-from headerlast.consumers.archive.pieces import damaged, piece_id, records_in
+from headerlast.consumers.archive.pieces import content_of, damaged, piece_id, records_in
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.contents.transaction import Transaction
-from headerlast.stream.wire.records import Record, TxRun
+from headerlast.stream.limits import MAX_RECORD_BYTES
+from headerlast.stream.wire.records import Record, Tx, TxRun
+from headerlast.stream.xdr.walker import frame_run
 
 # This lies past every ledger.
 NO_LEDGER = 1 << 32
@@ -39,7 +41,7 @@ def indexed_places(db: Database, state: State, tx_hash: bytes) -> Iterator[tuple
 def find_transaction(db: Database, state: State, tx_hash: bytes) -> Transaction | None:
     """The transaction with this outer or inner hash. It costs one piece, whatever the ledger's size."""
     for sequence, position in indexed_places(db, state, tx_hash):
-        opened, _ = stored_ledger(db, state, sequence).open_and_close()
+        opened = stored_ledger(db, state, sequence).opened
         run = _run_from(db, sequence, position)
         one = TxRun(run.buffer, run.start, run.bodies()[0][-1], 1)
         (transaction,) = TxBatch(one, opened, position, str(state.network), check_events=False)
@@ -50,7 +52,7 @@ def find_transaction(db: Database, state: State, tx_hash: bytes) -> Transaction 
 
 def batches_from(db: Database, state: State, sequence: int, position: int = 0) -> Iterator[TxBatch]:
     """An archived ledger's transactions from a position on. Each batch is a piece, which is read when it is due."""
-    opened, _ = stored_ledger(db, state, sequence).open_and_close()
+    opened = stored_ledger(db, state, sequence).opened
     while position < opened.tx_count:
         run = _run_from(db, sequence, position)
         yield TxBatch(run, opened, position, str(state.network), check_events=False)
@@ -69,13 +71,10 @@ def _run_from(db: Database, sequence: int, position: int) -> TxRun:
         *(piece_id(sequence, 0), piece_id(sequence, position)),
     )
     for first, data in rows:
-        row = position - (first & POSITION_MASK)
-        for run in records_in(data, sequence):
-            if not isinstance(run, TxRun):
-                break
-            if row < run.count:
-                return TxRun(run.buffer, run.bodies()[row - 1][-1] if row else run.start, run.end, run.count - row)
-            row -= run.count
+        row, (content, start) = position - (first & POSITION_MASK), content_of(data, sequence)
+        bodies, end = frame_run(content, start, len(content), Tx.TYPE, MAX_RECORD_BYTES)
+        if row < len(bodies):
+            return TxRun(content, bodies[row - 1][-1] if row else start, end, len(bodies) - row)
     raise damaged(sequence)
 
 
@@ -124,6 +123,6 @@ def records_of(stored: StoredLedger, pieces: list[tuple[int, bytes]]) -> Iterato
 
 def check_whole(stored: StoredLedger, records: int) -> None:
     """Fail unless the ledger had this many records between its OPEN and its CLOSE."""
-    trailers = records - stored.open_and_close()[0].tx_count
+    trailers = records - stored.opened.tx_count
     if trailers < 0 or stored.trailers not in (None, trailers):
         raise damaged(stored.sequence)

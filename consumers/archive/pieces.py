@@ -168,23 +168,41 @@ def _compress(compressor: zstd.ZstdCompressor, cut: Cut) -> bytes:
 
 
 def records_in(data: bytes, ledger: int) -> list[Record]:
+    content, start = content_of(data, ledger)
+    return list(Framer().feed(content[start:]))
+
+
+def content_of(data: bytes, ledger: int) -> tuple[bytes, int]:
+    """A piece decompressed, and where its records start."""
+    decompressor, sealed = zstd.ZstdDecompressor(), _unseal(data, ledger)
     try:
-        if not data.startswith(_MARK):
-            return list(Framer().feed(zstd.decompress(data)))
-        _, table_size, *_ = _LABEL.unpack_from(data, _SEAL.size)
-        return list(Framer().feed(zstd.decompress(data[_FRAME_START:])[table_size:]))
-    except (zstd.ZstdError, struct.error) as error:
+        frame = memoryview(data)[_FRAME_START if sealed else 0 :]
+        # With the size as its limit, the decompressor takes less memory that the system must first clear.
+        size = zstd.get_frame_info(frame).decompressed_size
+        content = decompressor.decompress(frame, -1 if size is None else size + 1)
+    except (zstd.ZstdError, OverflowError) as error:
         raise damaged(ledger, str(error)) from None
+    if not decompressor.eof:
+        raise damaged(ledger, "a part is cut short")
+    return content, _LABEL.unpack_from(sealed)[1] if sealed else 0
 
 
 def events_in(data: bytes, ledger: int) -> Events | None:
+    if not (sealed := _unseal(data, ledger)):
+        return None
+    _, _, close_time, fees, refunds = _LABEL.unpack_from(sealed)
+    return Events(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :]), close_time, fees, refunds)
+
+
+def _unseal(data: bytes, ledger: int) -> memoryview | None:
+    """A piece's label and its table's blocks, if it has them."""
     if not data.startswith(_MARK) or len(data) < _FRAME_START:
         return None
-    head_size, _, close_time, fees, refunds = _LABEL.unpack_from(data, _SEAL.size)
+    head_size, *_ = _LABEL.unpack_from(data, _SEAL.size)
     sealed = memoryview(data)[_SEAL.size : _FRAME_START + head_size]
     if _SEAL.unpack_from(data) != (_MARK, zlib.crc32(sealed)):
         raise damaged(ledger, "an event table fails its checksum")
-    return Events(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :]), close_time, fees, refunds)
+    return sealed
 
 
 def damaged(ledger: int, cause: str = "a part is missing") -> DataError:

@@ -48,6 +48,12 @@ class StoredLedger(Struct, frozen=True):
         return opened, close
 
     @property
+    def opened(self) -> Open:
+        """This spares a lookup the parsing of the header."""
+        opened = next(Framer().feed(self.records), None)
+        return opened if isinstance(opened, Open) else self.open_and_close()[0]
+
+    @property
     def header(self) -> Header:
         return self.open_and_close()[1].header
 
