@@ -21,7 +21,7 @@ cdef enum:  # the types of contract values
     BYTES, STRING, SYMBOL, VEC, MAP, ADDRESS
 
 cdef enum:
-    ACCOUNT = 0, CONTRACT = 1  # the types of address that are read here
+    ACCOUNT = 0, CONTRACT = 1, BALANCE = 3, POOL = 4  # the types of address that are read here
     KEY_BYTES = 32, HASH_BYTES = 32, NAMESPACE_BYTES = 4, STRKEY_CHARACTERS = 56
     CONTRACT_AT = 8, ENTRY_KEY_AT = 40, EVENT_TYPE_AT = 40, TOPIC_COUNT_AT = 48, TOPICS_AT = 52, CONTRACT_EVENT = 1
 
@@ -70,7 +70,7 @@ cdef inline uint64_t long_word(At p) noexcept nogil:
 
 
 cdef inline At key_of(At address) noexcept nogil:
-    return address + (12 if word(address + 4) == ACCOUNT else 8)
+    return address + (12 if word(address + 4) in (ACCOUNT, BALANCE) else 8)
 
 
 cdef inline bint starts_with(At p, At end, At prefix, ssize_t size) noexcept nogil:
@@ -96,8 +96,8 @@ cdef At skip(At p, At end, uint64_t values) noexcept nogil:
             size = 12 if second else 8
             if second and end - p >= 12:
                 values += <uint64_t>word(p + 8) << (kind == MAP)
-        elif kind == ADDRESS and second <= CONTRACT:
-            size = 8 + KEY_BYTES + (4 if second == ACCOUNT else 0)
+        elif kind == ADDRESS and second in (ACCOUNT, CONTRACT, BALANCE, POOL):
+            size = 8 + KEY_BYTES + (4 if second in (ACCOUNT, BALANCE) else 0)
         else:
             return NULL
         if size > <uint64_t>(end - p):
@@ -251,14 +251,17 @@ cdef Verdict open_entry(At p, At end, Bytes prefix, Event* event) noexcept nogil
     cdef At number = skip(device, end, 1)
     if number == NULL or end - number < 16 or word(device) != ADDRESS or word(number) != U64:
         return ODD
-    if (word(device + 4) == ACCOUNT and word(device + 8)) or (wrapped and word(key + 4) != number + 12 - (key + 8)):
+    if (key_of(device) > device + 8 and word(device + 8)) or (wrapped and word(key + 4) != number + 12 - (key + 8)):
         return ODD
     event[0] = Event(1, device, number + 12 + 4, end)  # the durability lies between key and value
     return YES
 
 
 cdef str address_text(At address):
-    return strkey(0x30 if word(address + 4) == ACCOUNT else 0x10, key_of(address)[:KEY_BYTES])
+    cdef uint32_t kind = word(address + 4)
+    if kind == BALANCE:  # whose strkey has the last byte of its type too
+        return strkey(0x08, (key_of(address) - 1)[:1 + KEY_BYTES])
+    return strkey(0x30 if kind == ACCOUNT else 0x10 if kind == CONTRACT else 0x58, key_of(address)[:KEY_BYTES])
 
 
 cdef object to_int(Integer number):
