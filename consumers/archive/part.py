@@ -23,7 +23,7 @@ _MAX_JOBS = 4
 
 
 class Archived(Struct):
-    """A batch's share of the archive: the `batch` to cut and compress, or what came of that on another machine."""
+    """A batch's share of the archive: the `batch` to cut and compress, or what a worker made of that."""
 
     ledger: Open
     batch: Batch | None = None
@@ -41,11 +41,13 @@ class ArchiveExtractor(Extractor[Archived]):
         return self._keep_from is not None and ledger.close_time >= self._keep_from
 
     def extract(self, columns: Columns) -> Archived:
-        return Archived(columns.ledger, batch_of(columns) if self.keeps(columns.ledger) else None)
+        extract = Archived(columns.ledger, batch_of(columns) if self.keeps(columns.ledger) else None)
+        # A whole ledger is cut and compressed here, where the writer need not wait for it.
+        return self.pack([extract])[0] if columns.count == columns.ledger.tx_count else extract
 
     def pack(self, extracts: list[Archived]) -> list[Archived]:
-        if not extracts:
-            return []
+        if not any(extract.batch for extract in extracts):
+            return extracts
         ledger = extracts[0].ledger
         cutter = Cutter(ledger)
         cuts = [cut for extract in extracts if extract.batch for cut in cutter.feed(extract.batch)] + cutter.finish()
