@@ -59,7 +59,7 @@ def widen_pipe(fd: int) -> None:
 def read_fd(fd: int) -> Reader:
     """A reader for a thread of trio's. While it waits on a pipe, it still notices cancellation."""
     if stat.S_ISREG(os.fstat(fd).st_mode):
-        return Reader(lambda size: os.read(fd, size))
+        return Reader(lambda size: os.read(fd, size), rewind=lambda size: os.lseek(fd, -size, os.SEEK_CUR))
     widen_pipe(fd)
     poller = select.poll()
     poller.register(fd, select.POLLIN)

@@ -19,16 +19,29 @@ _LEAST_READ_BYTES = 16 * 1024
 
 
 class Window:
-    """`data[at:]` has arrived and is not yet taken. `read` returns up to so many bytes, or none at the end."""
+    """`data[at:]` has arrived and is not yet taken. `read` returns up to so many bytes, or none at the end.
 
-    def __init__(self, read: Callable[[int], bytes] = lambda size: b"", data: bytes = b"", offset: int = 0) -> None:
-        self.read_more = read
+    An input that can `rewind` by so many bytes saves a copy: what is left is read again, together with what follows.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[int], bytes] = lambda size: b"",
+        data: bytes = b"",
+        offset: int = 0,
+        rewind: Callable[[int], object] | None = None,
+    ) -> None:
+        self.read_more, self._rewind = read, rewind
         self.data, self.at = data, 0
         self.offset = offset  # of `at` in the whole input
 
     def fill(self, size: int) -> bool:
         """Look `size` bytes ahead; false if the input ends first."""
         missing = size - (len(self.data) - self.at)
+        if missing > 0 and self._rewind and size <= 2 * limits.CHUNK_BYTES:
+            self._rewind(len(self.data) - self.at)
+            self.data, self.at = self.read_more(max(size, _LEAST_READ_BYTES)), 0
+            missing = size - len(self.data)
         if missing > 0:
             parts: list[bytes | memoryview] = []
             while missing > 0 and (part := self.read_more(min(max(missing, _LEAST_READ_BYTES), limits.CHUNK_BYTES))):

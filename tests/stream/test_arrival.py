@@ -16,13 +16,14 @@ from headerlast.stream.wire.records import Trailer
 from tests.support.building import NETWORK, emulated
 from tests.support.lakes import lcms_of
 
-MODES = ["sized", "patient", "eager"]
+MODES = ["sized", "patient", "eager", "rewound"]
 
 
 def arriving(data, chance, mode, most, size=None):
     """An `Arrival` whose reads end at random places, and the file that they come from."""
     file = io.BytesIO(data)
-    window = Window(lambda wanted: file.read(min(wanted, int(most ** chance.random()))))
+    rewind = (lambda back: file.seek(-back, io.SEEK_CUR)) if mode == "rewound" else None
+    window = Window(lambda wanted: file.read(min(wanted, int(most ** chance.random()))), rewind=rewind)
     return Arrival(window, (size or len(data)) if mode == "sized" else None, patient=mode != "eager"), window, file
 
 
