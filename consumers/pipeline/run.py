@@ -16,6 +16,7 @@ from headerlast.consumers.pipeline.trust import Trust
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
+from headerlast.stream.lcm.sections import build_plans
 from headerlast.stream.source import Request, Source
 
 
@@ -45,6 +46,8 @@ async def run(source: Source, sinks: Sequence[Sink], request: Request, options: 
                 request = replace(request, start=await trusted.survey(source, request))
         if (tip := request.after) and not source.finite and request.exceeds(tip.sequence + 1, tip.close_time):
             return  # there is nothing to wait for
+        if not source.finite:
+            await threads.call(build_plans)
         fill: Fill | None = None
         if options.scheduler:
             require_extra("dask", "distributed")

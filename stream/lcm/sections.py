@@ -8,7 +8,7 @@ import functools
 from msgspec import Struct
 
 from headerlast.stream.lcm.window import Piece
-from headerlast.stream.ledger.walked import envelope_paths, outcome_paths
+from headerlast.stream.ledger.walked import RECORD, envelope_paths, outcome_paths
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.schema import Array, Fields, Fixed, Type, definitions
 from headerlast.stream.xdr.walker import Spans
@@ -71,3 +71,10 @@ def sections(version: int) -> Sections:
         Section(outcomes.item, outcome),
         Section(Fields(whole.fields[at + 2 :]), tail),
     )
+
+
+def build_plans() -> None:
+    """Build the large tables that a first ledger of today's protocol would otherwise wait for, in either form."""
+    latest = sections(2)
+    for plan in (RECORD, latest.tx_set.plan, latest.outcome.plan, latest.tail.plan):
+        _ = plan.machine

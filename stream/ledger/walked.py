@@ -51,7 +51,7 @@ def outcome_paths(result: str) -> dict[str, str]:
 
 
 _RECORD_PATHS = envelope_paths("tx") | outcome_paths("result") | {"base_fees": "baseFee"}
-_RECORD = Plan("TransactionResultMetaV2", *_RECORD_PATHS.values())
+RECORD = Plan("TransactionResultMetaV2", *_RECORD_PATHS.values())
 
 
 @functools.lru_cache(maxsize=16)
@@ -97,7 +97,7 @@ class Walked(Struct, frozen=True):
         if isinstance(run, WalkedRun) and run.walked.network == network:
             return run.walked
         data = run.buffer
-        spans = dict(zip(_RECORD_PATHS, _RECORD.walk(data, run.bodies())))
+        spans = dict(zip(_RECORD_PATHS, RECORD.walk(data, run.bodies())))
         hashes = tx_hashes(network_id(network), data, spans["signed"])
         return cls(network, data, data, spans, run.count, hashes, spans["base_fees"].slices(data))
 
