@@ -20,7 +20,7 @@ COLOURS = {"header-first": "#d55e00", "one-by-one": "#009e73", "burst": "#0072b2
 
 def distributions(axes: Axes, runs: dict[str, "Run"]) -> None:
     for mode, run in runs.items():
-        axes.ecdf(run.ms, color=COLOURS[mode], label=f"{NAMES[mode]}: p50 {run.figures[0]:.1f} ms")
+        axes.ecdf(run.ms, color=COLOURS[mode], label=f"{NAMES[mode]}: p50 {run.p50:.1f} ms")
     axes.set(xscale="log", xlabel="ms from the close to a durable commit", ylabel="share of ledgers")
     axes.xaxis.set_major_formatter(ScalarFormatter())
     axes.legend(loc="lower center", frameon=False)
@@ -62,12 +62,12 @@ def timeline(axes: Axes, runs: dict[str, "Run"]) -> None:
 def windows(axes: Axes, runs: dict[str, "Run"], sweep: dict[int, "Run"]) -> None:
     axes.plot(
         list(sweep),
-        [run.figures[0] for run in sweep.values()],
+        [run.p50 for run in sweep.values()],
         "o-",
         color=COLOURS["burst"],
         label=NAMES["burst"],
     )
-    axes.axhline(runs["header-first"].figures[0], color=COLOURS["header-first"], label=NAMES["header-first"])
+    axes.axhline(runs["header-first"].p50, color=COLOURS["header-first"], label=NAMES["header-first"])
     axes.set(xlabel="ms from the burst of transactions to CLOSE", ylabel="p50, ms from close to durable")
     axes.invert_xaxis()
     axes.legend(loc="center left", frameon=False)

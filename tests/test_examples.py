@@ -59,3 +59,14 @@ def test_latency_prints_and_draws(over):
     assert sorted(path.name for path in Path().glob("*.svg")) == [
         f"chart-{name}.svg" for name in ("distribution", "timeline", "window")
     ]
+
+
+@pytest.mark.slow
+def test_latency_takes_a_source(ledgers):
+    lines = example("latency.py", ledgers / "pubnet", "--start", 63092990, "--period", 0.1)
+    assert lines[1].startswith("4 ledgers of ") and lines[1].endswith("over a pipe")
+    first, *others = (line.split() for line in lines[3:])
+    assert first[0] == "header-first" and first[2] == "-"  # no p99 from so few
+    assert [row[1] for row in others] == ["one-by-one", "burst"]
+    for row in others:
+        assert float(row[-1]) == pytest.approx(float(first[1]) - float(row[2]), abs=0.2)
