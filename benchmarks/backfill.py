@@ -13,9 +13,11 @@ from distributed import LocalCluster
 from benchmarks.inputs import ledgers_in, pubnet_lcms
 from benchmarks.report import seconds, show
 from headerlast.consumers import Meter, Summary
-from headerlast.consumers.metering.extract.extraction import Extractor
 from headerlast.consumers.pipeline.backfill_task import Task, run_task
 from headerlast.consumers.pipeline.engine import Engine
+from headerlast.consumers.pipeline.resuming import Resumption
+from headerlast.consumers.store.settings import Settings
+from headerlast.consumers.store.sink import StoreSink
 from headerlast.consumers.store.writer import Writer
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import Request
@@ -24,7 +26,7 @@ from tests.support.building import run_ingest
 from tests.support.lakes import lcms_of, write_lake
 
 # Ledgers of about pubnet's size, with one reading for each transaction.
-LEDGERS, TXS = 1500, 270
+LEDGERS, TXS = 1000, 270
 
 
 def backfill_seconds(lake: Path, workers: int) -> float:
@@ -45,28 +47,21 @@ def backfill_seconds(lake: Path, workers: int) -> float:
 
 def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
     """Ledgers a second for a worker alone and for the writer alone, and the KB that pass between them for each."""
-    meters = [Meter("transfers")]
-    task = Task(
-        source=open_source(lake),
-        ledgers=ledgers,
-        request=Request(),
-        is_first=True,
-        verify=True,
-        extractor=Extractor({1: meters[0]}),
-        keep_from=None,
-    )
-    began = time.perf_counter()
-    sent = pickle.dumps(run_task(task)[0])
-    worker = time.perf_counter() - began
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Writer(f"{folder}/bench.db", meters, {"archive": False}, lambda _: None)) as writer,
+        contextlib.closing(Writer(f"{folder}/bench.db", [Meter("transfers")], Settings(archive=False))) as writer,
     ):
-        engine = Engine([writer], True, Summary())
-        engine.resume(Request())
+        task = Task(
+            source=open_source(lake), ledgers=ledgers, request=Request(), verify=True, extractor=writer.extractor
+        )
+        began = time.perf_counter()
+        sent = pickle.dumps(run_task(task)[0])
+        worker = time.perf_counter() - began
+        summary = Summary()
+        engine = Engine(Resumption([StoreSink(writer, None, summary, lambda _: ())], Request()), True, summary)
         engine.closes_read = len(ledgers)
         written = seconds(lambda: list(engine.apply(pickle.loads(sent))))
-        assert writer.state.tip.sequence == ledgers[-1]
+        assert summary.last_ledger == ledgers[-1]
     return len(ledgers) / worker, len(ledgers) / written, len(sent) / len(ledgers) / 1000
 
 
@@ -75,7 +70,7 @@ def run() -> None:
         lake = Path(folder, "emulated")
         for ledger in ledgers_in(Emulator("transfers", ledgers=LEDGERS, txs=TXS).records()):
             write_lake(lake, lcms_of([ledger]), per_partition=64_000)
-        one, two = map(statistics.median, zip(*([backfill_seconds(lake, n) for n in (1, 2)] for _ in range(3))))
+        one, two = map(statistics.median, zip(*([backfill_seconds(lake, n) for n in (1, 2)] for _ in range(2))))
         show(f"{LEDGERS:,} ledgers of {TXS} transfers, 1 worker", LEDGERS / one, "ledgers/s")
         show("2 workers against 1", one / two, "times", at_least=1.6)
         real = {Lcm(lcm).header.sequence: lcm for lcm in pubnet_lcms()}

@@ -1,13 +1,18 @@
-"""The ledgers that benchmarks read, held uncompressed in memory."""
+"""The ledgers that benchmarks read."""
 
+import contextlib
 import functools
 import gzip
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import trio
+
+from examples.latency import record
 from headerlast.producers import Emulator
 from headerlast.stream import Close, Framer, Open, Record, Request, Source
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
@@ -43,17 +48,26 @@ def pubnet_lcms() -> list[bytes]:
 @functools.cache
 def pubnet_records() -> bytes:
     converter = LcmConverter()
-    return b"".join(record.encode() for lcm in pubnet_lcms() for record in converter.feed(Lcm(lcm)))
+    return b"".join(one.encode() for lcm in pubnet_lcms() for one in converter.feed(Lcm(lcm)))
 
 
 @functools.cache
 def sac_records(ledgers: int) -> bytes:
-    return b"".join(record.encode() for record in Emulator("transfers", ledgers=ledgers).records())
+    return b"".join(one.encode() for one in Emulator("transfers", ledgers=ledgers).records())
+
+
+@contextlib.contextmanager
+def recording(ledgers: int, *, lcms: bool = True) -> Iterator[Path]:
+    """A folder of sac-9000 ledgers for examples/latency.py to play."""
+    with tempfile.TemporaryDirectory() as name:
+        trio.run(functools.partial(record, Emulator("transfers"), Request(), Path(name), ledgers, lcms=lcms))
+        os.sync()
+        yield Path(name)
 
 
 def ledgers_in(records: Iterable[Record]) -> Iterator[list[Record]]:
     ledger: list[Record] = []
-    for record in records:
-        ledger = [record] if isinstance(record, Open) else [*ledger, record]
-        if isinstance(record, Close):
+    for one in records:
+        ledger = [one] if isinstance(one, Open) else [*ledger, one]
+        if isinstance(one, Close):
             yield ledger

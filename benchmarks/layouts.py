@@ -27,7 +27,7 @@ def stage(ledger: list[Record], network: str, spread: Callable = map) -> Verifie
     verifier, runs = Verifier(ledger[0], None, network), [r for r in ledger if isinstance(r, TxRun)]
     firsts = itertools.accumulate((run.count for run in runs), initial=0)
     for batch in spread(lambda run, first: TxBatch(run, ledger[0], first, network), runs, firsts):
-        verifier.add(batch)
+        verifier.add(batch.columns)
     for record in ledger:
         if isinstance(record, Trailer):
             verifier.note(record)

@@ -6,9 +6,13 @@ import sys
 VARIABLE = "HEADERLAST_RELEASE_PYTHON"
 
 
+def is_given() -> bool:
+    return VARIABLE in os.environ
+
+
 def python() -> str:
     """The interpreter of the environment that has it."""
-    if VARIABLE not in os.environ:
+    if not is_given():
         sys.exit("this benchmark compares with an earlier release: name its Python with --against")
     return os.environ[VARIABLE]
 

@@ -4,6 +4,10 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+# What was shown with a target.
+MET: list[str] = []
+MISSED: list[str] = []
+
 
 def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
@@ -18,13 +22,15 @@ def median_seconds(work: Callable[[], object], runs: int) -> float:
 
 
 def p99(values: Sequence[float]) -> float:
+    assert len(values) >= 100, "a p99 of fewer samples is only their maximum"
     return sorted(values)[-(-99 * len(values) // 100) - 1]
 
 
 def show(what: str, value: float, unit: str, *, at_least: float | None = None, at_most: float | None = None) -> None:
     verdict = ""
-    if at_least is not None:
-        verdict = f"target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
-    if at_most is not None:
-        verdict = f"target <= {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
+    if at_least is not None or at_most is not None:
+        met = value <= at_most if at_least is None else value >= at_least
+        target = f"<= {at_most:g}" if at_least is None else f">= {at_least:g}"
+        verdict = f"target {target}: {'met' if met else 'MISSED'}"
+        (MET if met else MISSED).append(f"{what.strip()}: {value:,.2f} {unit}, {verdict}")
     print(f"  {what:70}{value:11,.2f} {unit:10}{verdict}".rstrip(), flush=True)

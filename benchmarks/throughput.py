@@ -1,74 +1,73 @@
-"""`verify` and `ingest` flat out, against stellar-sdk's bare decode and against more workers."""
+"""`verify` and `ingest` flat out from files of LCMs, against the release and against more workers."""
 
-import functools
-import gc
+import contextlib
+import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
-import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-import trio
-from stellar_sdk.xdr import LedgerCloseMeta
+from benchmarks import release
+from benchmarks.inputs import pubnet_folder, pubnet_lcms
+from benchmarks.report import show
+from headerlast.stream.lcm.to_lcm import mark
+from tests.support.processes import COMMAND
 
-from benchmarks.inputs import InMemory, pubnet_lcms, pubnet_records, sac_records
-from benchmarks.report import seconds, show
-from headerlast.consumers import consume, ingest
-
-PYTHONS_THRESHOLDS = gc.get_threshold()
-
-
-def decode_seconds(lcm: bytes) -> float:
-    """With the garbage collector as Python sets it up."""
-    ours = gc.get_threshold()
-    gc.set_threshold(*PYTHONS_THRESHOLDS)
-    took = seconds(functools.partial(LedgerCloseMeta.from_xdr_bytes, lcm))
-    gc.set_threshold(*ours)
-    return took
+# So many that the store folds its readings once.
+SAC_LEDGERS = 16
+Timer = Callable[..., float]
 
 
-def verify_seconds(data: bytes, workers: int) -> float:
-    return seconds(lambda: trio.run(functools.partial(consume, InMemory(data), workers=workers)))
+@contextlib.contextmanager
+def timer(python: str) -> Iterator[Timer]:
+    """A function that gives the seconds for a job of timed.py in that Python, with a new store if it is to `ingest`."""
+    command = [python, "-P", Path(__file__).with_name("timed.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def seconds(source: Path, ingest: bool = False, workers: int | None = None) -> float:
+            with tempfile.TemporaryDirectory() as folder:
+                job = {"source": str(source), "db": f"{folder}/bench.db" if ingest else None, "workers": workers}
+                print(json.dumps(job), file=process.stdin, flush=True)
+                return json.loads(process.stdout.readline())[0]
+
+        yield seconds
 
 
-def ingest_seconds(data: bytes) -> float:
-    """From the first byte to the last durable commit, into a new store."""
-    source, commits = InMemory(data), []
-    with tempfile.TemporaryDirectory() as folder:
-        note = {"meters": ["transfers"], "on_commit": lambda _: commits.append(time.perf_counter())}
-        trio.run(functools.partial(ingest, source, f"{folder}/bench.db", **note))
-    return commits[-1] - source.began
+def in_turns(jobs: Sequence[Callable[[], float]], rounds: int) -> tuple[float, float]:
+    """The first job's median seconds, and how many times as long the last one takes."""
+    times = [[job() for job in jobs] for _ in range(rounds)]
+    return statistics.median(t[0] for t in times), statistics.median(t[-1] / t[0] for t in times)
 
 
-def one_round(records: bytes) -> tuple[float, ...]:
-    """The machine's speed drifts, so we read all the ledgers after each one that the baseline decodes."""
-    turns = [
-        (
-            decode_seconds(lcm),
-            statistics.fmean(verify_seconds(records, 1) for _ in range(5)),
-            ingest_seconds(records),
-        )
-        for lcm in pubnet_lcms()
-    ]
-    decoding, verifying, ingesting = zip(*turns)
-    baseline = sum(map(len, pubnet_lcms())) / sum(decoding)
-    verified, ingested = (len(records) / statistics.fmean(times) for times in (verifying, ingesting))
-    return baseline, verified, ingested, verified / baseline, ingested / baseline
+def rate(name: str, timers: list[Timer], source: Path, size: int, rounds: int, *, ingest: bool, target: float | None):
+    took, ratio = in_turns([lambda one=one: one(source, ingest) for one in timers], rounds)
+    show(f"{'ingest' if ingest else 'verify'}, {name}", size / took / 1e6, "MB/s")
+    if len(timers) > 1:
+        show("  against the release", ratio, "times", at_least=target)
 
 
 def run() -> None:
-    records = pubnet_records()
-    rounds = [one_round(records) for _ in range(5)]
-    baseline, verified, ingested, verify_ratio, ingest_ratio = map(statistics.median, zip(*rounds))
-    show("pubnet: stellar-sdk's LedgerCloseMeta.from_xdr_bytes", baseline / 1e6, "MB/s")
-    show("pubnet: verify, 1 worker", verified / 1e6, "MB/s")
-    show("pubnet: ingest", ingested / 1e6, "MB/s")
-    show("verify against stellar-sdk", verify_ratio, "times", at_least=250)
-    show("ingest against stellar-sdk", ingest_ratio, "times", at_least=80)
-    sac = sac_records(5)
-    pairs = [[verify_seconds(sac, workers) for workers in (1, 2)] for _ in range(11)]
-    show("sac-9000: verify, 1 worker", len(sac) / statistics.median(one for one, _ in pairs) / 1e6, "MB/s")
-    show(
-        "sac-9000: verify, 2 workers against 1",
-        statistics.median(one / two for one, two in pairs),
-        "times",
-        at_least=1.4,
-    )
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        pythons = [sys.executable, release.python()] if release.is_given() else [sys.executable]
+        timers = [stack.enter_context(timer(python)) for python in pythons]
+        pubnet, sac, records = (Path(folder, name) for name in ("pubnet", "sac", "records"))
+        pubnet.write_bytes(b"".join(map(mark, pubnet_lcms())))
+        emulate = f"emulate --workload transfers --speed max --ledgers {SAC_LEDGERS} --to"
+        subprocess.run([*COMMAND, *emulate.split(), records], check=True)
+        subprocess.run([*COMMAND, "convert", records, "--as", "lcm", "-o", sac], check=True)
+        os.sync()
+        for one in timers:  # to warm up
+            one(pubnet, ingest=True)
+        for ingest in (False, True):
+            size = pubnet.stat().st_size
+            rate("pubnet", timers, pubnet, size, 21, ingest=ingest, target=2)
+            rate("pubnet, gzipped", timers, pubnet_folder().resolve(), size, 11, ingest=ingest, target=None)
+            rate("sac-9000", timers, sac, sac.stat().st_size, 3, ingest=ingest, target=2)
+        # An LCM has no lengths, so the thread that reads it must walk it, and workers get only what is left.
+        for name, source, target in [("records", records, 1.6), ("LCMs", sac, None)]:
+            took, ratio = in_turns([lambda n=n, s=source: timers[0](s, workers=n) for n in (2, 1)], 5)
+            show(f"verify, sac-9000 as {name}, 2 workers", source.stat().st_size / took / 1e6, "MB/s")
+            show("  against 1 worker", ratio, "times", at_least=target)
