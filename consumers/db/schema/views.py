@@ -2,12 +2,14 @@
 
 A total is its bucket plus the readings that are not folded into it yet. PostgreSQL adds those as NUMERICs. SQLite
 has no integer that wide, so its views split each number into three limbs of decimal digits, add the limbs, and
-join them again. They need no extension, and work in any program that opens the file.
+join them again. They need no extension, and work in any program that opens the file. That is slow, so a bucket
+that fits 64 bits and has nothing to add goes straight through.
 """
 
 from typing import NamedTuple
 
 _DAY, _HOUR, _QUARTER = 86_400, 3600, 900
+_QUARTERS = range(_HOUR // _QUARTER)
 # An i128 has 39 digits. Limbs of this size can be added 900,000 times within 64 bits.
 _DIGITS = 13
 _BASE = 10**_DIGITS
@@ -46,8 +48,22 @@ _SQLITE = _Dialect(
 _POSTGRES_TOTALS = """
 SELECT m.name AS meter, s.contract, s.device, to_timestamp(b.start) AS start, b.units::numeric AS units,
        round(b.units * ('1e-' || m.decimals)::numeric, m.decimals::int) AS total, b.count
-FROM (SELECT start, series, sum(units) AS units, sum(count)::bigint AS count FROM ({terms}) t GROUP BY start, series) b
-JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+FROM (
+  SELECT start, series, coalesce(f.units, 0) + coalesce(u.units, 0) AS units,
+         coalesce(f.count, 0) + coalesce(u.count, 0) AS count
+  FROM ({buckets}) f
+  FULL JOIN (SELECT start, series, sum(units) AS units, count(*) AS count FROM ({unfolded}) t GROUP BY 1, 2) u
+  USING (start, series)
+) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+"""
+_SQLITE_ROWS = """
+SELECT m.name AS meter, s.contract, s.device, datetime(b.start, 'unixepoch') AS start,
+       CASE WHEN length(ltrim(digits, '0')) <= 18 THEN CAST(minus || digits AS INTEGER)
+            ELSE minus || ltrim(digits, '0') END AS units,
+       minus || coalesce(nullif(ltrim(substr(digits, 1, length(digits) - m.decimals), '0'), ''), '0')
+             || CASE WHEN m.decimals THEN '.' || substr(digits, -m.decimals) ELSE '' END AS total,
+       b.count
+FROM {0} b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
 """
 # After the carries each lower limb is less than the base, so the sum has the sign of the first limb that isn't 0.
 # With that sign taken out, a limb that is still negative borrows from the one above.
@@ -73,29 +89,57 @@ WITH terms AS (
          printf('%0{_DIGITS}d%0{_DIGITS}d%0{_DIGITS}d', high - (middle < 0), (middle + {_BASE}) % {_BASE},
                 (low + {_BASE}) % {_BASE}) AS digits
   FROM borrowed LIMIT -1 OFFSET 0
+), plain AS (
+  SELECT start, series, count, substr('-', 1, units < 0) AS minus,
+         substr('{"0" * 3 * _DIGITS}' || ltrim(units, '-'), -{3 * _DIGITS}) AS digits FROM ({{plain}})
 )
-SELECT m.name AS meter, s.contract, s.device, datetime(b.start, 'unixepoch') AS start,
-       CASE WHEN length(ltrim(digits, '0')) <= 18 THEN CAST(minus || digits AS INTEGER)
-            ELSE minus || ltrim(digits, '0') END AS units,
-       minus || coalesce(nullif(ltrim(substr(digits, 1, length(digits) - m.decimals), '0'), ''), '0')
-             || CASE WHEN m.decimals THEN '.' || substr(digits, -m.decimals) ELSE '' END AS total,
-       b.count
-FROM joined b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+{_SQLITE_ROWS.format("plain")} UNION ALL {_SQLITE_ROWS.format("joined")}
 """
 
 
-def _terms(sql: _Dialect, width: int) -> str:
-    """The start, series, units and count of all that adds to the totals of this width."""
-    unfolded = f"SELECT time / {width} * {width}, series, units, 1 FROM ({sql.unfolded}) u"
-    if width == _DAY:
-        return f"SELECT start, series, units, count FROM days UNION ALL {unfolded}"
-    horizon = f"(SELECT {_number(sql, 'json', 'hour_horizon')} FROM state)"
-    quarters = (
-        f"SELECT start + {at * _QUARTER // width * width} AS start, series, units{at} AS units, count{at} AS count"
-        f" FROM hours WHERE start >= {horizon} AND count{at} > 0"
-        for at in range(_HOUR // _QUARTER)
+def _horizon(sql: _Dialect, width: int) -> str:
+    return "0" if width == _DAY else f"(SELECT {_number(sql, 'json', 'hour_horizon')} FROM state)"
+
+
+def _unfolded(sql: _Dialect, width: int) -> str:
+    return (
+        f"SELECT time / {width} * {width} AS start, series, units, 1 AS count FROM ({sql.unfolded}) r"
+        f" WHERE time >= {_horizon(sql, width)}"
     )
-    return " UNION ALL ".join([*quarters, f"{unfolded} WHERE time >= {horizon}"])
+
+
+def _buckets(sql: _Dialect, width: int, where: str = "TRUE", *, apart: bool = False) -> str:
+    """Each bucket's start, series, units and count. With `apart`, an hour's quarters aren't added."""
+    if width == _DAY:
+        return f"SELECT start, series, units, count FROM days WHERE {where}"
+    where += f" AND start >= {_horizon(sql, width)}"
+    if width == _HOUR and not apart:
+        return f"SELECT start, series, {_sum('units')} AS units, {_sum('count')} AS count FROM hours WHERE {where}"
+    units, count = (
+        f"CASE q {' '.join(f'WHEN {q} THEN {name}{q}' for q in _QUARTERS)} END" for name in ("units", "count")
+    )
+    quarters = " UNION ALL ".join(f"SELECT {q} AS q" for q in _QUARTERS)
+    return (
+        f"SELECT start + q * {_QUARTER} / {width} * {width} AS start, series, {units} AS units, {count} AS count"
+        f" FROM hours CROSS JOIN ({quarters}) quarters WHERE {where} AND {count} > 0"
+    )
+
+
+def _sum(column: str) -> str:
+    return " + ".join(f"{column}{quarter}" for quarter in _QUARTERS)
+
+
+def _postgres_totals(width: int) -> str:
+    return _POSTGRES_TOTALS.format(buckets=_buckets(_POSTGRES, width), unfolded=_unfolded(_POSTGRES, width))
+
+
+def _sqlite_totals(width: int) -> str:
+    """SQLite's sum of integers is a float if it would not be exact."""
+    stored, units = (_DAY, "units") if width == _DAY else (_HOUR, _sum("units"))
+    key = f"(series << 32) + start / {stored}"
+    plain = f"(typeof({units}) = 'integer' AND {key} NOT IN (SELECT {key} FROM ({_unfolded(_SQLITE, width)})))"
+    terms = f"{_buckets(_SQLITE, width, f'NOT {plain}', apart=True)} UNION ALL {_unfolded(_SQLITE, width)}"
+    return _SQLITE_TOTALS.format(plain=_buckets(_SQLITE, width, plain), terms=terms)
 
 
 def _number(sql: _Dialect, document: str, name: str) -> str:
@@ -127,8 +171,8 @@ def _missing_events(sql: _Dialect) -> str:
 
 
 def statements(postgres: bool) -> list[str]:
-    sql, totals = (_POSTGRES, _POSTGRES_TOTALS) if postgres else (_SQLITE, _SQLITE_TOTALS)
+    sql, totals = (_POSTGRES, _postgres_totals) if postgres else (_SQLITE, _sqlite_totals)
     widths = {"daily_totals": _DAY, "hourly_totals": _HOUR, "quarter_hourly_totals": _QUARTER}
-    views = {name: totals.format(terms=_terms(sql, width)) for name, width in widths.items()}
+    views = {name: totals(width) for name, width in widths.items()}
     views |= {"meter_coverage": _coverage(sql), "missing_classic_events": _missing_events(sql)}
     return [sql.create.format(name, select) for name, select in views.items()]
