@@ -9,7 +9,7 @@ from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.meter_file import load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
-from headerlast.consumers.metering.query.volume import Volume
+from headerlast.consumers.metering.query.row import Volume
 from headerlast.consumers.metering.registry import StoredMeter
 from headerlast.consumers.reading import read
 from headerlast.consumers.rebuild.rebuilding import Rebuilt, rebuild_meter

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headerlast.consumers.metering.query.volume import Volume
+from headerlast.consumers.metering.query.row import Volume
 from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.times import format_time
 

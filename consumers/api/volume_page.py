@@ -11,8 +11,9 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query.question import Question, make_question
+from headerlast.consumers.metering.query.row import Volume
 from headerlast.consumers.metering.query.series import Filter, Series, parse_contract
-from headerlast.consumers.metering.query.volume import Volume, volumes_of
+from headerlast.consumers.metering.query.volume import volumes_of
 from headerlast.consumers.metering.query.windows import Windows
 from headerlast.consumers.metering.registry import stored_meters
 from headerlast.stream.times import parse_time, parse_zone
@@ -36,9 +37,9 @@ def _question(query: QueryParams) -> Question:
         with named(name):  # a + that was not percent-encoded arrives as a space
             times.append(parse_time(re.sub(r"(T\S+) ", r"\1+", query[name]), zone) if name in query else None)
     by: Any = _choice(query, "by", "15m|hour|day|month|", "", "15m, hour, day or month") or None
-    flags = {n: _FLAGS[_choice(query, n, "|".join(_FLAGS), "false", "true or false")] for n in ("partial", "final")}
+    partial, final = (_FLAGS[_choice(query, n, "|".join(_FLAGS), "0", "true or false")] for n in ("partial", "final"))
     with named("to"):
-        question = make_question(times[0], times[1], zone, by, **flags)
+        question = make_question(times[0], times[1], zone, by, partial=partial, final=final)
     with named("window"):
         return replace(question, windows=Windows(query.getlist("window"), zone)) if "window" in query else question
 

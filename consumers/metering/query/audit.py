@@ -10,8 +10,8 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
+from headerlast.consumers.metering.query.row import to_decimal
 from headerlast.consumers.metering.query.series import Filter, Series
-from headerlast.consumers.metering.query.volume import to_decimal
 
 
 class RawReading(Struct, frozen=True):

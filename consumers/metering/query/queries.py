@@ -10,8 +10,9 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.query import audit
 from headerlast.consumers.metering.query.periods import By
 from headerlast.consumers.metering.query.question import Question, Time, make_question
+from headerlast.consumers.metering.query.row import Volume
 from headerlast.consumers.metering.query.series import Filter, check_spelling
-from headerlast.consumers.metering.query.volume import Volume, volumes_of
+from headerlast.consumers.metering.query.volume import volumes_of
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.times import LAST_SECOND, parse_duration
 

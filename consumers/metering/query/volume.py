@@ -1,69 +1,20 @@
 """Volume queries: exact to the second, or refused. Rows are made for a few series at a time."""
 
-import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
-from decimal import Decimal
-from typing import Literal, NamedTuple
-
-from msgspec import Struct
+from collections import defaultdict
+from collections.abc import Iterator
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
-from headerlast.consumers.metering.buckets import MAX_UNITS, MIN_UNITS
-from headerlast.consumers.metering.query import refusals
-from headerlast.consumers.metering.query.exactness import Horizons
+from headerlast.consumers.metering.query.answer import Answer
 from headerlast.consumers.metering.query.question import Question
-from headerlast.consumers.metering.query.seen import Seen
-from headerlast.consumers.metering.query.series import Filter, Series, asset_names
-from headerlast.consumers.metering.query.sums import Summer, Totals
-from headerlast.consumers.metering.query.timetable import Slot, Timetable
+from headerlast.consumers.metering.query.row import Volume
+from headerlast.consumers.metering.query.series import Filter, Series
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.times import format_time
 
-_log = logging.getLogger("headerlast")
 # About how many totals are in memory at once. A series itself takes as much room as a few of them.
 _TOTALS_AT_ONCE, _TOTALS_A_SERIES = 100_000, 4
-
-
-def to_decimal(units: int, decimals: int) -> Decimal:
-    """Exact whatever the context's precision, which arithmetic on a Decimal would not be."""
-    return Decimal(f"{units}e-{decimals}")
-
-
-class Volume(Struct, frozen=True, gc=False):
-    """A series' total over [start, end), or over the `window` in it, in the ledgers up to `through_ledger`.
-
-    `seen` is how much of that time the meter's ledgers cover, so a count of 0 means no reading only where it
-    is `all`. `eventless` is whether some of those ledgers lacked the classic events that the meter counts.
-    A total is `final` once no later ledger can change it. `rejected` counts the series' rejected readings, by the
-    quarter hour in which their ledgers closed. `overflow` marks a total that is exact but does not fit an i128, and
-    `unknown` a device that was named but has never reported. `asset` is given where the contract's id proves it.
-    """
-
-    meter: str
-    contract: str
-    device: str
-    start: datetime
-    end: datetime
-    total: Decimal
-    units: int
-    count: int
-    seen: Literal["all", "part", "none"]
-    through_ledger: int
-    eventless: bool
-    window: str | None = None
-    final: bool = False
-    rejected: int = 0
-    overflow: bool = False
-    unknown: bool = False
-    asset: str | None = None
-
-    @property
-    def complete(self) -> bool:
-        return self.seen == "all"
 
 
 def volumes_of(
@@ -75,10 +26,10 @@ def volumes_of(
     """
     # With no series to show, a range that was not seen is still refused, and not taken for no usage.
     numbers = sorted({one.meter for one in series} or chosen.seen)
-    answers: dict[int, _Answer] = {}
+    answers: dict[int, Answer] = {}
     for number in numbers:
         try:
-            answers[number] = _Answer(db, state, number, chosen.seen[number], question)
+            answers[number] = Answer(db, state, number, chosen.seen[number], question)
         except RefusedError as error:
             others = "\nTo leave this meter out, name another with --meter." * (len(numbers) > 1)
             raise RefusedError(error.message, hint=f"{error.hint}{others}") from None
@@ -105,148 +56,3 @@ def _refuse_overflow(volumes: list[Volume]) -> None:
                 f" leaves i128: it is {volume.units} units",
                 hint="Ask for shorter periods, such as --by day.",
             )
-
-
-class _Period(NamedTuple):
-    """What the rows of one slot share."""
-
-    start: datetime
-    end: datetime
-    seen: Literal["all", "part", "none"]
-    eventless: bool
-    window: str | None
-    final: bool
-
-
-class _Answer:
-    """One meter's answer to a question. Making it refuses what can't be answered."""
-
-    def __init__(self, db: Database, state: State, number: int, seen: Seen, question: Question) -> None:
-        self._db, self._state, self._number, self._seen, self._question = db, state, number, seen, question
-        refusals.check_final(question, seen)
-        refusals.check_seen(question, seen)
-        horizons = Horizons(state.metering.raw_horizon, state.metering.hour_horizon)
-        self.timetable = timetable = Timetable(question, seen.closes, horizons)
-        refusals.check_exact(question, seen, timetable)
-        if question.start is not None and seen.closes.start <= question.start < seen.whole_from:
-            _log.warning(
-                "the meter %s starts at ledger %d, and earlier ledgers may hold readings dated up to %s",
-                *(seen.meter.name, seen.ledgers.start, question.show(seen.whole_from)),
-            )
-        self._summer = Summer(db, state, timetable)
-        self._eventless = self._find_eventless()
-        self._regular = [self._period(slot) for slot in timetable.slots[: timetable.regular]]
-
-    def _within(self, times: range) -> range:
-        return range(max(times.start, self._question.start or 0), min(times.stop, self._question.end or times.stop))
-
-    def _find_eventless(self) -> list[tuple[int, int]]:
-        meter, closes = self._seen.meter, self._within(self._seen.closes)
-        if not meter.needs_classic_events:
-            return []
-        runs = self._db.query(
-            "SELECT * FROM eventless WHERE last_time >= ? AND first_time < ? ORDER BY first_ledger",
-            *(closes.start, closes.stop),
-        )
-        if runs:
-            _log.warning(
-                "ledgers between %d and %d had no events for classic operations,"
-                " so the meter %s misses their classic payments",
-                *(runs[0][0], runs[-1][1], meter.name),
-            )
-        return [(first_time, last_time) for _, _, first_time, last_time in runs]
-
-    def _period(self, slot: Slot, shown: range | None = None) -> _Period:
-        """`shown` is the slot as widened for one series. An open end asks for no more than was seen, however wide."""
-        seen, zone = self._seen, self._question.zone
-        start, end = (slot.start, slot.end) if shown is None else (shown.start, shown.stop)
-        whole = seen.whole_from <= slot.start and slot.end <= seen.closes.stop
-        return _Period(
-            datetime.fromtimestamp(start, zone),
-            datetime.fromtimestamp(end, zone),
-            "none" if slot.end <= seen.closes.start or slot.start >= seen.closes.stop else "all" if whole else "part",
-            any(first < end and last >= start for first, last in self._eventless),
-            slot.window,
-            seen.is_final(end),
-        )
-
-    def volumes(
-        self, series: list[Series], unfolded: Mapping[int, Sequence[tuple[int, int]]]
-    ) -> Iterator[list[Volume]]:
-        """The rows of each series."""
-        seen, ids = self._seen, [one.id for one in series if not one.unknown]
-        spans = self._spans(ids)
-        reached = [seen.closes, *spans.values()] if self._is_open() else [self._within(range(2**62))]
-        times = self._within(range(min(one.start for one in reached), max(one.stop for one in reached)))
-        sums, rejected = self._summer.sum(ids, times, unfolded), self._rejected(series)
-        name, decimals, through = seen.meter.name, seen.meter.decimals, seen.ledgers[-1]
-        assets = asset_names(self._db, self._state, {one.contract for one in series})
-        for one in series:
-            asset = assets.get(one.contract)
-            totals, refused, unknown = sums.pop(one.id, None) or Totals(), rejected.get(one.id, {}), one.unknown
-            yield [
-                Volume(
-                    name,
-                    one.contract,
-                    one.device,
-                    period.start,
-                    period.end,
-                    to_decimal(units := totals.units.get(slot, 0), decimals),
-                    units,
-                    totals.counts.get(slot, 0),
-                    period.seen,
-                    through,
-                    period.eventless,
-                    period.window,
-                    period.final,
-                    refused.get(slot, 0),
-                    not MIN_UNITS <= units <= MAX_UNITS,
-                    unknown,
-                    asset,
-                )
-                for slot, period in self._periods_of(totals, spans.get(one.id))
-            ]
-
-    def _is_open(self) -> bool:
-        return self._question.start is None or self._question.end is None
-
-    def _spans(self, series: list[int]) -> dict[int, range]:
-        """For an open range: the times of those series that have readings dated outside what the meter has seen."""
-        closes, readings = self._seen.closes, self._seen.readings
-        if not self._is_open() or readings == closes:
-            return {}
-        return {
-            one: range(max(span.earliest, readings.start), min(span.latest + 1, readings.stop))
-            for one, span in stored.spans(self._db, self._state, series).items()
-            if span.earliest < closes.start or span.latest >= closes.stop
-        }
-
-    def _periods_of(self, totals: Totals, span: range | None) -> list[tuple[int, _Period]]:
-        """The regular slots, and for a series with stray readings also the slots that those reach."""
-        periods = list(enumerate(self._regular))
-        if span is None:
-            return periods
-        slots, reach, question = self.timetable.slots, self.timetable.reach, self._question
-        for number, _ in periods:
-            start, end, _ = slot = slots[number]
-            if question.start is None and start == slots[0].start:
-                start = max(reach.start, min(start, span.start))
-            if question.end is None and not question.by:
-                end = max(end, span.stop)
-            if (start, end) != (slot.start, slot.end):
-                periods[number] = number, self._period(slot, range(start, end))
-        strays = [number for number, count in totals.counts.items() if count and number >= len(self._regular)]
-        periods += [(number, self._period(slots[number])) for number in strays]
-        return sorted(periods, key=lambda period: (slots[period[0]].start, period[0]))
-
-    def _rejected(self, series: list[Series]) -> dict[int, Counter[int]]:
-        """By series and slot. A device that has no series takes its rejections in any contract that was asked for."""
-        found: defaultdict[int, Counter[int]] = defaultdict(Counter)
-        ids, closes = {(one.contract, one.device): one.id for one in series}, self._within(self._seen.closes)
-        if closes and self._state.metering.rejected.end > 1:
-            devices = {one.device for one in series} - {""}
-            counts = stored.rejection_counts(self._db, self._state, self._number, devices, closes.start, closes.stop)
-            for (contract, device, quarter), count in counts.items():
-                if one := ids.get((contract, device)) or ids.get(("", device)):
-                    found[one][self.timetable.slot_at(max(quarter, closes.start))] += count
-        return found
