@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from headerlast.consumers import Meter, Store
+from headerlast.consumers import Meter, Store, retire_meter
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
@@ -87,6 +87,21 @@ def test_a_total_of_readings_without_their_own_time_is_final_at_its_end():
     run_ingest(Ledgers().close(T0, transfer).close(T0 + HOUR, transfer).source(), "store.db", meters=["inflow"])
     with Store("store.db") as store:
         assert [(v.final, v.asset) for v in store.volume(by="hour")] == [(True, None), (False, None)]
+
+
+def test_a_retired_meter_is_final_and_does_not_stand_in_the_way_of_later_ranges():
+    chain = Ledgers().close(T0, reading("a", T0, 1)).close(T0 + HOUR)
+    run_ingest(chain.source(), "store.db", meters=[Meter("old", "readings"), Meter("new", "readings")])
+    retire_meter("old", "store.db")
+    run_ingest(chain.close(T0 + DAY, reading("a", T0 + DAY, 20)).source(), "store.db")
+    with Store("store.db") as store:
+        assert [(v.meter, v.units, v.final, v.through_ledger) for v in store.volume()] == [
+            ("old", 1, True, 3),
+            ("new", 21, False, 4),
+        ]
+        assert [v.meter for v in store.volume(start=T0 + 2 * HOUR)] == ["new"]
+        with pytest.raises(RefusedError, match="the meter old has seen(.|\n)*name another with --meter"):
+            store.volume(end=T0 + DAY)
 
 
 @pytest.mark.parametrize(

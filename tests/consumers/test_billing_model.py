@@ -9,12 +9,14 @@ from decimal import Decimal
 
 import psycopg
 import pytest
+import trio
 
-from headerlast.consumers import Meter, Store
+from headerlast.consumers import Meter, Store, rebuild_meter
 from headerlast.consumers.api.parameters import QueryParams
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query import sums, volume
+from headerlast.producers import open_source
 from headerlast.stream import RefusedError
 from tests.support.billing import Model, hinted
 from tests.support.building import DAY, HOUR, MAX, MIN, T0, Ledgers, address, contract, reading, run_ingest
@@ -32,8 +34,10 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed, monkeypatch):
         monkeypatch.setattr(sums, "_FEW_SERIES", 1)
         monkeypatch.setattr(volume, "_TOTALS_AT_ONCE", 40)
     model, answered, closed = Model(rng, rng.choice([None, HOUR, 3 * DAY])), 0, []
-    for _ in range(4):
+    for step in range(4):
         model.grow(db, "abcde")
+        if step == seed % 3 + 1:
+            trio.run(rebuild_meter, "readings", db)
         with Store(db) as store:
             for question, before in closed:  # a final total never changes, though it may get too old to be cut
                 with contextlib.suppress(RefusedError):
@@ -170,3 +174,9 @@ def test_the_views_are_exact_for_any_i128(db, decimals):
         check_views(db, readings, decimals)
         fold(db)
     check_views(db, readings, decimals)
+
+
+def test_the_views_show_which_meters_missed_classic_events(db, ledgers):
+    run_ingest(open_source(ledgers / "history/ledger-26154623.base64"), db, meters=["inflow", "transfers"])
+    close = status(db).last_close_time.timestamp()
+    assert view(db, "SELECT * FROM missing_classic_events") == [("transfers", 26154623, close, 26154623, close)]

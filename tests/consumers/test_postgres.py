@@ -67,7 +67,7 @@ def test_views_give_exact_totals(postgres):
 
 
 def test_the_manuals_query_sums_only_whole_days(postgres):
-    url, manual = postgres.new_database(), Path(__file__).parents[2] / "docs/deployment.md"
+    url, manual = postgres.new_database(), Path(__file__).parents[2] / "docs/metering.md"
     chain = Ledgers()
     for day, units in enumerate((1, 20, 300)):
         chain.close(T0 + day * DAY + 60, reading("a", T0 + day * DAY + 60, units))

@@ -56,6 +56,7 @@ class Model:
             self.chain.source(),
             db,
             meters=[Meter("readings", max_lateness=self.lateness)],
+            ledger_retention="400d",
             raw_retention=rng.choice([0, 1000, DAY, 30 * DAY, 30 * DAY]),
             hourly_retention=rng.choice([DAY + 7, *[400 * DAY] * 4]),
         )
