@@ -6,12 +6,14 @@ side, but core applied all fees first and all refunds last, and only in that ord
 start where the one before it ended.
 """
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import repeat
+from array import array
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec import Struct
 
-from headerlast.stream.contents.plain import Decoded, enum_names
+from headerlast.stream.contents.change_list import paired
+from headerlast.stream.contents.decoded import Decoded
+from headerlast.stream.contents.enums import enum_names
 from headerlast.stream.contents.rows import Rows, account_before
 from headerlast.stream.wire.records import Eviction, Trailer, Upgrade
 from headerlast.stream.xdr.addresses import address_text
@@ -19,8 +21,6 @@ from headerlast.stream.xdr.pack import u32
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.walker import Spans
 
-_CREATED, _UPDATED, _REMOVED, _STATE, _RESTORED = range(5)
-_KINDS = {_CREATED: "created", _UPDATED: "updated", _REMOVED: "removed", _RESTORED: "restored"}
 _LIST = Plan("LedgerEntryChanges", "*")
 _META = Plan(
     "TransactionMeta",
@@ -76,50 +76,32 @@ def entry_types() -> dict[int, str]:
     return enum_names("LedgerEntryType")
 
 
-# A change's row and operation, its kind and its entry's type, and the XDR of its before, its after and its key.
-_Pair = tuple[int, int, str, str, bytes | None, bytes | None, bytes | None]
-
-
-def _pairs(data: bytes, changes: Spans, operations: Iterable[int], wanted: Wanted) -> Iterator[_Pair]:
-    entries, everyone = wanted.entries, wanted.accounts is None
-    state_start = state_end = 0
-    for row, start, end, kind, operation in zip(
-        changes.rows(), changes.starts(), changes.ends(), changes.words(data), operations
-    ):
-        if kind != _STATE:
-            fields = start + 8 if kind == _REMOVED else start + 12
-            entry = entries.get(data[fields - 1])
-            if entry and (everyone or wanted.admits(entry, data, fields, is_key=kind == _REMOVED)):
-                paired = state_end == start and kind in (_UPDATED, _REMOVED)
-                before = data[state_start + 4 : start] if paired else None
-                if kind == _REMOVED:
-                    yield row, operation, "removed", entry, before, None, data[start + 4 : end]
-                else:
-                    yield row, operation, _KINDS[kind], entry, before, data[start + 4 : end], None
-            if kind != _RESTORED:
-                continue
-        state_start, state_end = start, end
+def _changes(
+    data: bytes,
+    changes: Spans,
+    heads: dict[int, tuple[int, int | None, bytes | None]],
+    reason: str,
+    wanted: Wanted,
+    operations: "array[int] | None" = None,
+) -> Iterator[Change]:
+    admits = None if wanted.accounts is None else wanted.admits
+    return paired(Change, data, changes, operations, heads, reason, wanted.entries, admits)
 
 
 def _of_lists(rows: Rows, column: Spans, reason: str, wanted: Wanted) -> Iterator[Change]:
-    columns, hashes = rows.columns, rows.hashes
-    sequence, first = columns.ledger.sequence, columns.first
-    (changes,) = rows.walk(_LIST, column)
-    for row, _, kind, entry, before, after, key in _pairs(columns.data, changes, repeat(-1), wanted):
-        yield Change(sequence, first + row, None, hashes[row], reason, kind, entry, before, after, key)
+    return _changes(rows.columns.data, rows.walk(_LIST, column)[0], rows.heads, reason, wanted)
 
 
 def applied(rows: Rows, wanted: Wanted) -> Iterator[Change]:
     """The changes in the transactions' metas."""
-    columns, hashes = rows.columns, rows.hashes
-    sequence, first, successful = columns.ledger.sequence, columns.first, columns.successful
+    columns = rows.columns
     (changes,) = rows.walk(_META, columns.metas)
-    operations = changes.within(rows.pick(columns.operations), by_row=True)
-    for row, operation, kind, entry, before, after, key in _pairs(columns.data, changes, operations, wanted):
-        if operation < 0:
-            yield Change(sequence, first + row, None, hashes[row], "transaction", kind, entry, before, after, key)
-        elif successful[row]:  # up to protocol 12, an internal error left changes in the meta that never applied
-            yield Change(sequence, first + row, operation, hashes[row], "operation", kind, entry, before, after, key)
+    of_operations = rows.pick(columns.operations)
+    operations = changes.within(of_operations, by_row=True)
+    found = _changes(columns.data, changes, rows.heads, "transaction", wanted, operations)
+    # Up to protocol 12, an internal error left changes in the meta that never applied.
+    failed = {columns.first + row for row in of_operations.rows() if not columns.successful[row]}
+    return (one for one in found if one.operation is None or one.position not in failed) if failed else found
 
 
 def of_transactions(batches: Sequence[Rows], wanted: Wanted) -> Iterator[Iterator[Change]]:
@@ -130,9 +112,7 @@ def of_transactions(batches: Sequence[Rows], wanted: Wanted) -> Iterator[Iterato
 
 def of_trailers(sequence: int, trailers: Sequence[Trailer], wanted: Wanted, *, evictions: bool) -> Iterator[Change]:
     for data in (record.changes for record in trailers if isinstance(record, Upgrade)):
-        (changes,) = _LIST.walk(data)
-        for _, _, kind, entry, before, after, key in _pairs(data, changes, repeat(-1), wanted):
-            yield Change(sequence, None, None, None, "upgrade", kind, entry, before, after, key)
+        yield from _changes(data, _LIST.walk(data)[0], {0: (sequence, None, None)}, "upgrade", wanted)
     for evicted in (key for record in trailers if evictions and isinstance(record, Eviction) for key in record.keys):
         if (name := wanted.entries.get(evicted[3])) and wanted.admits(name, evicted, 4, is_key=True):
             yield Change(sequence, None, None, None, "eviction", "removed", name, None, None, evicted)

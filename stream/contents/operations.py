@@ -4,7 +4,8 @@ from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
-from headerlast.stream.contents.plain import Decoded, enum_names
+from headerlast.stream.contents.decoded import Decoded
+from headerlast.stream.contents.enums import enum_names
 from headerlast.stream.contents.rows import Rows, account_before, in_transaction
 from headerlast.stream.xdr.plan import Plan
 

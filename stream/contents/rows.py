@@ -73,6 +73,12 @@ class Rows:
         return {row: hashes[row * HASH_BYTES : (row + 1) * HASH_BYTES] for row in self.range}
 
     @cached_property
+    def heads(self) -> dict[int, tuple[int, int | None, bytes | None]]:
+        """Each row's ledger, position and hash."""
+        sequence, first = self.columns.ledger.sequence, self.columns.first
+        return {row: (sequence, first + row, tx_hash) for row, tx_hash in self.hashes.items()}
+
+    @cached_property
     def envelopes(self) -> Envelopes:
         return Envelopes(*self.walk(_ENVELOPES, self.columns.envelopes))
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from headerlast.stream.contents.enums import enum_names
 from headerlast.stream.contents.events import events_xdr
 from headerlast.stream.contents.methods import Contents
-from headerlast.stream.contents.plain import enum_names
 from headerlast.stream.contents.rows import Memo, Rows
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
 from headerlast.stream.wire.records import Open, Tx, TxRun
