@@ -139,3 +139,12 @@ def test_no_ordinary_reading_of_a_built_in_meter_is_left_to_python(monkeypatch, 
     compare.extractors[1] = compare.extractors[0]
     run_consume(Bytes(encode(emulated(3, workload=workload, txs=40))), compare)
     assert len(compare.accepted) > 100
+
+
+def test_no_transfer_of_real_ledgers_is_left_to_python(monkeypatch, ledgers):
+    """Half of them are from or to a liquidity pool."""
+    monkeypatch.setattr(matching.Transfers, "claim", None)
+    compare = Compare([Meter("transfers")])
+    compare.extractors[1] = compare.extractors[0]
+    run_consume(open_source(ledgers / "pubnet"), compare)
+    assert len(compare.accepted) == 4189
