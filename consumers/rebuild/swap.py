@@ -64,6 +64,8 @@ def _copy(db: Database, state: State, meter: int, draft: Built) -> None:
         since = metering.hour_horizon if table == "hours" else 0
         for rows in draft.db.scan(table):
             db.insert(table, [(*row[:at], row[at] + offset, *row[at + 1 :]) for row in rows if row[0] >= since])
+    for rows in draft.db.scan("assets"):
+        db.save("assets", rows)
     metering.series += built.series
     metering.readings += built.readings
     (metering.coverage[meter],) = built.coverage.values()
