@@ -1,5 +1,6 @@
 """Whether a reading's cost grows with history or with the number of series, and what a year's volume costs."""
 
+import contextlib
 import functools
 import itertools
 import random
@@ -12,9 +13,9 @@ import trio
 
 from benchmarks.paired import Feed, Records, in_turn
 from benchmarks.report import median_seconds, show
-from headerlast.consumers import Consumer, Meter, Store, consume
+from headerlast.consumers import Consumer, Meter, Store, consume, rebuild_meter
+from headerlast.consumers.db.database import LockedError
 from headerlast.consumers.db.locations import connect
-from headerlast.consumers.db.migration import migrate
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.producers import Emulator
@@ -23,8 +24,8 @@ from headerlast.producers.emulator.transactions import Operation, invoke
 from headerlast.stream import Ledger, Open, Source, TxBatch
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, emit, key, reading, run_ingest
 
-# Enough to create 100,000 series; and four times enough for a fold.
-WARM_LEDGERS, ROUND_LEDGERS = 100, 66
+# Ledgers of 1,000 readings that make the writer fold them all once, even if it never finds a pause.
+CYCLE_LEDGERS = 132
 
 
 def chain(times: Iterable[int], readings: Callable[[int], Iterable[tuple[int, int]]]) -> Iterator[Records]:
@@ -49,19 +50,36 @@ async def history(folder: str) -> list[float]:
 async def among(folder: str, count: int) -> float:
     """The mean seconds for a ledger of 1,000 readings, from devices that take turns in a new order each round.
 
-    Each ledger is durable before the next is sent. The timed ones span several folds, which the mean includes.
+    Each ledger is durable before the next is sent. The timed ones span a whole fold, which the mean includes.
     """
     rng = random.Random(1)
     devices = itertools.chain.from_iterable(rng.sample(range(count), count) for _ in itertools.count())
-    ledgers = chain(itertools.count(T0, 5), lambda time: ((next(devices), time) for _ in range(1000)))
+    chained, times = Ledgers(), itertools.count(T0, 5)
+
+    def ledger(*, packed: bool) -> Records:
+        """Readings that are packed into one transaction are much quicker to make."""
+        close = next(times)
+        calls = [reading(str(next(devices)), close, 12_345) for _ in range(1000)]
+        if packed:
+            calls = [invoke(key("meter"), values.symbol("many"), [], changes=[call.changes[0] for call in calls])]
+        return chained.close(close, *calls).ledgers.pop()
+
     async with trio.open_nursery() as nursery:
         feed = Feed(nursery, f"{folder}/{count}.db")
-        await feed.take(itertools.islice(ledgers, WARM_LEDGERS))
-        took = [
-            await feed.take([ledger]) for _ in range(4) for ledger in list(itertools.islice(ledgers, ROUND_LEDGERS))
-        ]
+        await feed.take(ledger(packed=True) for _ in range(CYCLE_LEDGERS))
+        took = [await feed.take([one]) for one in [ledger(packed=False) for _ in range(CYCLE_LEDGERS)]]
         feed.close()
     return statistics.mean(took)
+
+
+def rebuilt(db: str) -> tuple[float, float]:
+    """The seconds to build a store's meter anew from its archive, and then to swap it in under the lock."""
+    began = time.perf_counter()
+    with contextlib.closing(connect(db, write=True)), contextlib.suppress(LockedError):
+        trio.run(rebuild_meter, "readings", db)
+    built = time.perf_counter()
+    trio.run(rebuild_meter, "readings", db)
+    return built - began, time.perf_counter() - built
 
 
 class Staging(Consumer):
@@ -69,7 +87,6 @@ class Staging(Consumer):
 
     def __init__(self, location: str) -> None:
         self._db = connect(location, write=True)
-        migrate(self._db, postgres="://" in location)
         self._state = State.load(self._db)
         self._rollup = Rollup(self._db, self._state, {1: Meter("transfers")})
         self.ledgers: list[float] = []
@@ -139,6 +156,9 @@ def run() -> None:
         few, many = (trio.run(among, folder, count) for count in (1000, 100_000))
         show("a reading among 1,000 series that report in random order", few * 1000, "µs")
         show("among 100,000 against that, by the mean, with housekeeping", many / few, "times", at_most=1.5)
+        building, swapping = rebuilt(f"{folder}/100000.db")
+        show(f"rebuilding those {2 * CYCLE_LEDGERS},000 readings from the archive", building, "s")
+        show("and swapping them in, which holds the lock", swapping, "s")
         sac = staged(Emulator("transfers", ledgers=8), f"{folder}/sac.db")
         median = statistics.median(sac.ledgers)
         show("CPU for 9,000 transfers, from extraction to staged rows", median * 1000, "ms", at_most=25)

@@ -20,6 +20,8 @@ from headerlast.stream.interrupts import require_trio, uninterrupted
 from headerlast.stream.source import Bound, Request, Source
 
 _log = logging.getLogger("headerlast")
+# A run that never pauses leaves a large backlog, which every query would add up. One this long hardly feels the fold.
+_LONG_RUN_LEDGERS = 1000
 
 
 async def ingest(
@@ -78,6 +80,8 @@ async def ingest(
                 _warn(store.writer, start)
                 await run(source, [store, *adapters], request, options, counts)
                 await thread.drive(store.save_settings())
+                if counts.ledgers >= _LONG_RUN_LEDGERS:
+                    await thread.drive(store.fold())
 
     await uninterrupted(work)
     return counts

@@ -161,6 +161,9 @@ class StoreSink(Sink):
     def save_settings(self) -> Waits:
         return self._persist(lambda: self.writer.save_settings())
 
+    def fold(self) -> Waits:
+        return self._persist(lambda: self.writer.fold())
+
     def _commit(self, kept: _Kept, ledger: Ledger) -> None:
         kept.committed = self.writer.commit(ledger)
 

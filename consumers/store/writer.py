@@ -212,13 +212,21 @@ class Writer:
             return False
         part = next((part for part in self._parts if part.due() >= urgency), None)
         if part:
-            self._begin()
-            try:
-                part.tidy()
-                self._stored = self.state.save(self.db)
-            except BaseException:
-                self.db.rollback()
-                raise
-            self._end()
+            self._step(part)
         self.db.tidy()
         return part is not None
+
+    def fold(self) -> None:
+        """Leave no reading unfolded."""
+        while self.state.metering.backlog.readings:
+            self._step(self._rollup)
+
+    def _step(self, part: Part[Any]) -> None:
+        self._begin()
+        try:
+            part.tidy()
+            self._stored = self.state.save(self.db)
+        except BaseException:
+            self.db.rollback()
+            raise
+        self._end()

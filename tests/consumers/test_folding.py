@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from headerlast.consumers import Meter, Store
+from headerlast.consumers import Meter, Store, ingestion
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.metering import Backlog, Log
 from headerlast.consumers.metering import blocks, stored
@@ -96,6 +96,17 @@ def test_a_ledger_changes_no_bucket_and_a_step_folds_one_sorted_row(db, monkeypa
         counts.append(rows(db, "SELECT count(*) FROM days")[0][0])
     assert counts == [0, 0, 2, 4, 5]
     assert rows(db, "SELECT count(*) FROM unfolded") == [(0,)]
+
+
+def test_a_long_run_leaves_no_reading_unfolded(monkeypatch):
+    monkeypatch.setattr(ingestion, "_LONG_RUN_LEDGERS", 2)
+    chain, left = Ledgers(), []
+    for count in (1, 2):
+        for _ in range(count):
+            chain.close(T0, reading("a", T0, 1))
+        run_ingest(chain.source(), "store.db")
+        left += rows("store.db", "SELECT count(*) FROM unfolded")
+    assert left == [(1,), (0,)] and contents("store.db")["status"].readings == 3
 
 
 @pytest.mark.parametrize(
