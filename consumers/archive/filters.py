@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from headerlast.stream.errors import UsageError
 from headerlast.stream.xdr import pack, scval
 from headerlast.stream.xdr.addresses import contract_id, is_address
 
@@ -56,7 +57,7 @@ class EventFilter(Struct, frozen=True):
 
 def plain_filter(contracts: Iterable[str], topics: Sequence[str]) -> EventFilter:
     """The filter for contracts and leading topics as people type them. The topic `*` is any."""
-    segments = tuple(() if text == "*" else segment_of(text) + _as_number(text) for text in topics)
+    segments = tuple(map(_typed, topics))
     return EventFilter((), tuple(contract_id(text.strip()) for text in contracts), (Pattern(segments, more=True),))
 
 
@@ -78,8 +79,15 @@ def segment_of(value: Any) -> Segment:
     return tuple(found)
 
 
-def _as_number(text: str) -> Segment:
-    return segment_of(int(text)) if re.fullmatch(r"-?[0-9]{1,78}", text) else ()
+def _typed(text: str) -> Segment:
+    """A mistyped address is refused, since it would match nothing and so look like a quiet account."""
+    if text == "*":
+        return ()
+    if re.fullmatch(r"[GC][A-Z0-9]{53,57}", address := text.strip()):
+        if not is_address(address):
+            raise UsageError(f"the topic {address} is not a valid address", hint="Check it for a mistyped character.")
+        return segment_of(address)
+    return segment_of(text) + (segment_of(int(text)) if re.fullmatch(r"-?[0-9]{1,78}", text) else ())
 
 
 def _as_address(text: str) -> Segment:

@@ -7,7 +7,7 @@ import pytest
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import listing
-from headerlast.consumers.archive.events import EventFilter, EventId, Pattern, find_events
+from headerlast.consumers.archive.events import EventFilter, EventId, Pattern, find_events, plain_filter
 from headerlast.consumers.db.readers import Readers
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import RefusedError, UsageError
@@ -140,6 +140,14 @@ def test_following_starts_after_the_tip_and_notices_that_it_fell_behind(db):
         run_ingest(Bytes(encode(chain)), db, ledger_retention="10s")
         with pytest.raises(RefusedError, match="does not hold ledger 7"):
             next(slow)
+
+
+def test_a_pasted_address_is_trimmed_and_a_mistyped_one_refused():
+    ann = address("ann")
+    assert plain_filter([], [f" {ann}\n"]) == plain_filter([], [ann])
+    for mistyped in (ann[:-1], ann[:9] + "0" + ann[10:], ann[:9] + ann[9:20][::-1] + ann[20:]):
+        with pytest.raises(UsageError, match="not a valid address"):
+            plain_filter([], [mistyped])
 
 
 @pytest.mark.slow
