@@ -85,6 +85,20 @@ def test_it_follows_the_writer_from_an_empty_store(db, end):
         writer.join()
 
 
+def test_following_outlasts_a_lost_connection(postgres, monkeypatch):
+    monkeypatch.setattr(archive_source, "_RETRY_SECONDS", 0)
+    url = postgres.new_database()
+    run_ingest(Bytes(encode(emulated(2))), url)
+    source, seen = source_of(url, end=5, follow=True), []
+    for ledger in read(source):
+        seen.append(ledger.sequence)
+        if ledger.sequence == 3:
+            others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+            execute(url, f"SELECT pg_terminate_backend(pid, 10000) {others} AND backend_type = 'client backend'")
+            run_ingest(Bytes(encode(emulated(4))), url)
+    assert seen == [2, 3, 4, 5] and source.reconnects
+
+
 def test_format_1_is_read_before_and_after_it_is_migrated(db):
     whole = {ledger.sequence: ledger.hash for ledger in read(Emulator(ledgers=64, **FORMAT_1))}
     format_1_store(db)
