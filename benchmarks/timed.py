@@ -14,15 +14,20 @@ import trio
 from headerlast.cli.running import tune_memory
 from headerlast.consumers import consume, ingest
 from headerlast.producers import open_source
-from headerlast.stream import Request
-from headerlast.stream.source import Send, Wrapper
+from headerlast.stream import Request, Source
+from headerlast.stream.source import Send
 
 
 def now() -> tuple[float, float]:
     return time.perf_counter(), time.process_time()
 
 
-class Clocked(Wrapper):
+class Clocked(Source):
+    finite = True
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
     async def produce(self, request: Request, send: Send) -> None:
         self.began = now()
         await self.source.produce(request, send)
