@@ -188,6 +188,7 @@ def test_real_assets_go_by_their_proven_names(pubnet_store):
         assert names["CAS3J7GYLGXMF6TDJBBYYSE3HQ6BBSMLNUQ34T6TZMYMW2EVH34XOWMA"] == "native"
         assert names["CCW67TSZV3SSS2HXMBQ5JFGCKJNXKZM7UQUWUZPUTHXSTZLEO7SJMI75"] == USDC
         assert sum(v.count for v in store.volume(contract=USDC)) == 424
+        assert {v.asset for v in store.volume(contract="XLM")} == {"native"}
         with pytest.raises(UsageError, match="is not an asset"):
             store.volume(contract=USDC[:-1] + "A")
 

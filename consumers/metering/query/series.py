@@ -114,7 +114,7 @@ def parse_contract(state: State, text: str) -> str:
     """A contract's address, from that or from the name of its asset."""
     text = text.strip()
     code, is_asset, issuer = text.partition(":")
-    if not (is_asset or text.lower() == NATIVE):
+    if not (is_asset or text.lower() in (NATIVE, "xlm")):
         return contract_text(contract_id(text.upper()))
     if not (found := contract_of(state.network or "", f"{code}:{issuer.upper()}" if is_asset else NATIVE)):
         raise UsageError(f"{text[:100]!r} is not an asset", hint="Write native, or CODE:ISSUER with a valid issuer.")
