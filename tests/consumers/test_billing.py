@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 from headerlast.consumers import Meter, Store, retire_meter
+from headerlast.consumers.api.parameters import ParameterError, QueryParams
+from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, contract, emit, key, reading, run_ingest
-from tests.support.stores import fold, rows
+from tests.support.stores import fold, rows, snapshot
 
 USDC = "USDC:GA5ZSEJYB37JRC5AVCIA5MOP4RHTM335X2KGX3IHOJAPP5RE34K4KZVN"
 
@@ -205,3 +207,13 @@ def test_a_token_that_only_claims_an_assets_name_gets_none():
     run_ingest(Ledgers().close(T0, emit(topics, values.i128(1))).source(), "store.db", meters=["transfers"])
     with Store("store.db") as store:
         assert [v.asset for v in store.volume()] == [None]
+
+
+@pytest.mark.parametrize(
+    "query", ["window=peak", "window=a=01:00-03:00&window=b=02:00-04:00", "final=soon", "contract=A:B"]
+)
+def test_a_bad_billing_parameter_over_http_is_named(query):
+    run_ingest(Ledgers().close(T0).source(), "store.db")
+    with snapshot("store.db") as (db, state), pytest.raises(ParameterError) as caught:
+        volume_page(db, state, QueryParams(query))
+    assert caught.value.args[0] == query.partition("=")[0]
