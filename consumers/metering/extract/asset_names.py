@@ -1,8 +1,11 @@
 """Finds which of a meter's contracts stand for classic assets, so that totals can go by the assets' names."""
 
+from collections.abc import Iterator
 from operator import attrgetter, itemgetter
 
 from headerlast.consumers.metering.extract.reading import Reading
+from headerlast.stream.contents.events import event_head
+from headerlast.stream.contents.movement import Movement, from_event
 from headerlast.stream.contents.transfers import movements
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr.addresses import contract_text
@@ -22,6 +25,20 @@ class AssetNames:
         contracts = set(map(itemgetter(1), map(attrgetter("series"), readings)))
         if new := {contract for contract in contracts if contract not in names}:
             rows = {r.series[1]: r.position - columns.first for r in readings if r.series[1] in new}
-            moved = (one for row in set(rows.values()) for one in movements(columns, row=row))
+            moved = _some_movements(columns, rows)
             names |= dict.fromkeys(new) | {contract_text(one.contract): one.asset for one in moved if one.asset}
         return {contract: name for contract in contracts if (name := names[contract])}
+
+
+def _some_movements(columns: Columns, rows: dict[str, int]) -> Iterator[Movement]:
+    """A movement of each contract, in its row. All of a row's are worked out only where no event gives one."""
+    data, events, left = columns.data, columns.events, dict(rows)
+    for row in set(rows.values()):
+        for start in events.pick(events.of_row(row)).starts():
+            emitter = event_head(data, start)[0]
+            contract = contract_text(emitter) if emitter else ""
+            if contract in left and (movement := from_event(columns.network, data, start, row, 0, 0)):
+                del left[contract]
+                yield movement
+    for row in set(left.values()):
+        yield from movements(columns, row=row)

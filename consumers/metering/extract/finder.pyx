@@ -351,6 +351,7 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
         raise ValueError("a column is too short")
     meter, close_time, contract = rules.number, columns.ledger.close_time, None
     times = rules.times(close_time)
+    cdef int64_t earliest = min(max(times.start, 0), 2**63 - 1), latest = min(times.stop - 1, 2**63 - 1)
     for i in range(spans.shape[0] // 3):
         hit, row, at = hits + i, spans[3 * i], &data[spans[3 * i + 1]] + CONTRACT_AT
         if hit.verdict == NO:
@@ -365,7 +366,7 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
                 continue
             source = address_text(hit.source) if hit.source else contract if hit.minted else device
             own, timestamp = source == device, hit.timestamp
-            if timestamp in times and (any_source or source in sources or (own and from_device)):
+            if earliest <= timestamp <= latest and (any_source or source in sources or (own and from_device)):
                 tx_hash = (&hashes[row * HASH_BYTES])[:HASH_BYTES]
                 found.append(Reading(
                     (meter, contract, device), timestamp, to_int(hit.units), None if own else source,
