@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import release
-from benchmarks.inputs import pubnet_folder, pubnet_lcms
-from benchmarks.report import show
+from benchmarks.inputs import InMemory, pubnet_folder, pubnet_lcms, sac_records
+from benchmarks.report import seconds, show
 from headerlast.stream.lcm.to_lcm import mark
+from tests.support.building import run_consume
 from tests.support.processes import COMMAND
 
 # So many that the store folds its readings once.
@@ -27,13 +28,13 @@ def timer(python: str) -> Iterator[Timer]:
     command = [python, "-P", Path(__file__).with_name("timed.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def seconds(source: Path, ingest: bool = False, workers: int | None = None) -> float:
+        def job_seconds(source: Path, ingest: bool = False, workers: int | None = None) -> float:
             with tempfile.TemporaryDirectory() as folder:
                 job = {"source": str(source), "db": f"{folder}/bench.db" if ingest else None, "workers": workers}
                 print(json.dumps(job), file=process.stdin, flush=True)
                 return json.loads(process.stdout.readline())[0]
 
-        yield seconds
+        yield job_seconds
 
 
 def in_turns(jobs: Sequence[Callable[[], float]], rounds: int) -> tuple[float, float]:
@@ -53,11 +54,10 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         pythons = [sys.executable, release.python()] if release.is_given() else [sys.executable]
         timers = [stack.enter_context(timer(python)) for python in pythons]
-        pubnet, sac, records = (Path(folder, name) for name in ("pubnet", "sac", "records"))
+        pubnet, sac = Path(folder, "pubnet"), Path(folder, "sac")
         pubnet.write_bytes(b"".join(map(mark, pubnet_lcms())))
-        emulate = f"emulate --workload transfers --speed max --ledgers {SAC_LEDGERS} --to"
-        subprocess.run([*COMMAND, *emulate.split(), records], check=True)
-        subprocess.run([*COMMAND, "convert", records, "--as", "lcm", "-o", sac], check=True)
+        emulate = f"emulate --workload transfers --speed max --ledgers {SAC_LEDGERS} --as lcm --to"
+        subprocess.run([*COMMAND, *emulate.split(), sac], check=True)
         os.sync()
         for one in timers:  # to warm up
             one(pubnet, ingest=True)
@@ -67,7 +67,9 @@ def run() -> None:
             rate("pubnet, gzipped", timers, pubnet_folder().resolve(), size, 11, ingest=ingest, target=None)
             rate("sac-9000", timers, sac, sac.stat().st_size, 3, ingest=ingest, target=2)
         # An LCM has no lengths, so the thread that reads it must walk it, and workers get only what is left.
-        for name, source, target in [("records", records, 1.6), ("LCMs", sac, None)]:
-            took, ratio = in_turns([lambda n=n, s=source: timers[0](s, workers=n) for n in (2, 1)], 5)
-            show(f"verify, sac-9000 as {name}, 2 workers", source.stat().st_size / took / 1e6, "MB/s")
-            show("  against 1 worker", ratio, "times", at_least=target)
+        _, ratio = in_turns([lambda n=n: timers[0](sac, workers=n) for n in (2, 1)], 3)
+        show("verify, sac-9000 from LCMs: 2 workers against 1", ratio, "times")
+    data = sac_records(5)
+    took, ratio = in_turns([lambda n=n: seconds(lambda: run_consume(InMemory(data), workers=n)) for n in (2, 1)], 11)
+    show("verify, sac-9000 from records in memory, 2 workers", len(data) / took / 1e6, "MB/s")
+    show("  against 1 worker", ratio, "times", at_least=1.6)
