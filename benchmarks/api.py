@@ -1,73 +1,152 @@
-"""`getTransaction` at 500 requests a second, while pubnet ledgers are ingested at twice their pace."""
+"""The read API beside a running `ingest`, on a store of 5 million transactions with pubnet's events.
 
-import itertools
-import json
+The real ledgers that follow the store's tip are shared out among the three measurements. The earlier release can't
+read that store, so it has the easier job of serving one with only the real ledgers.
+"""
+
+import asyncio
+import contextlib
+import os
 import random
-import socket
 import statistics
+import subprocess
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import IO, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from benchmarks.inputs import InMemory, pubnet_folder, pubnet_records
+from benchmarks import large_store, release
+from benchmarks.api_clients import Call, Subscriber, at_rate, call, sustained
+from benchmarks.inputs import ledgers_in, pubnet_records
 from benchmarks.report import p99, show
-from headerlast.consumers import Consumer
-from headerlast.stream import TxBatch
-from tests.support.building import run_ingest
-from tests.support.processes import listening, started
+from headerlast.stream import Framer, Network
+from headerlast.stream.networks import PASSPHRASES
+from tests.support.processes import COMMAND, await_line
 
-RATE, SECONDS, CONNECTIONS = 500, 20, 25
-
-
-class Hashes(Consumer):
-    def __init__(self) -> None:
-        self.found: list[str] = []
-
-    def transactions(self, batch: TxBatch) -> None:
-        self.found += (tx.hash.hex() for tx in batch)
+TRANSACTIONS, RATE, CLIENTS = 5_000_000, 500, 100
+SECONDS_PER_LEDGER = 5
+_NETWORK = Network(PASSPHRASES["pubnet"]).encode()
+_T = TypeVar("_T")
 
 
-def client(port: int, due: list[float], hashes: list[str]) -> list[float]:
-    """A latency counts from when its request was due, so a stall can't hide the requests behind it."""
-    latencies = []
-    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as replies:
-        for at in due:
-            body = json.dumps(
-                {
-                    "jsonrpc": "2.0",
-                    "id": 1,
-                    "method": "getTransaction",
-                    "params": {"hash": random.choice(hashes)},
-                }
-            )
-            time.sleep(max(at - time.monotonic(), 0))
-            connection.sendall(f"POST / HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-            head = b"".join(itertools.takewhile(bytes.strip, replies)).lower()
-            reply = replies.read(int(head.partition(b"content-length:")[2].split()[0]))
-            latencies.append((time.monotonic() - at) * 1000)
-            assert b"envelopeXdr" in reply, reply
-    return latencies
+class Ledger(NamedTuple):
+    body: bytes
+    close: bytes
+
+
+@contextlib.contextmanager
+def running(*command: str) -> Iterator["subprocess.Popen[bytes]"]:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def serving(program: Sequence[str], db: str, *flags: str) -> Iterator[int]:
+    with running(*program, "serve", "--db", db, "--listen", "0", *flags) as server:
+        yield urlsplit(await_line(server.stderr, "listening on ")).port or 0
+
+
+@contextlib.contextmanager
+def ingesting(program: Sequence[str], db: str) -> Iterator[IO[bytes]]:
+    with running(*program, "ingest", "-", "--db", db) as ingest:
+        assert ingest.stdin
+        ingest.stdin.write(_NETWORK)
+        yield ingest.stdin
+        ingest.stdin.close()
+        assert ingest.wait() == 0, ingest.stderr and ingest.stderr.read()
+
+
+async def feed(pipe: IO[bytes], ledger: Ledger, seconds: float) -> float:
+    """Write a ledger, with its CLOSE halfway through the time. Returns when that was."""
+    await asyncio.to_thread(lambda: (pipe.write(ledger.body), pipe.flush()))
+    await asyncio.sleep(seconds / 2)
+    closed = time.monotonic()
+    pipe.write(ledger.close)
+    pipe.flush()
+    await asyncio.sleep(seconds / 2)
+    return closed
+
+
+async def beside(pipe: IO[bytes], ledgers: Sequence[Ledger], work: Awaitable[_T]) -> _T:
+    task = asyncio.ensure_future(work)
+    for ledger in ledgers:
+        await feed(pipe, ledger, SECONDS_PER_LEDGER)
+    return await task
+
+
+def lookups(hashes: Sequence[bytes]) -> list[Call]:
+    return [call("getTransaction", b"applicationOrder", hash=one.hex()) for one in hashes]
+
+
+def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], port: int) -> None:
+    """Each `getEvents` starts anywhere in the store, and nearly each fills its page of 100 events."""
+    rng, count = random.Random(1), RATE * SECONDS_PER_LEDGER * len(ledgers)
+
+    def searches(contracts: Sequence[str]) -> list[Call]:
+        asked = zip(rng.choices(built.ledgers, k=count // 4), rng.choices(contracts, k=count // 4))
+        return [call("getEvents", b'"events"', startLedger=n, filters=[{"contractIds": [one]}]) for n, one in asked]
+
+    common, rare = searches(built.contracts[:5]), searches(built.contracts[len(built.contracts) // 2 :])
+    found = lookups(rng.choices(built.hashes, k=count // 2))
+    calls = rng.sample(found + common + rare, count)
+    asyncio.run(sustained(port, calls[::-1], 3))
+    latencies = asyncio.run(beside(pipe, ledgers, at_rate(port, calls, RATE)))
+    kinds = {"getTransaction": (found, 20), "getEvents, common contract": (common, 40), "getEvents, rare": (rare, 40)}
+    for name, (chosen, target) in kinds.items():
+        members = set(chosen)
+        times = [milliseconds for one, milliseconds in latencies if one in members]
+        show(f"{RATE} requests a second, 2 processes: {name}, p50", statistics.median(times), "ms")
+        show(f"{RATE} requests a second, 2 processes: {name}, p99", p99(times), "ms", at_most=target)
+
+
+def rate(program: Sequence[str], db: str, pipe: IO[bytes], ledger: Ledger, hashes: Sequence[bytes]) -> float:
+    with serving(program, db) as port:
+        asyncio.run(sustained(port, calls := lookups(hashes), 1))
+        return asyncio.run(beside(pipe, [ledger], sustained(port, calls, SECONDS_PER_LEDGER)))
+
+
+async def pushed(port: int, pipe: IO[bytes], ledgers: Sequence[Ledger], contracts: Sequence[str]) -> None:
+    """Five clients follow each of the 20 busiest contracts, the native asset with all its fees among them."""
+    paths = [f"/stream/events?contract={contracts[n % 20]}" for n in range(CLIENTS)]
+    connected = [await Subscriber.connect(port, path) for path in paths]
+    first, last = [], []
+    for ledger in ledgers:
+        closed = await feed(pipe, ledger, 1)
+        for _, subscriber in connected:
+            first += [(moment - closed) * 1000 for moment in subscriber.arrivals[:1]]
+            last += [(moment - closed) * 1000 for moment in subscriber.arrivals[-1:]]
+            subscriber.arrivals.clear()
+    for transport, _ in connected:
+        transport.close()
+    show(f"CLOSE to the first event at each of {CLIENTS} clients, p50", statistics.median(first), "ms")
+    show(f"CLOSE to the first event at each of {CLIENTS} clients, p99", p99(first), "ms", at_most=25)
+    show(f"CLOSE to the last event at each of {CLIENTS} clients, p99", p99(last), "ms", at_most=25)
 
 
 def run() -> None:
+    records = ledgers_in(Framer().feed(pubnet_records()))
+    ledgers = [Ledger(b"".join(one.encode() for one in body), close.encode()) for *body, close in records]
     with tempfile.TemporaryDirectory() as folder:
-        db, hashes, first = f"{folder}/bench.db", Hashes(), int(min(pubnet_folder().iterdir()).name[7:15])
-        run_ingest(InMemory(pubnet_records()), db, meters=["transfers"], consumers=[hashes], end=first + 1)
-        with (
-            listening("serve", "--db", db, "--listen", 0) as (_, url),
-            started("replay", pubnet_folder(), "--speed", 2, "--start", first + 2) as replay,
-            started("ingest", "-", "--db", db, "--json", stdin=replay.stdout) as ingest,
-            ThreadPoolExecutor(CONNECTIONS) as pool,
-        ):
-            port = urlsplit(url).port
-            client(port, [0] * 20, hashes.found)
-            ingest.stdout.readline()
-            began = time.monotonic() + 0.2
-            due = [began + n / RATE for n in range(RATE * SECONDS)]
-            results = [pool.submit(client, port, due[n::CONNECTIONS], hashes.found) for n in range(CONNECTIONS)]
-            latencies = list(itertools.chain.from_iterable(result.result() for result in results))
-            ingest.terminate()
-            show(f"ledgers ingested during {len(latencies):,} requests", len(ingest.stdout.readlines()), "")
-    show("p50", statistics.median(latencies), "ms")
-    show("p99", p99(latencies), "ms", at_most=20)
+        db, old_db = f"{folder}/large.db", f"{folder}/release.db"
+        built = large_store.build(db, TRANSACTIONS)
+        hashes = random.Random(1).sample(built.hashes[: len(built.hashes) // 2], 1000)
+        with ingesting(COMMAND, db) as pipe:
+            with serving(COMMAND, db, "--processes", "2") as port:
+                mixed(built, pipe, ledgers[1:5], port)
+            show("getTransaction, one process", ours := rate(COMMAND, db, pipe, ledgers[5], hashes), "a second")
+            with serving(COMMAND, db) as port:
+                asyncio.run(pushed(port, pipe, ledgers[6:], built.contracts))
+        if release.VARIABLE not in os.environ:
+            print("  to compare getTransaction with an earlier release, name its Python with --against")
+            return
+        stream = _NETWORK + b"".join(one.body + one.close for one in ledgers[:-1])
+        subprocess.run([*release.command(), "ingest", "-", "--db", old_db], input=stream, capture_output=True, check=True)
+        with ingesting(release.command(), old_db) as pipe:
+            theirs = rate(release.command(), old_db, pipe, ledgers[-1], hashes)
+        show("getTransaction, one process of the earlier release", theirs, "a second")
+        show("getTransaction, against that release", ours / theirs, "times", at_least=2)

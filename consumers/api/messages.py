@@ -56,7 +56,7 @@ class GoneError(Exception):
         return {"error": message, "ledger": needed, "oldestLedger": oldest}
 
 
-def _message(wanted: Wanted, place: EventId, content: dict[str, Any]) -> Message:
+def _message(wanted: Wanted, place: EventId, content: object) -> Message:
     return Message(place, b"id: %b\ndata: %b\n\n" % (wanted.id_text(place), msgspec.json.encode(content)))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from headerlast.consumers.api.rpc.call import (
     INVALID_PARAMS,
@@ -24,6 +24,7 @@ from headerlast.consumers.archive.events import ArchivedEvent, EventFilter, Even
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.stream.contents.events import CONTRACT_EVENT, SYSTEM_EVENT
+from headerlast.stream.contents.places import event_id
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.times import format_time
 from headerlast.stream.xdr.addresses import contract_id, contract_text
@@ -79,22 +80,47 @@ def _value(text: str) -> bytes:
     return xdr
 
 
-def event_json(event: ArchivedEvent, form: Form) -> Json:
-    """An event as Stellar RPC gives it."""
-    suffix = form.suffix if form.json else ""
-    return {
-        "type": _TYPE_NAMES[event.type],
-        "ledger": event.ledger,
-        "ledgerClosedAt": _time_text(event.close_time),
-        "contractId": contract_text(event.contract) if event.contract else "",
-        "id": str(event.id),
-        "operationIndex": event.id.op,
-        "transactionIndex": event.id.tx,
-        "txHash": event.tx_hash.hex(),
-        "inSuccessfulContractCall": event.successful,
-        f"topic{suffix}": [form.write("SCVal", topic) for topic in event.topics],
-        f"value{suffix}": form.write("SCVal", event.value),
-    }
+class _Event(Struct, gc=False, rename="camel"):
+    type: str
+    ledger: int
+    ledger_closed_at: str
+    contract_id: str
+    id: str
+    operation_index: int
+    transaction_index: int
+    tx_hash: str
+    in_successful_contract_call: bool
+    topic: Sequence[bytes | Raw]
+    value: bytes | Raw
+
+
+class _JsonEvent(_Event, rename="camel"):
+    topic: Sequence[bytes | Raw] = field(name="topicJson")
+    value: bytes | Raw = field(name="valueJson")
+
+
+def event_json(event: ArchivedEvent, form: Form) -> Struct:
+    """An event as Stellar RPC gives it. This is most of the cost of a page, so base64 takes no call for each value."""
+    topics: Sequence[bytes | Raw]
+    if form.json:
+        topics, value = [form.write("SCVal", topic) for topic in event.topics], form.write("SCVal", event.value)
+    else:
+        topics, value = event.topics, event.value
+        form.size += len(event.xdr)
+    place = event.id
+    return (_JsonEvent if form.json else _Event)(
+        _TYPE_NAMES[event.type],
+        event.ledger,
+        _time_text(event.close_time),
+        contract_text(event.contract) if event.contract else "",
+        event_id(*place),
+        place.op,
+        place.tx,
+        event.tx_hash.hex(),
+        event.successful,
+        topics,
+        value,
+    )
 
 
 class Search:
