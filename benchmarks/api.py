@@ -145,7 +145,9 @@ def run() -> None:
             print("  to compare getTransaction with an earlier release, name its Python with --against")
             return
         stream = _NETWORK + b"".join(one.body + one.close for one in ledgers[:-1])
-        subprocess.run([*release.command(), "ingest", "-", "--db", old_db], input=stream, capture_output=True, check=True)
+        subprocess.run(
+            [*release.command(), "ingest", "-", "--db", old_db], input=stream, capture_output=True, check=True
+        )
         with ingesting(release.command(), old_db) as pipe:
             theirs = rate(release.command(), old_db, pipe, ledgers[-1], hashes)
         show("getTransaction, one process of the earlier release", theirs, "a second")

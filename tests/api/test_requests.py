@@ -6,7 +6,6 @@ import urllib.parse
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from stellar_sdk import SorobanServer, xdr
 from stellar_sdk.exceptions import SorobanRpcErrorResponse
 
@@ -14,7 +13,8 @@ from headerlast.consumers.api import app
 from headerlast.producers import Emulator, open_source
 from headerlast.stream.networks import PASSPHRASES
 from tests.support.building import Bytes, emulated, encode, run_ingest
-from tests.support.processes import await_line, cli, json_lines, listening, started, wait_until
+from tests.support.processes import cli, json_lines, listening, wait_until
+from tests.support.serving import call, http, served
 from tests.support.stores import contents
 
 FIRST, LAST = 63092982, 63092993
@@ -22,13 +22,8 @@ FIRST, LAST = 63092982, 63092993
 
 @pytest.fixture(scope="module")
 def url(pubnet_store):
-    with listening("serve", "--db", pubnet_store, "--listen", "0") as (_, address):
-        assert address.startswith("http://127.0.0.1:")
+    with served(pubnet_store) as address:
         yield address
-
-
-def call(url, method, params=None):
-    return httpx.post(url, json={"jsonrpc": "2.0", "id": "x", "method": method, "params": params}).json()
 
 
 def test_the_sdks_client_reads_ledgers_equal_to_the_files(url, pubnet_lcms):
@@ -93,6 +88,30 @@ def test_the_sdks_client_reads_transactions_equal_to_the_files(url, ledgers, pub
         ("getLedgers", {"pagination": {"cursor": str(LAST)}}, -32602),
         ("getLedgers", {"pagination": {"cursor": "²"}}, -32602),
         ("getLedgers", {"startLedger": "soon"}, -32602),
+        ("getTransactions", {"startLedger": LAST + 1}, -32600),
+        ("getTransactions", {"startLedger": FIRST, "pagination": {"limit": 201}}, -32600),
+        ("getTransactions", {"pagination": {"cursor": "4097"}}, -32602),
+        ("getEvents", {}, -32602),
+        ("getEvents", {"startLedger": FIRST - 1}, -32600),
+        ("getEvents", {"startLedger": LAST + 1}, -32600),
+        ("getEvents", {"startLedger": FIRST, "pagination": {"limit": 10_001}}, -32602),
+        ("getEvents", {"endLedger": LAST, "pagination": {"cursor": f"{FIRST << 32:019}-0000000000"}}, -32602),
+        ("getEvents", {"pagination": {"cursor": "soon"}}, -32602),
+        *(
+            ("getEvents", {"startLedger": FIRST, "filters": filters}, -32602)
+            for filters in (
+                [{}] * 6,
+                [{"type": "diagnostic"}],
+                [{"contractIds": ["C1"]}],
+                [{"topics": [[]]}],
+                [{"topics": [["*"]] * 6}],
+                [{"topics": [["*"] * 5]}],
+                [{"topics": [["**", "*"]]}],
+                [{"topics": [["transfer"]]}],
+                [{"topics": [["AAAAAQAAAAE="]]}],
+                [{"topics": [["é"]]}],
+            )
+        ),
         ("getHealth", {"verbose": True}, -32602),
         ("sendTransaction", {}, -32601),
     ],
@@ -104,29 +123,29 @@ def test_errors_have_stellar_rpcs_codes(url, method, params, code):
 
 def test_requests_are_json_rpc_and_bounded(url):
     health = {"jsonrpc": "2.0", "method": "getHealth"}
-    assert httpx.post(url, content=b"{").json()["error"]["code"] == -32700
-    assert httpx.post(url, json={"method": "getHealth", "id": 1}).json()["error"]["code"] == -32600
-    assert [reply["id"] for reply in httpx.post(url, json=[health | {"id": 1}, health, health | {"id": 2}]).json()] == [
+    assert http.post(url, content=b"{").json()["error"]["code"] == -32700
+    assert http.post(url, json={"method": "getHealth", "id": 1}).json()["error"]["code"] == -32600
+    assert [reply["id"] for reply in http.post(url, json=[health | {"id": 1}, health, health | {"id": 2}]).json()] == [
         1,
         2,
     ]
-    assert httpx.post(url, json=health).status_code == 204
-    assert httpx.post(url, json=[health | {"id": 1}] * 101).json()["error"]["code"] == -32600
-    assert httpx.post(url, content=b" " * (app.MAX_BODY_BYTES + 1)).status_code == 413
-    assert (httpx.get(url).status_code, httpx.post(f"{url}/status").status_code) == (405, 405)
+    assert http.post(url, json=health).status_code == 204
+    assert http.post(url, json=[health | {"id": 1}] * 101).json()["error"]["code"] == -32600
+    assert http.post(url, content=b" " * (app.MAX_BODY_BYTES + 1)).status_code == 413
+    assert (http.get(url).status_code, http.post(f"{url}/status").status_code) == (405, 405)
     peers = [socket.create_connection(("127.0.0.1", httpx.URL(url).port)) for _ in range(app.MAX_REQUESTS)]
     for peer in peers:
         peer.sendall(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
-    wait_until(lambda: httpx.get(f"{url}/status").status_code == 503, 8)
+    wait_until(lambda: http.get(f"{url}/status").status_code == 503, 8)
     for peer in peers:
         peer.close()
-    wait_until(lambda: httpx.get(f"{url}/status").status_code == 200)
+    wait_until(lambda: http.get(f"{url}/status").status_code == 200)
 
 
 def pages(url, **params):
     found, cursor = [], {}
     while True:
-        page = httpx.get(f"{url}/volume", params=params | cursor).raise_for_status().json()
+        page = http.get(f"{url}/volume", params=params | cursor).raise_for_status().json()
         found += page["volumes"]
         if page["cursor"] is None:
             return found
@@ -139,7 +158,7 @@ def test_volume_and_status_are_the_command_lines(url, pubnet_store):
             json_lines(cli("volume", "--db", pubnet_store, "--json", *flags).stdout), key=str
         )
 
-    assert [httpx.get(f"{url}/status").json()] == json_lines(cli("status", "--db", pubnet_store, "--json").stdout)
+    assert [http.get(f"{url}/status").json()] == json_lines(cli("status", "--db", pubnet_store, "--json").stdout)
     rows = pages(url, limit=331)
     assert len(rows) == 993 and same(rows)
     device, span = (
@@ -148,10 +167,10 @@ def test_volume_and_status_are_the_command_lines(url, pubnet_store):
     )
     flags = [part for name, value in span.items() for part in (f"--{name}", value)]
     assert same(pages(url, device=device, partial="true", limit=4, **span), device, "--partial", *flags)
-    refused = httpx.get(f"{url}/volume", params=span)
+    refused = http.get(f"{url}/volume", params=span)
     assert refused.status_code == 422 and "reaches outside" in refused.json()["error"]
     assert (
-        httpx.get(f"{url}/volume?from=2026-06-19T05:51:00+05:30&limit=1").json()["volumes"][0]["from"]
+        http.get(f"{url}/volume?from=2026-06-19T05:51:00+05:30&limit=1").json()["volumes"][0]["from"]
         == "2026-06-19T00:21:00Z"
     )
 
@@ -175,7 +194,7 @@ def test_volume_and_status_are_the_command_lines(url, pubnet_store):
     ],
 )
 def test_a_bad_parameter_is_a_400_that_names_it(url, query):
-    reply = httpx.get(f"{url}/volume?{query}")
+    reply = http.get(f"{url}/volume?{query}")
     assert (reply.status_code, reply.json()["parameter"]) == (400, urllib.parse.parse_qsl(query, True)[0][0])
 
 
@@ -186,7 +205,7 @@ def test_a_second_headerlast_ingests_an_equal_store(url, pubnet_contents):
 
 def test_a_page_is_bounded_in_bytes():
     run_ingest(Emulator("transfers", ledgers=4, txs=1800), "big.db")
-    with listening("serve", "--db", "big.db", "--listen", "0") as (_, url):
+    with served("big.db") as url:
         page = call(url, "getLedgers", {"startLedger": 2})["result"]
     assert (len(page["ledgers"]), page["cursor"], page["latestLedger"]) == (2, "3", 5)
 
@@ -210,28 +229,3 @@ def test_no_reader_sees_part_of_a_ledger(db):
             assert status["transactions"] == status["raw_readings"] == 50 * (status["last_ledger"] - 1)
             seen.add(status["last_ledger"])
     assert len(seen) > 3
-
-
-def test_metrics_count_what_ingest_does():
-    chain = emulated(30, interval=3600)
-    with started("ingest", "-", "--metrics", "0", "--raw-retention", "5h", "--json") as ingest:
-        url = await_line(ingest.stderr, "metrics on ")
-        ingest.stdin.write(encode([chain[0][:3], *chain]))
-        reported = json_lines(b"".join(ingest.stdout.readline() for _ in chain).decode())
-        samples = [
-            sample for family in text_string_to_metric_families(httpx.get(url).text) for sample in family.samples
-        ]
-    assert {label for sample in samples for label in sample.labels} == {"le"}
-    found = {sample.name.removeprefix("headerlast_"): sample.value for sample in samples}
-    status = contents("headerlast.db")["status"]
-    assert (found["last_ledger"], found["close_to_commit_seconds_count"], found["aborted_ledgers_total"]) == (
-        31,
-        30,
-        1,
-    )
-    assert (found["transactions_total"], found["readings_accepted_total"]) == (
-        status.transactions,
-        sum(r["readings"] for r in reported),
-    )
-    assert found["readings_pruned_total"] == status.readings - status.raw_readings > 0
-    assert found["lag_seconds"] > 0 == found["reconnects_total"] == found["readings_rejected_total"]

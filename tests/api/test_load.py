@@ -1,0 +1,131 @@
+"""No client can exhaust the server, or hold up the others."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from headerlast.consumers.api import app
+from headerlast.consumers.api.load import connections
+from headerlast.consumers.archive import lookup
+from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.readers import Readers
+from headerlast.producers import Emulator
+from headerlast.stream.limits import MIB
+from tests.support.building import run_ingest
+from tests.support.processes import listening, wait_until
+from tests.support.serving import call, drained, http, request, result, sent, served
+
+ENDLESS = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n FROM c) SELECT count(*) FROM c"
+
+
+def test_replies_that_are_never_read_are_bounded_and_then_dropped(pubnet_store, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_UNSENT_BYTES", 16 * MIB)
+    monkeypatch.setattr(connections, "CROWDED_WRITE_SECONDS", 600)
+    monkeypatch.setattr(connections, "WRITE_SECONDS", 600)
+    with served(pubnet_store) as url:
+        params = {"startLedger": result(url, "getHealth")["oldestLedger"], "pagination": {"limit": 6}}
+        size = len(http.post(url, json=request("getLedgers", params)).content)
+        peers = [sent(url, body=request("getLedgers", params)) for _ in range(app.MAX_REQUESTS)]
+        waiting = [peer for peer in peers if b" 200 " in peer.recv(20)]
+        assert len(waiting) == -(-16 * MIB // size)
+        assert result(url, "getHealth")["status"] == "healthy"
+        monkeypatch.setattr(connections, "CROWDED_WRITE_SECONDS", 0.1)
+        wait_until(lambda: "result" in call(url, "getLedgers", params | {"pagination": {"limit": 1}}))
+        assert min(len(drained(peer)) for peer in waiting) < size - 1000
+        for peer in peers:
+            peer.close()
+
+
+def test_costly_calls_delay_only_their_kind_and_stop_when_their_clients_leave(db, monkeypatch):
+    running = []
+
+    def endless(connection, *_):
+        running.append(connection)
+        try:
+            connection.query(ENDLESS if connection.name.endswith(".db") else "SELECT pg_sleep(600)")
+        finally:
+            running.remove(connection)
+
+    run_ingest(Emulator(ledgers=2), db)
+    monkeypatch.setattr(app, "volume_page", endless)
+    with served(db) as url:
+        with sent(url, "/volume"), sent(url, "/volume"), sent(url, "/volume"):
+            wait_until(lambda: len(running) == 2)
+            assert result(url, "getLatestLedger")["sequence"] == http.get(f"{url}/status").json()["last_ledger"]
+        wait_until(lambda: not running)
+        waiting = sent(url, "/volume")
+        wait_until(lambda: running)
+    assert (running, drained(waiting)) == ([], b"")
+
+
+@pytest.mark.slow
+def test_sigterm_during_costly_calls_exits_0():
+    run_ingest(Emulator(ledgers=3, interval=300 * 86_400, txs=40, devices=40), "store.db", meters=["readings"])
+    with listening("serve", "--db", "store.db", "--listen", "0") as (server, url):
+        peers = [sent(url, "/volume?by=hour&limit=10000&partial=1") for _ in range(20)]
+        assert b" 200 " in peers[0].recv(20)
+        server.send_signal(signal.SIGTERM)
+        assert (server.wait(60), b"Traceback" in server.stderr.read()) == (0, False)
+        assert b"" in list(map(drained, peers))
+
+
+def test_a_lookup_that_waits_for_the_disk_stalls_nobody(pubnet_store, monkeypatch):
+    entered, done = threading.Event(), threading.Event()
+    monkeypatch.setattr(lookup, "find_transaction", lambda *_: entered.set() or (done.wait(60) and None))
+    with served(pubnet_store) as url:
+        cold = sent(url, body=request("getTransaction", {"hash": "00" * 32}))
+        assert entered.wait(60) and result(url, "getHealth")["status"] == "healthy"
+        done.set()
+        assert b"NOT_FOUND" in drained(cold)
+
+
+def test_idle_connections_make_way_and_time_out(pubnet_store, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 8)
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 600)
+    with served(pubnet_store) as url:
+        idle = [socket.create_connection(("127.0.0.1", httpx.URL(url).port), 60) for _ in range(20)]
+        assert http.get(f"{url}/status").status_code == 200
+        streams = [sent(url, "/stream/ledgers") for _ in range(6)]
+        assert sorted(peer.recv(12)[-3:] for peer in streams) == [b"200"] * 4 + [b"503"] * 2
+        monkeypatch.setattr(connections, "IDLE_SECONDS", 0.1)
+        assert set(map(drained, idle)) == {b""}
+        for peer in streams:
+            peer.close()
+
+
+@pytest.mark.parametrize("seconds", [0.01, pytest.param(1.5, marks=pytest.mark.slow)])
+def test_the_wal_stays_bounded_beside_three_readers_that_always_overlap(seconds):
+    """The writer adds rows as fast as a catching-up ingest does, and tidies after each commit as that does."""
+    run_ingest(Emulator(ledgers=1), "store.db")
+    done, largest, piece = threading.Event(), 0, os.urandom(MIB)
+
+    def read(number):
+        done.wait(seconds * number / 3)
+        while not done.is_set():
+            with readers.snapshot():
+                done.wait(seconds)
+
+    with (
+        contextlib.closing(Readers("store.db")) as readers,
+        contextlib.closing(connect("store.db", write=True)) as writer,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        reading = pool.map(read, range(3))
+        try:
+            for number in range(140):
+                with writer.transaction(write=True):
+                    writer.insert("pieces", [(number, piece)])
+                writer.tidy()
+                largest = max(largest, os.path.getsize("store.db-wal"))
+                time.sleep(seconds / 50)
+        finally:
+            done.set()
+        list(reading)
+    assert largest < 100 * MIB

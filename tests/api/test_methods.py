@@ -1,0 +1,161 @@
+import base64
+import json
+import random
+
+import pytest
+from stellar_sdk import StrKey, xdr
+
+from headerlast.consumers.api.rpc import events as get_events
+from headerlast.producers import Emulator
+from headerlast.stream import xdr_to_json
+from tests.support.archives import FORMAT_1, eventful, format_1_store, scan, shrink
+from tests.support.building import Bytes, encode, run_ingest
+from tests.support.serving import call, result, served
+
+
+def plain(event):
+    """What a reply says of an event, by stellar-sdk's reading of it."""
+    parsed = xdr.ContractEvent.from_xdr_bytes(event.xdr)
+    return {
+        "id": event.id,
+        "ledger": event.ledger,
+        "txHash": event.tx_hash.hex(),
+        "type": parsed.type.name.lower(),
+        "contractId": StrKey.encode_contract(parsed.contract_id.contract_id.hash) if parsed.contract_id else "",
+        "topic": [topic.to_xdr() for topic in parsed.body.v0.topics],
+        "value": parsed.body.v0.data.to_xdr(),
+    }
+
+
+def random_filter(events, rng):
+    like = rng.choices(events, k=rng.randint(1, 3))
+    patterns = [
+        [rng.choice(["*", topic, topic]) for topic in one["topic"][:4]] + ["**"] * rng.randrange(2) for one in like
+    ]
+    whole = {
+        "type": like[0]["type"],
+        "contractIds": [one["contractId"] for one in like if one["contractId"]],
+        "topics": [pattern for pattern in patterns if pattern],
+    }
+    return {name: value for name, value in whole.items() if rng.random() < 0.6}
+
+
+def matches(wanted, event):
+    def fits(pattern, topics):
+        if not pattern or pattern == ["**"]:
+            return bool(pattern) or not topics
+        return bool(topics) and pattern[0] in ("*", topics[0]) and fits(pattern[1:], topics[1:])
+
+    return (
+        wanted.get("type", event["type"]) == event["type"]
+        and event["contractId"] in (wanted.get("contractIds") or [event["contractId"]])
+        and any(fits(pattern, event["topic"]) for pattern in wanted.get("topics") or [["**"]])
+    )
+
+
+def paged(url, start, filters, limit):
+    found, page = [], result(url, "getEvents", startLedger=start, filters=filters, pagination={"limit": limit})
+    while True:
+        found += page["events"]
+        if page["cursor"] == f"{page['latestLedger'] << 32 | 0xFFFFFFFF:019}-4294967295":
+            return found
+        page = result(url, "getEvents", filters=filters, pagination={"limit": limit, "cursor": page["cursor"]})
+
+
+def agree(url, events, rng, rounds):
+    matched = 0
+    for _ in range(rounds):
+        filters, start = [random_filter(events, rng) for _ in range(rng.randint(1, 3))], rng.choice(events)["ledger"]
+        expected = [one for one in events if one["ledger"] >= start and any(matches(f, one) for f in filters)]
+        found = paged(url, start, filters, rng.choice([17, 100]))
+        assert [{name: one[name] for name in events[0]} for one in found] == expected, (start, filters)
+        matched += bool(expected)
+    assert matched > rounds // 2
+
+
+def test_random_filters_agree_with_a_scan(db, monkeypatch):
+    shrink(monkeypatch)
+    monkeypatch.setattr(get_events, "MAX_SCANNED_LEDGERS", 13)
+    run_ingest(Bytes(encode(eventful(30))), db)
+    with served(db) as url:
+        agree(url, list(map(plain, scan(Bytes(encode(eventful(30))))[0])), random.Random(1), 25)
+
+
+def test_a_store_of_format_1_is_answered_rightly():
+    events, _ = scan(Emulator(ledgers=13, first=49, **FORMAT_1))
+    with served(format_1_store("old.db")) as url:
+        agree(url, list(map(plain, events)), random.Random(2), 6)
+
+
+def test_a_search_ends_before_end_ledger_or_when_its_time_is_up(monkeypatch):
+    run_ingest(Emulator("transfers", ledgers=6, txs=2), "store.db")
+    with served("store.db") as url:
+        page = result(url, "getEvents", startLedger=3, endLedger=5)
+        assert {one["ledger"] for one in page["events"]} == {3, 4}
+        assert page["cursor"] == "0000000021474836479-4294967295"
+        everything = paged(url, 2, [], 100)
+        monkeypatch.setattr(get_events, "SEARCH_SECONDS", -1)
+        monkeypatch.setattr(get_events, "_INDEXED_STEP", 1)
+        assert {one["ledger"] for one in result(url, "getEvents", startLedger=2)["events"]} == {2}
+        assert paged(url, 2, [], 100) == everything
+
+
+def test_transactions_are_paged_across_empty_ledgers_and_the_last_cursor_waits_for_more():
+    chain, found, hashes = eventful(30), [], [tx.hash.hex() for tx in scan(Bytes(encode(eventful(30))))[1]]
+    run_ingest(Bytes(encode(chain[:20])), "store.db")
+    with served("store.db") as url:
+        page = result(url, "getTransactions", startLedger=2, pagination={"limit": 1})
+        assert page["cursor"] == str(page["transactions"][0]["ledger"] << 32 | 1 << 12 | 1)
+        for more in (chain[20:], []):
+            while True:
+                found += [tx["txHash"] for tx in page["transactions"]]
+                page = result(url, "getTransactions", pagination={"cursor": page["cursor"], "limit": 9})
+                if not page["transactions"]:
+                    break
+            if more:
+                run_ingest(Bytes(encode(more)), "store.db")
+    assert found == hashes
+
+
+TYPES = {
+    "envelopeXdr": "TransactionEnvelope",
+    "resultXdr": "TransactionResult",
+    "resultMetaXdr": "TransactionMeta",
+    "diagnosticEventsXdr": "DiagnosticEvent",
+    "transactionEventsXdr": "TransactionEvent",
+    "contractEventsXdr": "ContractEvent",
+    "metadataXdr": "LedgerCloseMeta",
+    "topic": "SCVal",
+    "value": "SCVal",
+}
+
+
+def as_json(reply, types, type_name=None):
+    """A base64 reply, with each field of XDR renamed and decoded."""
+    if isinstance(reply, list):
+        return [as_json(one, types, type_name) for one in reply]
+    if isinstance(reply, dict):
+        names = {name: name.removesuffix("Xdr") + "Json" if name in types else name for name in reply}
+        return {names[name]: as_json(value, types, types.get(name)) for name, value in reply.items()}
+    return json.loads(xdr_to_json(type_name, base64.b64decode(reply))) if type_name else reply
+
+
+def test_every_method_writes_xdr_as_json():
+    run_ingest(Emulator("transfers", ledgers=2, txs=2), "store.db")
+    with served("store.db") as url:
+        tx_hash = result(url, "getTransactions", startLedger=2)["transactions"][0]["txHash"]
+        calls = dict.fromkeys(("getHealth", "getNetwork", "getVersionInfo", "getFeeStats", "getLatestLedger"), {})  # noqa: RUF024
+        calls |= {name: {"startLedger": 2} for name in ("getLedgers", "getTransactions", "getEvents")}
+        for method, params in (calls | {"getTransaction": {"hash": tx_hash}}).items():
+            types = TYPES | {"headerXdr": "LedgerHeaderHistoryEntry" if method == "getLedgers" else "LedgerHeader"}
+            found = result(url, method, xdrFormat="json", **params)
+            assert found == as_json(result(url, method, **params), types) and "Xdr" not in json.dumps(found)
+        assert found["events"]["contractEventsJson"][0][0]["body"]["v0"]["topics"][0] == {"symbol": "transfer"}
+
+
+@pytest.mark.parametrize("method", ["getEvents", "getTransactions", "getLedgers", "getFeeStats"])
+def test_a_method_that_needs_the_archive_says_so(method):
+    run_ingest(Emulator(ledgers=1), "store.db", archive=False)
+    with served("store.db") as url:
+        error = call(url, method, {} if method == "getFeeStats" else {"startLedger": 2})["error"]
+    assert error == {"code": -32603, "message": "the store keeps no archive"}
