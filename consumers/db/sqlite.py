@@ -25,9 +25,10 @@ _PAGE_BYTES = 4096
 # commit rewrite the WAL's checksums.
 _CACHE_BYTES = 32 * MIB
 # The WAL is copied back once it is this large. It starts again only at a moment when no reader uses it, so past
-# the second size the writer waits a little for such a moment.
+# the second size the writer waits for such a moment. That takes two turns of the readers, so if a first short
+# wait fails, later ones outlast two of the read API's longest searches.
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
-_READERS_WAIT_MS = 1000
+_FIRST_WAIT_MS, _LATER_WAIT_MS = 1000, 12_000
 _SCAN_ROWS = 256
 # Rows go in with one statement for each of these counts, so that there are few statements and few to prepare.
 _ROWS_PER_STATEMENT = (64, 8, 1)
@@ -72,6 +73,8 @@ class Sqlite(Database):
         self.path = real_path(path)
         self._wal_pages = 0
         self._next_forced = _WAL_LIMIT_BYTES
+        # How much of the WAL readers had let us copy when the last wait for them failed.
+        self._held_at: int | None = None
         self._writes, self._immutable = write, False
         if not write and not os.path.exists(self.path):
             raise no_store(path)
@@ -198,18 +201,19 @@ class Sqlite(Database):
 
     def tidy(self) -> None:
         size, self._wal_pages = self._wal_pages * _PAGE_BYTES, 0
-        if size >= self._next_forced:
-            self._db.set_busy_timeout(_READERS_WAIT_MS)
+        if 0 < size < _WAL_LIMIT_BYTES:
+            self._next_forced, self._held_at = _WAL_LIMIT_BYTES, None
+        if size < _CHECKPOINT_BYTES:
+            return
+        ((_, _, copied),) = self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        # While the reader that outlasted the last wait is still there, as a backup may be, another wait is futile.
+        if size >= self._next_forced and copied != self._held_at:
+            self._db.set_busy_timeout(_FIRST_WAIT_MS if self._held_at is None else _LATER_WAIT_MS)
             try:
-                busy = self.value("PRAGMA wal_checkpoint(RESTART)")
+                ((busy, _, copied),) = self.query("PRAGMA wal_checkpoint(RESTART)")
             finally:
                 self._db.set_busy_timeout(_BUSY_MS)
-            # A backup may hold its snapshot for minutes, and then waiting after each commit would only slow us.
-            self._next_forced = _WAL_LIMIT_BYTES + size * busy
-        elif size >= _CHECKPOINT_BYTES:
-            self.query("PRAGMA wal_checkpoint(PASSIVE)")
-        elif size:
-            self._next_forced = _WAL_LIMIT_BYTES
+            self._next_forced, self._held_at = _WAL_LIMIT_BYTES + size * busy, copied if busy else None
 
     def interrupt(self) -> None:
         self.interrupted = True

@@ -14,6 +14,7 @@ import pytest
 from headerlast.consumers.api import app
 from headerlast.consumers.api.load import connections
 from headerlast.consumers.archive import lookup
+from headerlast.consumers.db import sqlite
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.readers import Readers
 from headerlast.producers import Emulator
@@ -67,7 +68,7 @@ def test_costly_calls_delay_only_their_kind_and_stop_when_their_clients_leave(db
 
 @pytest.mark.slow
 def test_sigterm_during_costly_calls_exits_0():
-    run_ingest(Emulator(ledgers=3, interval=300 * 86_400, txs=40, devices=40), "store.db", meters=["readings"])
+    run_ingest(Emulator(ledgers=3, interval=10 * 86_400, txs=40, devices=40), "store.db")
     with listening("serve", "--db", "store.db", "--listen", "0") as (server, url):
         peers = [sent(url, "/volume?by=hour&limit=10000&partial=1") for _ in range(20)]
         assert b" 200 " in peers[0].recv(20)
@@ -98,6 +99,21 @@ def test_idle_connections_make_way_and_time_out(pubnet_store, monkeypatch):
         assert set(map(drained, idle)) == {b""}
         for peer in streams:
             peer.close()
+
+
+def test_the_writer_waits_only_once_for_a_reader_that_stays(monkeypatch):
+    monkeypatch.setattr(sqlite, "_WAL_LIMIT_BYTES", 4 * MIB)
+    monkeypatch.setattr(sqlite, "_FIRST_WAIT_MS", 1)
+    run_ingest(Emulator(ledgers=1), "store.db")
+    statements = []
+    with contextlib.closing(Readers("store.db")) as readers, contextlib.closing(connect("store.db", write=True)) as db:
+        db._db.exec_trace = lambda _, sql, __: statements.append(sql) or True
+        with readers.snapshot():
+            for number in range(20):
+                with db.transaction(write=True):
+                    db.insert("pieces", [(number, bytes(MIB))])
+                db.tidy()
+    assert statements.count("PRAGMA wal_checkpoint(RESTART)") == 1
 
 
 @pytest.mark.parametrize("seconds", [0.01, pytest.param(1.5, marks=pytest.mark.slow)])

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from stellar_sdk import Network, SorobanServer, StrKey, parse_transaction_envelope_from_xdr, xdr
+from stellar_sdk import Network, SorobanServer, StrKey, TransactionBuilder, xdr
 
 from headerlast.producers import Emulator
 from tests.conftest import missing
@@ -48,7 +48,7 @@ def classic_operations(meta):
     found = {}
     for part in meta.tx_set.v1_tx_set.phases[0].v0_components:
         for envelope in part.txs_maybe_discounted_fee.txs:
-            parsed = parse_transaction_envelope_from_xdr(envelope.to_xdr(), Network.PUBLIC_NETWORK_PASSPHRASE)
+            parsed = TransactionBuilder.from_xdr(envelope.to_xdr(), Network.PUBLIC_NETWORK_PASSPHRASE)
             tx = envelope.fee_bump.tx.inner_tx.v1.tx if envelope.fee_bump else (envelope.v1 or envelope.v0).tx
             found[parsed.hash()] = len(tx.operations)
     return found
