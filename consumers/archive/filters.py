@@ -57,8 +57,8 @@ class EventFilter(Struct, frozen=True):
 
 def plain_filter(contracts: Iterable[str], topics: Sequence[str]) -> EventFilter:
     """The filter for contracts and leading topics as people type them. The topic `*` is any."""
-    segments = tuple(map(_typed, topics))
-    return EventFilter((), tuple(contract_id(text.strip()) for text in contracts), (Pattern(segments, more=True),))
+    patterns = (Pattern(tuple(map(_typed, topics)), more=True),) if topics else ()
+    return EventFilter((), tuple(contract_id(text.strip()) for text in contracts), patterns)
 
 
 def segment_of(value: Any) -> Segment:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.locations import Location, connect
-from headerlast.consumers.db.state import State
+from headerlast.consumers.db.state import State, stored_text
 from headerlast.stream.errors import UnavailableError, UsageError
 
 _log = logging.getLogger("headerlast")
@@ -19,6 +19,7 @@ class Readers:
         self.location = location
         self._idle = [connect(location, write=False)]
         self._closed = False
+        self._parsed: dict[str, State] = {}
 
     def close(self) -> None:
         self._closed = True
@@ -35,7 +36,7 @@ class Readers:
         sound = True
         try:
             with db.transaction():
-                yield db, State.load(db)
+                yield db, self._state(db)
         except UnavailableError:  # the next snapshot connects afresh
             sound = False
             raise
@@ -44,6 +45,13 @@ class Readers:
                 self._idle.append(db)
             else:
                 db.close()
+
+    def _state(self, db: Database) -> State:
+        """Snapshots between two commits share one, so no reader may change it."""
+        if (state := self._parsed.get(text := stored_text(db))) is None:
+            state = State.parse(db, text)
+            self._parsed = {text: state}
+        return state
 
     def _lend(self) -> Database:
         """A connection to the store that is at the location now: one to a file that has since gone is dropped."""
