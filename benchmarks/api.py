@@ -1,7 +1,7 @@
 """The read API beside a running `ingest`, on a store of 5 million transactions with pubnet's events.
 
 The real ledgers that follow the store's tip are shared out among the three measurements. The earlier release can't
-read that store, so it has the easier job of serving one with only the real ledgers.
+read that store, so it serves one of its own: the real ledgers, with a hash index that is padded to the same size.
 """
 
 import asyncio
@@ -16,6 +16,8 @@ from collections.abc import Awaitable, Iterator, Sequence
 from typing import IO, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+import apsw
+
 from benchmarks import large_store, release
 from benchmarks.api_clients import Call, Subscriber, at_rate, call, sustained
 from benchmarks.inputs import ledgers_in, pubnet_records
@@ -27,6 +29,7 @@ from tests.support.processes import COMMAND, await_line
 TRANSACTIONS, RATE, CLIENTS = 5_000_000, 500, 100
 SECONDS_PER_LEDGER = 5
 _NETWORK = Network(PASSPHRASES["pubnet"]).encode()
+_FORMAT_1_SEGMENT = 1 << 17
 _T = TypeVar("_T")
 
 
@@ -94,7 +97,7 @@ def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], 
     common, rare = searches(built.contracts[:5]), searches(built.contracts[len(built.contracts) // 2 :])
     found = lookups(rng.choices(built.hashes, k=count // 2))
     calls = rng.sample(found + common + rare, count)
-    asyncio.run(sustained(port, calls[::-1], 3))
+    asyncio.run(sustained(port, calls[::-1], 4))
     latencies = asyncio.run(beside(pipe, ledgers, at_rate(port, calls, RATE)))
     kinds = {"getTransaction": (found, 20), "getEvents, common contract": (common, 40), "getEvents, rare": (rare, 40)}
     for name, (chosen, target) in kinds.items():
@@ -128,6 +131,16 @@ async def pushed(port: int, pipe: IO[bytes], ledgers: Sequence[Ledger], contract
     show(f"CLOSE to the last event at each of {CLIENTS} clients, p99", p99(last), "ms", at_most=25)
 
 
+def pad_index(path: str) -> None:
+    """Add segments of hashes that lead nowhere to a store of format 1."""
+    segments, step = TRANSACTIONS // _FORMAT_1_SEGMENT, 2**63 // _FORMAT_1_SEGMENT
+    with contextlib.closing(apsw.Connection(path)) as db, db:
+        for segment in range(1, segments + 1):
+            rows = ((segment, entry, 0) for entry in range(segment, 2**63, step))
+            db.executemany("INSERT INTO tx_index (segment, entry, ledger) VALUES (?, ?, ?)", rows)
+        db.execute("UPDATE state SET json = json_set(json, '$.segment', ?)", [segments])
+
+
 def run() -> None:
     records = ledgers_in(Framer().feed(pubnet_records()))
     ledgers = [Ledger(b"".join(one.encode() for one in body), close.encode()) for *body, close in records]
@@ -148,6 +161,7 @@ def run() -> None:
         subprocess.run(
             [*release.command(), "ingest", "-", "--db", old_db], input=stream, capture_output=True, check=True
         )
+        pad_index(old_db)
         with ingesting(release.command(), old_db) as pipe:
             theirs = rate(release.command(), old_db, pipe, ledgers[-1], hashes)
         show("getTransaction, one process of the earlier release", theirs, "a second")

@@ -56,6 +56,8 @@ def serve(
     Example: headerlast serve --listen 8000
     """
     require_extra("serve", "aiohttp")
+    import stellar_sdk  # noqa: F401 (or the first request that names an address would stall all others to load it)
+
     from headerlast.consumers.api import server
     from headerlast.consumers.api.app import Settings
 
@@ -78,6 +80,7 @@ def serve(
 
     gc.freeze()  # a collection that looks at every imported module would hold up requests
     sys.setswitchinterval(_SWITCH_SECONDS)
+    settings = Settings(db, origins, max_lag, shared=processes > 1 or bool(inherited))
     with contextlib.closing(Readers(db)) as readers:
-        serve_on = functools.partial(server.serve, Settings(db, origins, max_lag), readers)
+        serve_on = functools.partial(server.serve, settings, readers)
         run(lambda: follow(serve_on) if inherited else lead(serve_on))

@@ -36,11 +36,15 @@ _FAILURES = (ParameterError, GoneError, RefusedError, BusyError, DataError, Unav
 
 
 class Settings(Struct, frozen=True):
-    """`origins` are the sites whose scripts may call us, and `max_lag` is in seconds."""
+    """`origins` are the sites whose scripts may call us, and `max_lag` is in seconds.
+
+    `shared` says that other processes accept on the same sockets.
+    """
 
     db: Location
     origins: tuple[str, ...] = ()
     max_lag: int | None = None
+    shared: bool = False
 
 
 class _Route(Struct, frozen=True):

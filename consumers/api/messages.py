@@ -5,7 +5,7 @@ Both streams keep their place as an event id. That of a ledger is the id that fo
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -56,12 +56,13 @@ class GoneError(Exception):
         return {"error": message, "ledger": needed, "oldestLedger": oldest}
 
 
-def _message(wanted: Wanted, place: EventId, content: object) -> Message:
-    return Message(place, b"id: %b\ndata: %b\n\n" % (wanted.id_text(place), msgspec.json.encode(content)))
+def _message(place: EventId, id_text: str, content: object) -> Message:
+    return Message(place, b"id: %b\ndata: %b\n\n" % (id_text.encode(), msgspec.json.encode(content)))
 
 
-def _event_message(wanted: Wanted, event: ArchivedEvent) -> Message:
-    return _message(wanted, event.id, event_json(event, Form(json=wanted.json)))
+def _event_message(event: ArchivedEvent, form: Form) -> Message:
+    content = event_json(event, form)
+    return _message(event.id, content.id, content)
 
 
 def _ledger_message(db: Database, state: State, wanted: Wanted, sequence: int) -> Message:
@@ -75,7 +76,7 @@ def _ledger_message(db: Database, state: State, wanted: Wanted, sequence: int) -
         "transactionCount": opened.tx_count,
         f"header{form.suffix}": form.write("LedgerHeader", header.xdr),
     }
-    return _message(wanted, EventId.end_of(sequence), content)
+    return _message(EventId.end_of(sequence), str(sequence), content)
 
 
 def held_ledgers(db: Database, state: State, wanted: Wanted, after: EventId | None) -> range:
@@ -109,7 +110,7 @@ def read_page(db: Database, state: State, wanted: Wanted, after: EventId | None)
     if not wanted.filter:
         return page_of(_ledger_message(db, state, wanted, sequence) for sequence in ledgers)
     search = Search(db, state, [wanted.filter], after, ledgers.stop)
-    page = page_of(_event_message(wanted, event) for event in search)
+    page = page_of(map(_event_message, search, repeat(Form(json=wanted.json))))
     return Page(page.text if page else b"", search.cursor)
 
 
@@ -126,19 +127,19 @@ def read_ledger(db: Database, state: State, streams: Collection[Wanted], sequenc
         for number, event in enumerate(events):
             for value in (event.contract, *event.topics):
                 having[value].append(number)
-    written: dict[tuple[int, bool], Message] = {}
-    for wanted, one in filters.items():
-        found[wanted] = messages = []
-        for number in _matching(events, one, having) if having else range(len(events)):
-            if (message := written.get((number, wanted.json))) is None:
-                message = written[number, wanted.json] = _event_message(wanted, events[number])
-            messages.append(message)
+    chosen = {
+        wanted: _matching(events, one, having) if having else range(len(events)) for wanted, one in filters.items()
+    }
+    for json in (False, True):
+        form, own = Form(json=json), {wanted: numbers for wanted, numbers in chosen.items() if wanted.json == json}
+        written = {number: _event_message(events[number], form) for number in set().union(*own.values())}
+        found |= {wanted: [written[number] for number in numbers] for wanted, numbers in own.items()}
     return found
 
 
 def _matching(events: Sequence[ArchivedEvent], one: EventFilter, having: dict[bytes | None, list[int]]) -> list[int]:
-    """Only the events that have the filter's rarest contracts or topic are tried. A stream has one pattern."""
-    needs = [values for values in (one.contracts, *one.topics[0].segments) if values]
+    """Only the events with the filter's rarest contracts or topic are tried. A stream has one pattern at most."""
+    needs = [values for values in (one.contracts, *(one.topics[0].segments if one.topics else ())) if values]
     choices = [[having.get(value, []) for value in values] for values in needs]
     fewest = min(choices, key=lambda lists: sum(map(len, lists)), default=[range(len(events))])
     return [number for number in sorted(set(chain.from_iterable(fewest))) if one.matches(events[number])]

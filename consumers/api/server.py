@@ -32,7 +32,7 @@ async def _serve(settings: Settings, readers: Readers, lanes: Lanes, listeners: 
             tasks.create_task(connections.enforce_limits())
             for listener in listeners:
                 listener.setblocking(False)
-                tasks.create_task(connections.accept(listener))
+                tasks.create_task(connections.accept(listener, shared=settings.shared))
     finally:
         connections.drop_all()
 

@@ -112,6 +112,7 @@ class Streams:
                 async with contextlib.aclosing(self._texts(asked, tip)) as texts:
                     async for text in texts:
                         await self._connections.write(request, response, text)
+                        await asyncio.sleep(0)  # the other clients get their messages before this one looks for more
                 return response
         finally:
             self._open -= 1

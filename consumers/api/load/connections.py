@@ -29,7 +29,7 @@ IDLE_SECONDS = 10
 WRITE_BYTES, WRITE_SECONDS, CROWDED_WRITE_SECONDS = 256 * 1024, 20, 2
 # Replies of more than one write are large. While they add up to this, no more are made.
 MAX_UNSENT_BYTES = 128 * MIB
-_CHECK_SECONDS = 0.25
+_CHECK_SECONDS, _TURN_SECONDS = 0.25, 0.001
 _HEAD_LIMITS = {"max_line_size": 64 * 1024, "max_headers": 64, "read_bufsize": 64 * 1024}
 
 _http_log = logging.getLogger("headerlast.http")
@@ -83,7 +83,7 @@ class Connections(web.Server):
         for handler in list(self._transports):
             self.drop(handler)
 
-    async def accept(self, listener: socket.socket) -> None:
+    async def accept(self, listener: socket.socket, *, shared: bool) -> None:
         """At the limit, a new connection takes the place of the one that has been idle longest, or else waits."""
         loop = asyncio.get_running_loop()
         while True:
@@ -97,6 +97,8 @@ class Connections(web.Server):
                 await loop.connect_accepted_socket(self, accepted)
                 if accepted.family != socket.AF_UNIX:
                     accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if shared:  # or one process would take all of a client's pool of connections, and keep all the work
+                    await asyncio.sleep(_TURN_SECONDS)
             except ConnectionError:
                 pass
             except OSError:  # the system is out of descriptors or memory

@@ -7,9 +7,9 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.readers import Readers
@@ -29,7 +29,8 @@ class Lane(IntEnum):
 
 
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
-_THREADS = {Lane.LOOKUPS: 4, Lane.SEARCHES: 3, Lane.LEDGERS: 2, Lane.VOLUMES: 2, Lane.STREAMS: 2}
+_THREADS = {Lane.LOOKUPS: 2, Lane.SEARCHES: 2, Lane.LEDGERS: 2, Lane.VOLUMES: 2, Lane.STREAMS: 2}
+_INTERRUPT_SECONDS = 0.1
 
 
 class AbandonedError(Exception):
@@ -71,11 +72,18 @@ class Job:
                 self._db.interrupt()
 
 
+def _interrupt_until_done(job: Job, future: Future[Any]) -> None:
+    """An interrupt that comes just before a statement starts is lost."""
+    job.interrupt()
+    while wait([future], _INTERRUPT_SECONDS).not_done:
+        job.interrupt()
+
+
 class Lanes:
     def __init__(self, readers: Readers) -> None:
         self._readers = readers
         self._pools = {lane: ThreadPoolExecutor(threads, lane.name.lower()) for lane, threads in _THREADS.items()}
-        self._interrupter = ThreadPoolExecutor(1, "interrupter")
+        self._interrupter = ThreadPoolExecutor(sum(_THREADS.values()), "interrupter")
 
     async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
@@ -86,7 +94,7 @@ class Lanes:
         except asyncio.CancelledError:
             job.abandoned = True
             if not future.cancel():
-                self._interrupter.submit(job.interrupt)
+                self._interrupter.submit(_interrupt_until_done, job, future)
             raise
 
     def close(self) -> None:

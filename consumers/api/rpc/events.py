@@ -80,7 +80,7 @@ def _value(text: str) -> bytes:
     return xdr
 
 
-class _Event(Struct, gc=False, rename="camel"):
+class EventReply(Struct, gc=False, rename="camel"):
     type: str
     ledger: int
     ledger_closed_at: str
@@ -94,12 +94,12 @@ class _Event(Struct, gc=False, rename="camel"):
     value: bytes | Raw
 
 
-class _JsonEvent(_Event, rename="camel"):
+class _JsonEventReply(EventReply, rename="camel"):
     topic: Sequence[bytes | Raw] = field(name="topicJson")
     value: bytes | Raw = field(name="valueJson")
 
 
-def event_json(event: ArchivedEvent, form: Form) -> Struct:
+def event_json(event: ArchivedEvent, form: Form) -> EventReply:
     """An event as Stellar RPC gives it. This is most of the cost of a page, so base64 takes no call for each value."""
     topics: Sequence[bytes | Raw]
     if form.json:
@@ -108,7 +108,7 @@ def event_json(event: ArchivedEvent, form: Form) -> Struct:
         topics, value = event.topics, event.value
         form.size += len(event.xdr)
     place = event.id
-    return (_JsonEvent if form.json else _Event)(
+    return (_JsonEventReply if form.json else EventReply)(
         _TYPE_NAMES[event.type],
         event.ledger,
         _time_text(event.close_time),
