@@ -35,7 +35,7 @@ def _details(tx: Transaction, form: Form) -> Json:
         f"transactionEvents{suffix}": [write("TransactionEvent", event) for event in own],
         f"contractEvents{suffix}": [[write("ContractEvent", event) for event in listed] for listed in operations],
     }
-    details = {
+    details: Json = {
         "status": "SUCCESS" if tx.successful else "FAILED",
         "applicationOrder": tx.position + 1,
         "feeBump": tx.inner_hash is not None,
