@@ -228,11 +228,13 @@ class Sqlite(Database):
         return [name for (name,) in self.query(sql)]
 
     def scan(self, table: str) -> Iterator[list[Row]]:
-        untyped = [kind == "BLOB" for (kind,) in self.query("SELECT type FROM pragma_table_info(?)", table)]
+        untyped = {at for (at,) in self.query("SELECT cid FROM pragma_table_info(?) WHERE type = 'BLOB'", table)}
         try:
             cursor = self._db.execute(f"SELECT * FROM {table}")
             while rows := list(islice(cursor, _SCAN_ROWS)):
-                yield [[int(v) if wide and isinstance(v, str) else v for v, wide in zip(row, untyped)] for row in rows]
+                if str in {type(row[at]) for at in untyped for row in rows}:
+                    rows = [[int(v) if at in untyped and type(v) is str else v for at, v in enumerate(r)] for r in rows]
+                yield rows
         except (apsw.Error, UnicodeDecodeError) as error:
             raise self._failed(error) from None
 

@@ -52,7 +52,7 @@ class Block(Struct, array_like=True, gc=False):
     hashes: bytes
 
     def __post_init__(self) -> None:
-        lengths = set(map(len, (self.series, self.sequences, self.times, self.units, self.sources)))
+        lengths = {len(self.series), len(self.sequences), len(self.times), len(self.units), len(self.sources)}
         if lengths != {len(self.hashes) / HASH_BYTES}:
             raise ValueError("its columns differ in length")
 

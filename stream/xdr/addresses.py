@@ -4,6 +4,7 @@ Writing one is on the path of every reading, so the decoder does it. Reading one
 """
 
 import functools
+from collections.abc import Callable
 
 from headerlast.stream.errors import UsageError
 from headerlast.stream.xdr import forms
@@ -11,12 +12,12 @@ from headerlast.stream.xdr.decoding import Decoder
 from headerlast.stream.xdr.plan import Plan
 
 # The strkey of the `SCAddress` in some bytes, or at an offset in them.
-address_text = Decoder(forms.ADDRESS, functools.partial(forms.check, Plan("SCAddress"))).value
+address_text: Callable[..., str] = Decoder(forms.ADDRESS, functools.partial(forms.check, Plan("SCAddress"))).value
 
 
 @functools.lru_cache(maxsize=4096)
 def contract_text(contract_id: bytes) -> str:
-    return str(address_text(b"\0\0\0\1" + contract_id))
+    return address_text(b"\0\0\0\1" + contract_id)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,42 +10,16 @@ from random import Random
 import pytest
 
 from headerlast.consumers import Meter, Store, retire_meter
-from headerlast.consumers.db.postgres import Postgres
-from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering.rollup import appending, folding
 from headerlast.consumers.rebuild import logs
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
 from tests.support.meter_model import Model
-from tests.support.rebuilds import answers, part, run_rebuild
+from tests.support.rebuilds import KilledError, answers, killed_after, part, run_rebuild
 
 BYSTANDER = Meter("bystander", "readings", max_lateness="2h")
 DEFINITIONS = [{}, {"cumulative": True}, {"max_lateness": "1h", "decimals": 0}, {"cumulative": True, "rollover": MAX}]
 # Pruning drains at its own pace, and a rebuild does all of it at once.
 PRUNED = ("raw_readings",)
-
-
-class KilledError(Exception):
-    pass
-
-
-@contextlib.contextmanager
-def killed_after(statements):
-    """From then on no statement gets through, as if the process had died."""
-    left = [statements]
-
-    def counted(query):
-        def run(self, *arguments):
-            left[0] -= 1
-            if left[0] < 0:
-                raise KilledError
-            return query(self, *arguments)
-
-        return run
-
-    with pytest.MonkeyPatch.context() as patch:
-        for kind in (Sqlite, Postgres):
-            patch.setattr(kind, "query", counted(kind.query))
-        yield
 
 
 def grow(chain, made, random):

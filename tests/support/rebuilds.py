@@ -1,12 +1,40 @@
-"""Runs rebuilds, and gives all that a store answers about its meters."""
+"""Runs and kills rebuilds, and gives all that a store answers about its meters."""
 
+import contextlib
 import functools
 
+import pytest
 import trio
 from msgspec.structs import asdict, astuple
 
 from headerlast.consumers import Store, rebuild_meter
+from headerlast.consumers.db.postgres import Postgres
+from headerlast.consumers.db.sqlite import Sqlite
 from tests.support.building import T0, Bytes, encode
+
+
+class KilledError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def killed_after(statements):
+    """From then on no statement gets through, as if the process had died."""
+    left = [statements]
+
+    def counted(query):
+        def run(self, *arguments):
+            left[0] -= 1
+            if left[0] < 0:
+                raise KilledError
+            return query(self, *arguments)
+
+        return run
+
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in (Sqlite, Postgres):
+            patch.setattr(kind, "query", counted(kind.query))
+        yield
 
 
 def run_rebuild(meter, db, **options):

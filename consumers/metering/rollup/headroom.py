@@ -61,7 +61,7 @@ class Headroom:
         self._quarters |= quarters
 
     def _buckets(self, table: str, width: int, readings: list[tuple[int, int]]) -> dict[tuple[int, int], list[int]]:
-        found = {}
+        found: dict[tuple[int, int], list[int]] = {}
         for start, ids in _by_start(readings, width).items():
             found |= {(series, start): [0] * len(_UNITS[table]) for series in ids}
             sql = f"SELECT series, {', '.join(_UNITS[table])} FROM {table} WHERE start = ? AND series = ANY(?)"
