@@ -132,7 +132,7 @@ def hashing(data):
     """The first byte sizes a common head, and each 0xFF starts a message."""
     head, bodies = data[: sum(data[:1])], data.split(b"\xff")
     for variant in VARIANTS:
-        assert digests(head, bodies, variant) == [sha256(head + body).digest() for body in bodies]
+        assert digests(head, bodies, variant) == b"".join(sha256(head + body).digest() for body in bodies)
 
 
 def archive(data):
