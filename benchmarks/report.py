@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 # What was shown with a target.
 MET: list[str] = []
 MISSED: list[str] = []
+# The last line that was not indented, which says what the indented ones are about.
+_subject = [""]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -27,10 +29,12 @@ def p99(values: Sequence[float]) -> float:
 
 
 def show(what: str, value: float, unit: str, *, at_least: float | None = None, at_most: float | None = None) -> None:
-    verdict = ""
+    if not what.startswith(" "):
+        _subject[0] = what
+    verdict, name = "", f"{_subject[0]};{what[1:]}" if what.startswith(" ") else what
     if at_least is not None or at_most is not None:
         met = value <= at_most if at_least is None else value >= at_least
         target = f"<= {at_most:g}" if at_least is None else f">= {at_least:g}"
         verdict = f"target {target}: {'met' if met else 'MISSED'}"
-        (MET if met else MISSED).append(f"{what.strip()}: {value:,.2f} {unit}, {verdict}")
+        (MET if met else MISSED).append(f"{name}: {value:,.2f} {unit}, {verdict}")
     print(f"  {what:70}{value:11,.2f} {unit:10}{verdict}".rstrip(), flush=True)
