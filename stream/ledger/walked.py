@@ -119,8 +119,8 @@ class WalkedRun(TxRun, frozen=True, dict=True):
         size = walked.count * _FRAME_AND_EXT_BYTES + spans + len(b"".join(walked.base_fees))
         return cls(b"", 0, size, walked.count, walked)
 
-    @property
-    def buffer(self) -> bytes:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def buffer(self) -> bytes:
         held: dict[str, bytes] = vars(self)
         if not held:
             held["wire"] = interleave(self.walked.count, *self.walked.body_parts(), kind=Tx.TYPE)
