@@ -145,3 +145,25 @@ def test_the_wal_stays_bounded_beside_three_readers_that_always_overlap(seconds)
             done.set()
         list(reading)
     assert largest < 100 * MIB
+
+
+@pytest.mark.slow
+def test_the_wal_stays_bounded_while_an_ingest_catches_up_beside_three_busy_clients(monkeypatch):
+    monkeypatch.setattr(sqlite, "_CHECKPOINT_BYTES", MIB // 8)
+    monkeypatch.setattr(sqlite, "_WAL_LIMIT_BYTES", MIB)
+    run_ingest(Emulator("transfers", ledgers=1, txs=200), "store.db", meters=["transfers"])
+    done, sizes = threading.Event(), []
+
+    def ask(_):
+        while not done.is_set():
+            result(url, "getEvents", startLedger=2, pagination={"limit": 500})
+
+    with served("store.db") as url, ThreadPoolExecutor(3) as pool:
+        asking = pool.map(ask, range(3))
+        try:
+            source = Emulator("transfers", ledgers=60, txs=200)
+            run_ingest(source, "store.db", on_commit=lambda _: sizes.append(os.path.getsize("store.db-wal")))
+        finally:
+            done.set()
+        list(asking)
+    assert max(sizes) < os.path.getsize("store.db") / 2
