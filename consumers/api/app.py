@@ -134,13 +134,8 @@ class App:
             self._requests -= 1
 
     async def _rpc(self, request: web.BaseRequest) -> web.Response:
-        body = b""
         try:
-            async with asyncio.timeout(None if request.content.is_eof() else BODY_SECONDS):
-                if not request.content.is_eof() and request.headers.get("Expect", "").lower() == "100-continue":
-                    await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                while len(body) <= MAX_BODY_BYTES and (part := await request.content.readany()):
-                    body += part
+            body = request.content.read_nowait() if request.content.is_eof() else await _await_body(request)
         except TimeoutError:
             return _last(_json({"error": "the request took too long to arrive"}, 408))
         except web.RequestPayloadError:
@@ -183,6 +178,17 @@ class App:
             return _json(await self._lanes.run(Lane.LOOKUPS, read))
         except RpcError as error:
             return _json({"error": error.args[1]}, 503)
+
+
+async def _await_body(request: web.BaseRequest) -> bytes:
+    """It stops once the body is over the limit."""
+    body = b""
+    async with asyncio.timeout(BODY_SECONDS):
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while len(body) <= MAX_BODY_BYTES and (part := await request.content.readany()):
+            body += part
+    return body
 
 
 def _last(reply: web.Response) -> web.Response:

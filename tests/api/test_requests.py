@@ -142,6 +142,20 @@ def test_requests_are_json_rpc_and_bounded(url):
     wait_until(lambda: http.get(f"{url}/status").status_code == 200)
 
 
+def test_a_body_may_come_late_but_not_too_late(url, monkeypatch):
+    body = b'{"jsonrpc": "2.0", "id": 1, "method": "getHealth"}'
+    head = b"POST / HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 60) as peer:
+        peer.sendall(head)
+        assert b"100 Continue" in peer.recv(99)
+        peer.sendall(body)
+        assert b"healthy" in peer.recv(9999)
+        monkeypatch.setattr(app, "BODY_SECONDS", 0.05)
+        peer.sendall(head)
+        assert b" 408 " in b"".join(iter(lambda: peer.recv(9999), b""))
+    assert http.post(url).json()["error"]["code"] == -32700
+
+
 def pages(url, **params):
     found, cursor = [], {}
     while True:
