@@ -24,6 +24,8 @@ _PAGE_BYTES = 4096
 # Holds all that a ledger of 9,000 transactions changes. A page that spills early and changes again makes the
 # commit rewrite the WAL's checksums.
 _CACHE_BYTES = 32 * MIB
+# With less, the pieces that lookups read push the upper levels of the index out.
+_READERS_CACHE_BYTES = 16 * MIB
 # The WAL is copied back once it is this large. It starts again only at a moment when no reader uses it, so past
 # the second size the writer waits for such a moment. That takes two turns of the readers, so if a first short
 # wait fails, later ones outlast two of the read API's longest searches.
@@ -110,6 +112,8 @@ class Sqlite(Database):
             ).fetchall()
             self._db.create_scalar_function("add_units", _add_units, 2, deterministic=True)
             self._db.set_wal_hook(self._note_wal)  # in place of the checkpoint that a commit would run
+        else:
+            self._db.pragma("cache_size", -_READERS_CACHE_BYTES // 1024)
         self._db.pragma("query_only", not write)
         self._files = Files(self.path, ("-wal", "-lock") if write else (), frozen=self._immutable)
 
