@@ -39,7 +39,7 @@ def tune_memory() -> None:
     # glibc would give a ledger's buffers back to the system, only to fault each page in again for the next.
     # With one arena, what one thread frees serves the others.
     if platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 4 * MIB), (_M_ARENA_MAX, 1)):
+        for option, size in ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 16 * MIB), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, size)
 
 
