@@ -6,13 +6,14 @@ way the missing ledgers are sent first, so the reader sees one chain and checks 
 
 import logging
 import math
+from datetime import datetime
 
 import trio
 from msgspec.structs import replace
 
 from headerlast.producers.backoff import Backoff
 from headerlast.stream.errors import GapError, UnreachableError, gap
-from headerlast.stream.ledger.selection import Repeat, select
+from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, select
 from headerlast.stream.source import Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record
 
@@ -45,6 +46,15 @@ class Filled(Wrapper):
         if stopping := super().stop():
             self._filling.deadline = self._deadline = trio.current_time() + _STOP_SECONDS
         return stopping
+
+    def _skips(self, request: Request, opened: Open) -> bool:
+        """Whether ledgers that the reader wants may lie before this one."""
+        wanted = request.first()
+        if opened.sequence <= (request.after.sequence + 1 if request.after else 2):
+            return False
+        if isinstance(wanted, datetime):  # a source that can seek begins at the right ledger, if it has that
+            return opened.close_time > wanted.timestamp() + LATE_START_SECONDS * self.source.repeatable
+        return wanted is not None and wanted < opened.sequence and not request.exceeds(wanted, 0)
 
     async def produce(self, request: Request, send: Send) -> None:
         self._deadline, inside = math.inf, False
@@ -82,12 +92,10 @@ class Filled(Wrapper):
             nonlocal inside  # an error from in here is the filler's or the reader's, and no gap of the source
             inside, sent = True, 0
             for index, record in enumerate(records):
-                if isinstance(record, Open):
-                    wanted = advanced(request, records[sent:index]).first()
-                    if isinstance(wanted, int) and max(wanted, 2) < record.sequence and not request.exceeds(wanted, 0):
-                        await forward(records[sent:index])
-                        sent = index
-                        await fill(record.sequence - 1, f"the source has ledger {record.sequence} next")
+                if isinstance(record, Open) and self._skips(advanced(request, records[sent:index]), record):
+                    await forward(records[sent:index])
+                    sent = index
+                    await fill(record.sequence - 1, f"the source has ledger {record.sequence} next")
             await forward(records[sent:])
             inside = False
 

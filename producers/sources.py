@@ -22,6 +22,7 @@ from headerlast.stream.wire.records import Record
 
 _log = logging.getLogger("headerlast")
 Name = str | os.PathLike[str] | Source
+_SOCKETS, _WEB = ("tcp", "tls", "unix"), ("http", "https")
 
 
 class _Options(Struct, frozen=True):
@@ -50,7 +51,8 @@ def open_source(
     """
     if not names:
         raise UsageError("name at least one source")
-    options = _Options(follow, headers or {}, (tls_ca, tls_cert, tls_key))
+    then_a_server = len(names) > 1 and _scheme_of(names[-1]) in (*_SOCKETS, *_WEB)
+    options = _Options(follow or then_a_server, headers or {}, (tls_ca, tls_cert, tls_key))
     sources = _open_all(names, follow, options)
     if follow and (isinstance(last := sources[-1], Files) or (isinstance(last, Pipe) and not last.follow)):
         _log.warning(
@@ -59,15 +61,20 @@ def open_source(
     if fill_from:
         fillers = [fill_from] if isinstance(fill_from, str | os.PathLike | Source) else fill_from
         # A lake may lag behind the source, so it is waited for. Files are read as they are.
-        filler = _joined(_open_all(fillers, False, replace(options, live=True), follow_lakes=True))
-        if not filler.repeatable and not isinstance(filler, Subscription):
-            raise UsageError("a pipe can't fill gaps", hint="Fill from a lake, an RPC server or files.")
+        filler = _any_of(*_open_all(fillers, False, replace(options, live=True), follow_lakes=True))
         sources = [Filled(source, filler) for source in sources]
-    return _joined(sources)
-
-
-def _joined(sources: list[Source]) -> Source:
     return sources[0] if len(sources) == 1 else Chain(sources)
+
+
+def _any_of(filler: Source, *others: Source) -> Source:
+    """What one filler lacks, before its start, inside it or after its end, is asked of the next."""
+    if not filler.repeatable and not isinstance(filler, Subscription):
+        raise UsageError("a pipe can't fill gaps", hint="Fill from a lake, an RPC server or files.")
+    return Chain([Filled(filler, rest := _any_of(*others)), rest]) if others else filler
+
+
+def _scheme_of(name: Name) -> str | None:
+    return match[1].lower() if isinstance(name, str) and (match := re.match(r"\s*(\w+)://", name)) else None
 
 
 def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_lakes: bool = False) -> list[Source]:
@@ -95,15 +102,15 @@ def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_
 def _open_one(name: str, follow: bool, options: _Options) -> Source | Path:
     """A path that is no lake is left to the caller."""
     # httpx and obstore are imported only for the sources that need them.
-    scheme = match[1].lower() if (match := re.match(r"\s*(\w+)://", name)) else None
+    scheme = _scheme_of(name)
     name = f"{scheme}:{name.strip().partition(':')[2]}" if scheme else name
-    if scheme in ("tcp", "tls", "unix"):
+    if scheme in _SOCKETS:
         endpoint, secure = tls.parse_address(name)
         connect = functools.partial(tls.connect, endpoint, tls.client_context(*options.tls_files)) if secure else None
         if options.tls_files[0] and not secure:
             _log.warning("%s is read without TLS: for that, write tls://", endpoint)
         return Subscription(tls.address_text(endpoint, secure), connect or endpoint.connect)
-    if scheme in ("http", "https"):
+    if scheme in _WEB:
         from headerlast.producers.web import open_url
 
         return open_url(name, options.headers, follow=follow, patient=options.live)

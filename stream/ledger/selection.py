@@ -20,7 +20,7 @@ from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Record
 
 _log = logging.getLogger("headerlast")
 # Ledgers close every 5 s or so, and a longer wait for the first suggests that the source lacks some.
-_LATE_SECONDS = 60
+LATE_START_SECONDS = 60
 
 
 class Repeat(Struct, frozen=True):
@@ -39,7 +39,7 @@ def check_repeat(header: Header, known_hash: bytes | None, tip: Header) -> None:
 
 def warn_if_late(request: Request, sequence: int, close_time: int) -> None:
     """Point out a first ledger that closed well after the start: a store can't take earlier ones later."""
-    if isinstance(request.start, datetime) and close_time > request.start.timestamp() + _LATE_SECONDS:
+    if isinstance(request.start, datetime) and close_time > request.start.timestamp() + LATE_START_SECONDS:
         since, closed = format_time(request.start), format_time(close_time)
         _log.warning("the source has no ledger from %s until ledger %d, at %s", since, sequence, closed)
 

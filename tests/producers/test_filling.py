@@ -1,4 +1,5 @@
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -6,12 +7,13 @@ import trio
 
 from headerlast.consumers import consume
 from headerlast.producers import Emulator, filling, open_source
+from headerlast.producers.lake import source as lake_source
 from headerlast.producers.rpc import pages
 from headerlast.stream import DataError, GapError, UsageError
 from headerlast.stream.lcm.to_lcm import mark
 from tests.producers.test_pipes import PIPE, following
 from tests.producers.test_sockets import Live, serving
-from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
+from tests.support.building import T0, Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.core import Core
 from tests.support.fake_rpc import FakeRpc
 from tests.support.lakes import lcms_of, write_lake
@@ -49,9 +51,25 @@ def test_gaps_at_the_start_inside_and_at_the_end_are_filled(filler):
 
 def test_a_lakes_holes_and_a_servers_short_history_are_filled(filler, monkeypatch):
     monkeypatch.setattr(pages, "_TRIES", 2)
+    monkeypatch.setattr(lake_source, "LATE_SECONDS", 0)
     lake = write_lake(Path("lake"), part(5, 10) | part(15, 20))
     with FakeRpc(part(30, 41)) as server:
         assert run_consume(open_source(lake, server.url, fill_from=filler), start=2, end=41).ledgers == 40
+
+
+def test_what_one_filler_lacks_is_asked_of_the_next(filler, monkeypatch):
+    monkeypatch.setattr(pages, "_TRIES", 2)
+    with FakeRpc(part(9, 41)) as short:
+        for first in (short.url, Bytes(encode(CHAIN[6:8]))):
+            assert run_consume(open_source(Bytes(HOLED), fill_from=[first, filler])).ledgers == 40
+
+
+@pytest.mark.parametrize(("repeatable", "first"), [(False, 8), (True, 30)])
+def test_a_start_that_is_a_time_is_filled_from_there(filler, repeatable, first):
+    source = Bytes(encode(CHAIN[first:]))
+    source.repeatable = repeatable
+    summary = run_consume(open_source(source, fill_from=filler), start=datetime.fromtimestamp(T0 + 24, UTC))
+    assert (summary.first_ledger, summary.ledgers) == (7, 35)
 
 
 async def test_what_has_left_a_sockets_window_is_filled(filler):

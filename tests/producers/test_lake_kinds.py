@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 import trio
 
+from headerlast.consumers import consume
 from headerlast.producers import open_source
 from headerlast.producers.lake import source as lake_source
 from headerlast.stream import DataError, GapError, UnavailableError, UsageError
 from tests.producers.test_lake import LAKE, LCMS, part
 from tests.producers.test_pipes import following
 from tests.support.building import T0, run_consume
+from tests.support.fake_rpc import FakeRpc
 from tests.support.lakes import lake_objects, write_lake
 
 
@@ -79,6 +81,18 @@ async def test_follow_waits_for_a_batch_that_comes_after_its_successor(caplog):
         await said(caplog, "lacks ledger 5; waiting")
         write_lake(LAKE, part(5, 5))
         await reached(9)
+
+
+async def test_a_lake_before_a_server_is_waited_for_without_follow(caplog):
+    async def upload():
+        await said(caplog, "lacks ledger 5; waiting")
+        write_lake(LAKE, part(5, 5))
+
+    write_lake(LAKE, part(2, 4) | part(6, 9))
+    with FakeRpc(part(8, 12)) as server:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(upload)
+            assert (await consume(open_source(LAKE, server.url), end=12)).ledgers == 11
 
 
 def test_a_batch_that_stays_missing_or_partial_is_an_error_in_the_end(monkeypatch):
