@@ -5,6 +5,7 @@ import logging
 import re
 import weakref
 from collections.abc import Mapping
+from typing import TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx
@@ -12,6 +13,7 @@ import httpx
 from headerlast.stream.errors import UnavailableError, UsageError
 
 MAX_REDIRECTS = 5
+_Client = TypeVar("_Client", httpx.Client, httpx.AsyncClient)
 _addresses: "weakref.WeakSet[Address]" = weakref.WeakSet()
 
 
@@ -65,6 +67,18 @@ class Address:
 
     def endless_redirects(self) -> UnavailableError:
         return UnavailableError(f"{self.name} redirects more than {MAX_REDIRECTS} times", hint="Check the URL.")
+
+
+def new_client(kind: type[_Client], timeout: float) -> _Client:
+    """httpx takes proxies and authorities from the environment. Its error would show a proxy's login."""
+    try:
+        return kind(timeout=timeout)
+    except (ImportError, ValueError, httpx.InvalidURL):
+        hint = 'Check HTTP_PROXY, HTTPS_PROXY and ALL_PROXY. For SOCKS, run: pip install "httpx[socks]"'
+        raise UsageError("the proxy that the environment names can't be used", hint=hint) from None
+    except OSError as error:
+        hint = "Check SSL_CERT_FILE and SSL_CERT_DIR."
+        raise UsageError(f"can't load the authorities for HTTPS: {error.strerror}", hint=hint) from None
 
 
 def _scrub_log(record: logging.LogRecord) -> bool:

@@ -28,10 +28,6 @@ class NotLedgersError(DataError):
     """The input is no form of ledger meta at all, as opposed to a damaged one."""
 
 
-def parse_lcm(xdr: bytes, offset: int) -> Lcm:
-    return Lcm(xdr, offset)
-
-
 def _whole(lcm: Lcm) -> Iterator[Lcm]:
     """Hand an LCM over, and afterwards pass whatever of it was not read meanwhile."""
     yield lcm

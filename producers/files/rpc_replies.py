@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from headerlast.producers.files.lcm_forms import parse_lcm
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
 from headerlast.stream.lcm.from_lcm import Lcm
@@ -48,4 +47,4 @@ class LedgerPage(Struct, rename="camel"):
         for ledger in self.ledgers or ():
             if len(ledger.metadata_xdr) > limits.MAX_LCM_BYTES:
                 raise DataError("an LCM in the reply is over the limit of 256 MiB")
-            yield parse_lcm(ledger.metadata_xdr, 0)
+            yield Lcm(ledger.metadata_xdr, 0)

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 import httpx
 
 from headerlast.producers.lake.layout import CONFIG_KEY, LAYOUT_OPTIONS, NAME, Layout, first_batch
-from headerlast.producers.urls import MAX_REDIRECTS, Address
+from headerlast.producers.urls import MAX_REDIRECTS, Address, new_client
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UnavailableError, UnreachableError, UsageError
 
@@ -30,6 +30,7 @@ class WebObjects:
         self._root = address.url.copy_with(query=urlencode(query).encode() or None) if any(sizes) else address.url
         self._folder = address.url.path.removesuffix(CONFIG_KEY).rstrip("/")
         self._http: httpx.Client | None = None
+        self._witness: str | None = None  # the last key that it gave
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WebObjects, (self._address,)
@@ -61,7 +62,7 @@ class WebObjects:
         return self._ask_once(method, key)
 
     def _ask_once(self, method: str, key: str) -> bytes | None:
-        self._http = self._http or httpx.Client(timeout=_TIMEOUT_SECONDS)
+        self._http = self._http or new_client(httpx.Client, _TIMEOUT_SECONDS)
         url = self._root.copy_with(path=f"{self._folder}/{key}")
         try:
             for _ in range(MAX_REDIRECTS + 1):
@@ -76,7 +77,10 @@ class WebObjects:
 
     def _body(self, response: httpx.Response, key: str) -> bytes | None:
         status, body = response.status_code, bytearray()
-        if status in (403, 404, 410):  # a bucket that may not be listed says 403 for a key that it lacks
+        # A bucket that may not be listed says 403 for a key that it lacks, but so does a server that has shut us out.
+        if status == 403 and (witness := self._witness) and (key == witness or not self.has(witness)):
+            raise UnavailableError(f"can't read {self.name} any more: HTTP 403", hint="Check the key, if it needs one.")
+        if status in (403, 404, 410):
             return None
         if status != 200:
             passing = status in (408, 429) or (status >= 500 and status != 501)
@@ -85,4 +89,5 @@ class WebObjects:
             body += piece
             if len(body) > limits.MAX_LEDGER_BYTES:
                 raise DataError(f"{self.name}/{key} is over the limit of 1 GiB for a batch")
+        self._witness = key
         return bytes(body)

@@ -14,7 +14,7 @@ import trio
 from headerlast.producers.backoff import Backoff
 from headerlast.producers.files.rpc_replies import Failure, Reply
 from headerlast.producers.rpc.failures import PassingError, sort_error
-from headerlast.producers.urls import MAX_REDIRECTS, Address
+from headerlast.producers.urls import MAX_REDIRECTS, Address, new_client
 from headerlast.stream import limits
 from headerlast.stream.errors import UnavailableError, UnreachableError
 
@@ -41,12 +41,13 @@ class RpcClient:
         self.name = address.name
         self._backoff = Backoff(_MAX_BACKOFF_SECONDS)
         self.answered = False
+        self._understood: set[str] = set()  # the methods that it has answered properly
         self.retries = 0
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         self._backoff.reset()
-        async with httpx.AsyncClient(timeout=TIMEOUT_SECONDS) as self._http:
+        async with new_client(httpx.AsyncClient, TIMEOUT_SECONDS) as self._http:
             yield
 
     async def call(
@@ -73,6 +74,7 @@ class RpcClient:
                     raise TooMuchError from None
             else:
                 self.answered = True
+                self._understood.add(method)
                 self._backoff.reset()
                 return answer
 
@@ -113,6 +115,8 @@ class RpcClient:
             if reply.error is None:
                 return msgspec.json.decode(reply.result, type=result)
         except msgspec.ValidationError as error:
+            if method in self._understood:  # a provider's own kind of error, or a null from a replica that is starting
+                raise _BrokenError(f"the reply is not Stellar RPC's: {error}") from None
             raise UnavailableError(f"{self.name} does not answer {method} as Stellar RPC does: {error}") from None
         except (msgspec.DecodeError, RecursionError):
             raise _BrokenError("the reply is not JSON-RPC") from None

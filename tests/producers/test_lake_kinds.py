@@ -127,6 +127,17 @@ async def test_a_lake_on_the_web_is_followed_with_the_users_headers():
     assert {headers["x-key"] for _, headers in seen} == {"k"}
 
 
+async def test_a_server_that_shuts_us_out_is_neither_a_gap_nor_a_quiet_lake(caplog):
+    write_lake(LAKE, part(2, 4))
+    with web(listing=False, missing=403) as (url, _):
+        async with following(f"{url}/lake") as reached:
+            await reached(4)
+            LAKE.rename("away")
+            await said(caplog, "any more: HTTP 403; trying again")
+            write_lake(Path("away"), part(5, 6)).rename(LAKE)
+            await reached(6)
+
+
 def test_a_url_of_neither_kind_is_refused():
     with web() as (url, _), pytest.raises(UnavailableError, match=r"HTTP 501(.|\n)*If it is a lake"):
         span(f"{url}/nothing")

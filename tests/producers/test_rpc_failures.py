@@ -64,6 +64,30 @@ def test_a_rate_limit_inside_a_200_is_waited_on_with_the_same_page(error, waits)
     assert page_sizes(server)[:6] == [8] * 6 and waits == [1] * 5
 
 
+@pytest.mark.parametrize("odd", [{"result": None}, {"error": {"code": None, "message": None}}, {"error": []}], ids=str)
+def test_a_reply_of_another_shape_passes_once_the_server_has_shown_the_right_one(odd):
+    class Odd(FakeRpc):
+        def answer(self, *call):
+            return odd if len(self.pages) in self.odd_pages else super().answer(*call)
+
+    with Odd(LCMS) as server:
+        server.odd_pages = (2, 3, 4)
+        assert read(server) == 29
+        server.pages, server.odd_pages = [], (1,)
+        with pytest.raises(UnavailableError, match="does not answer getLedgers as Stellar RPC does"):
+            read(server)
+
+
+@pytest.mark.parametrize("path", ["", "/.config.json"])
+@pytest.mark.parametrize(("name", "value"), [("all_proxy", "ftp://SECRET@127.0.0.1:1"), ("SSL_CERT_FILE", "none")])
+def test_an_environment_that_httpx_can_not_use_is_explained(path, name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(UsageError, match=name.upper()) as raised:
+        run_consume(open_source(f"http://127.0.0.1:1{path}"))
+    assert "SECRET" not in str(raised.value)
+
+
 def test_a_proxy_that_refuses_large_replies_gets_smaller_pages():
     with FakeRpc(LCMS) as server:
         server.max_bytes = 3 * max(map(len, LCMS.values()))
