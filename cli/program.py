@@ -69,7 +69,7 @@ class _StderrHandler(logging.Handler):
 def _without_secrets(message: str) -> str:
     """A URL in the wrong place on the command line is quoted in the error, and may hold a password or key."""
     for argument in sys.argv[1:]:
-        if url := re.search(r"(?i)(https?|postgres(?:ql)?)://(.*@)?[^/?]*(.+)?", argument):
+        if url := re.search(r"(?i)(https?|postgres[\w+]*)://(.*@)?[^/?]*(.+)?", argument):
             message = message.replace(url[0], f"{url[1]}://…") if url[2] or url[3] else message
     return message
 

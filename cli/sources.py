@@ -104,9 +104,10 @@ def _with_stores(names: Sequence[str], *, follow: bool = False) -> list[str | So
 
 
 def _split_header(text: str) -> tuple[str, str]:
-    name, colon, value = text.partition(":")
-    if not colon:  # the text may be a key, so the message leaves it out
-        raise UsageError("a header has no colon", hint="Write --header 'NAME: VALUE'.")
+    name, _, value = text.partition(":")
+    # The text may be a key, so the message leaves it out. Without quotes, the key would be taken for a file's name.
+    if not value.strip():
+        raise UsageError("a header has no value", hint="Write --header 'NAME: VALUE', with the quotes.")
     return name.strip(), value.strip()
 
 

@@ -114,4 +114,5 @@ def test_the_command_takes_its_sources_and_keys_from_the_environment():
         }
         assert "verified 8 ledgers" in cli("verify", env=os.environ | environment).stdout
     assert {(seen["authorization"], seen["x-team"]) for seen in server.headers} == {("Bearer a:b", "blue")}
-    assert "SECRET" not in cli("verify", server.url, "--header", "SECRET", expect=2).stderr
+    for typed in (["SECRET"], ["X-Key:", "SECRET"]):
+        assert "SECRET" not in cli("verify", server.url, "--header", *typed, expect=2).stderr
