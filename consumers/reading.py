@@ -64,6 +64,8 @@ def read(
     """
     if not isinstance(source, Source):
         raise UsageError(f"a {type(source).__name__} is not a source", hint="Write read(open_source(…)).")
+    if not isinstance(cursor, Cursor | None):
+        raise UsageError(f"{cursor!r:.80} is not a Cursor", hint="Write cursor=Cursor(NAME), or after=TOKEN.")
     if cursor and after is not None:
         raise UsageError("a loop resumes from a cursor or from a token, not from both")
     return Ledgers(source, Request.of(network, start, end), cursor, None if after is None else _position_of(after))

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from typing import SupportsIndex
 
 from msgspec import Struct
 
@@ -14,6 +15,17 @@ from headerlast.stream.wire.records import Record
 # A ledger number, or an instant.
 Bound = int | datetime
 Send = Callable[[list[Record]], Awaitable[None]]
+
+
+def _bound_of(given: object) -> Bound | None:
+    """Sources tell the two kinds apart by class, so another kind of integer, such as NumPy's, becomes an `int`."""
+    if isinstance(given, datetime):
+        return given.replace(tzinfo=given.tzinfo or UTC)
+    if isinstance(given, date):
+        return datetime(given.year, given.month, given.day, tzinfo=UTC)
+    if given is not None and not isinstance(given, SupportsIndex):
+        raise UsageError(f"{given!r:.80} is no start or end", hint="Pass a ledger's number as an int, or a datetime.")
+    return None if given is None else given.__index__()
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -31,7 +43,7 @@ class Request(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":
         """From a caller's arguments: a network may be a name, and an instant with no zone is in UTC."""
-        start, end = (b.replace(tzinfo=b.tzinfo or UTC) if isinstance(b, datetime) else b for b in (start, end))
+        start, end = _bound_of(start), _bound_of(end)
         if type(start) is type(end) and start is not None and start > end:  # type: ignore[operator]
             raise UsageError(f"the start, {start}, lies after the end, {end}")
         return cls(network=passphrase_of(network) if network else None, start=start, end=end)

@@ -1,6 +1,7 @@
 import asyncio
 import signal
 import threading
+from datetime import date
 
 import pytest
 import trio
@@ -135,3 +136,16 @@ def test_a_token_resumes_its_own_chain_and_no_other():
         read(source(), after=token, cursor=Cursor("both"))
     with pytest.raises(UsageError, match="open_source"):
         read("ledgers/")
+    with pytest.raises(UsageError, match="not a Cursor"):
+        read(source(), cursor="name")
+
+
+def test_bounds_as_a_notebook_has_them():
+    class Int64:
+        def __index__(self):
+            return 4
+
+    assert [ledger.sequence for ledger in read(source(), start=date(2026, 1, 1), end=Int64())] == [2, 3, 4]
+    for bound in ("2026-01-01", "4", 1767225600.5):
+        with pytest.raises(UsageError, match="is no start or end"):
+            read(source(), start=bound)
