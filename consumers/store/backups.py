@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from headerlast.consumers.db.database import Database, NoStoreError, foreign
+from headerlast.consumers.db.database import Database, ForeignError, NoStoreError, foreign
 from headerlast.consumers.db.locations import DEFAULT_DB, Location, connect, is_postgres
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.db.sqlite_files import Kind, kind_of, real_path, writers_lock
@@ -38,6 +38,8 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
 
     This takes the writer's lock. A store that holds ledgers is overwritten only with `replace`.
     """
+    if not (is_postgres(file) or os.path.exists(real_path(file))):
+        raise UnavailableError(f"there is no backup at {file}")
     with _snapshot(file) as (source, state), contextlib.ExitStack() as stack, _file_failures(db):
         if is_postgres(db):
             target = stack.enter_context(contextlib.closing(connect(db, write=True)))
@@ -46,7 +48,8 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
             _copy_tables(source, state, target)
         else:
             path = _other_file(db, file)
-            if kind_of(path) is Kind.FOREIGN:
+            # A store whose very header is damaged is still known by the lock file beside it.
+            if kind_of(path) is Kind.FOREIGN and not (os.path.isfile(path) and os.path.exists(f"{path}-lock")):
                 raise foreign(os.fspath(db))
             stack.enter_context(writers_lock(path, os.fspath(db)))
             _refuse_to_overwrite(db, replace)
@@ -78,7 +81,7 @@ def _other_file(target: Location, source: Location) -> str:
 
 def _refuse_to_overwrite(db: Location, replace: bool) -> None:
     if not replace:
-        with contextlib.suppress(DataError):  # a damaged store may hold ledgers too
+        with contextlib.suppress(DataError, ForeignError):  # a damaged store may hold ledgers too
             try:
                 with _snapshot(db) as (_, state):
                     if not state.tip:
@@ -100,6 +103,7 @@ def _draft(source: Database, state: State, path: str) -> Iterator[str]:
     with writers_lock(f"{draft}-copy", path):
         try:
             _remove(draft, "", *_SIDE_FILES)
+            _create_like(draft, path, source)
             if isinstance(source, Sqlite):
                 source.copy_to(draft)
             else:
@@ -110,6 +114,18 @@ def _draft(source: Database, state: State, path: str) -> Iterator[str]:
             yield draft
         finally:
             _remove(draft, "", "-lock", *_SIDE_FILES, "-copy-lock")
+
+
+def _create_like(draft: str, path: str, source: Database) -> None:
+    """A copy is as private as the file that it replaces, or else as its source. Run by root, it keeps the owner."""
+    replaces = os.path.exists(path)
+    if replaces or isinstance(source, Sqlite):
+        model = os.stat(source.path if isinstance(source, Sqlite) and not replaces else path)
+        Path(draft).touch(0o600)
+        with contextlib.suppress(OSError):  # some file systems have neither
+            os.chmod(draft, model.st_mode & 0o666 | 0o600)
+            if replaces:
+                os.chown(draft, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
 
 
 def _copy_tables(source: Database, state: State, target: Database) -> None:

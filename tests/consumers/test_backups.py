@@ -134,3 +134,28 @@ def test_a_backup_that_fails_leaves_the_earlier_one(monkeypatch):
     with pytest.raises(UnavailableError, match="No space"):
         backup("copy.db", "store.db")
     assert (status("copy.db").last_ledger, list(Path().glob("copy.db?*"))) == (4, [])
+
+
+def test_a_store_whose_header_is_damaged_can_be_replaced(whole):
+    ingest("store.db")
+    backup("copy.db", "store.db")
+    with open("store.db", "r+b") as file:
+        file.write(bytes(512))
+    with pytest.raises(UsageError, match="--replace"):
+        restore("copy.db", "store.db")
+    with pytest.raises(UnavailableError, match="no backup at"):
+        restore("mistyped.db", "store.db", replace=True)
+    restore("copy.db", "store.db", replace=True)
+    assert contents("store.db") == whole
+
+
+def test_a_copy_is_as_private_as_its_store_and_a_restored_store_keeps_its_owner():
+    ingest("store.db", 2)
+    owner = 12345 if os.geteuid() == 0 else os.geteuid()
+    os.chown("store.db", owner, -1)
+    os.chmod("store.db", 0o640)
+    backup("copy.db", "store.db")
+    assert os.stat("copy.db").st_mode & 0o777 == 0o640
+    os.chmod("copy.db", 0o444)
+    restore("copy.db", "store.db", replace=True)
+    assert (os.stat("store.db").st_mode & 0o777, os.stat("store.db").st_uid) == (0o640, owner)
