@@ -17,7 +17,7 @@ from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
 from headerlast.stream.interrupts import require_trio, uninterrupted
-from headerlast.stream.source import Bound, Request, Source
+from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Source
 
 _log = logging.getLogger("headerlast")
 # A run that never pauses leaves a large backlog, which every query would add up. One this long hardly feels the fold.
@@ -90,5 +90,5 @@ async def ingest(
 def _warn(writer: Writer, start: Bound | None) -> None:
     for loss in writer.losses:
         _log.warning("%s", loss)
-    if isinstance(start, int) and max(start, 2) < (first := writer.state.first_ledger or 0):
+    if isinstance(start, int) and max(start, FIRST_LEDGER) < (first := writer.state.first_ledger or 0):
         _log.warning("the store starts at ledger %s and grows only forward: earlier ones need a new store", first)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from headerlast.producers.backoff import Backoff
 from headerlast.stream.errors import GapError, UnreachableError, gap
 from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, select
-from headerlast.stream.source import Request, Send, Source, Wrapper
+from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record
 
 _log = logging.getLogger("headerlast")
@@ -50,7 +50,7 @@ class Filled(Wrapper):
     def _skips(self, request: Request, opened: Open) -> bool:
         """Whether ledgers that the reader wants may lie before this one."""
         wanted = request.first()
-        if opened.sequence <= (request.after.sequence + 1 if request.after else 2):
+        if opened.sequence <= (request.after.sequence + 1 if request.after else FIRST_LEDGER):
             return False
         if isinstance(wanted, datetime):  # a source that can seek begins at the right ledger, if it has that
             return opened.close_time > wanted.timestamp() + LATE_START_SECONDS * self.source.repeatable

@@ -12,6 +12,8 @@ from headerlast.stream.networks import passphrase_of
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Record
 
+# Ledger 1 has no meta.
+FIRST_LEDGER = 2
 # A ledger number, or an instant.
 Bound = int | datetime
 Send = Callable[[list[Record]], Awaitable[None]]

@@ -22,7 +22,7 @@ from headerlast.consumers.db.locations import Location, is_postgres
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.errors import RefusedError, blame, gap
-from headerlast.stream.source import Bound, Request, Seekable, Send
+from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Seekable, Send
 from headerlast.stream.wire.records import Network, Record, in_chunks
 
 _T = TypeVar("_T")
@@ -30,8 +30,6 @@ _log = logging.getLogger("headerlast")
 # A page ends with the ledger that reaches either size. The bytes are compressed ones.
 _PAGE_LEDGERS, _PAGE_BYTES = 64, 2 << 20
 _POLL_SECONDS, _RETRY_SECONDS = 0.02, 1
-# Ledger 1 has no meta.
-_FIRST_LEDGER = 2
 _SQLITE_MARK = b"SQLite format 3\0"
 
 
@@ -148,9 +146,9 @@ class ArchiveSource(Seekable):
             first = max(_sequence_of(db, state, first), oldest)
         elif request.after and held[-1] < request.after.sequence:
             first = held[-1]  # behind the reader, or of a chain that was reset: this ledger tells which
-        first = max(first, _FIRST_LEDGER)
+        first = max(first, FIRST_LEDGER)
         if request.first() is None and isinstance(self._offered.start, int):
-            first = max(self._offered.start, _FIRST_LEDGER)
+            first = max(self._offered.start, FIRST_LEDGER)
         if first < min(oldest, stop):
             raise gap(first, min(oldest, stop) - 1, f"the archive of {db.name} is read from ledger {oldest}")
         return range(first, max(first, min(stop, held.stop)))

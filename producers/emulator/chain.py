@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from headerlast.producers.emulator.transactions import BASE_FEE, Draft
+from headerlast.stream.source import FIRST_LEDGER
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Eviction, Open, Record, TxRun, TxSet, Upgrade
 from headerlast.stream.wire.tx_set import Component, Parallel, Positions
 from headerlast.stream.xdr.pack import ZERO, array, i64, opaque, read_u32, u32, u64
 
-FIRST_LEDGER = 2
 VERSION_UPGRADE, MAX_TX_SET_SIZE_UPGRADE = 1, 3
 _STAGES, _CLUSTERS = 2, 4
 _TOTAL_COINS = 10**18

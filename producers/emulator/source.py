@@ -8,7 +8,7 @@ from typing import Literal
 
 import trio
 
-from headerlast.producers.emulator.chain import FIRST_LEDGER, Chain
+from headerlast.producers.emulator.chain import Chain
 from headerlast.producers.emulator.meters import Meters
 from headerlast.producers.emulator.registers import Registers
 from headerlast.producers.emulator.transactions import Builder
@@ -17,7 +17,7 @@ from headerlast.producers.emulator.workload import Usage, Workload
 from headerlast.stream import limits
 from headerlast.stream.errors import UsageError
 from headerlast.stream.networks import passphrase_of
-from headerlast.stream.source import Request, Send, Source
+from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.times import parse_time
 from headerlast.stream.wire.records import Network, Record, in_chunks

@@ -17,7 +17,9 @@ from headerlast.stream.wire.order import Order
 from headerlast.stream.wire.records import Goodbye, Reason, Record
 
 _GZIP = b"\x1f\x8b"
-_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # a frame, or the skippable one that pzstd writes first
+ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
+_ZSTD = (ZSTD_FRAME, b"\x50\x2a\x4d\x18")  # a frame, or the skippable one that pzstd writes first
+COMPRESSED = (_GZIP, *_ZSTD)
 _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 
 Item = Lcm | list[Record]

@@ -4,10 +4,11 @@ import itertools
 from bisect import bisect_left
 from collections.abc import Callable
 
-from headerlast.producers.lake.layout import FIRST_LEDGER, SUFFIXES, Layout, ledgers_in
+from headerlast.producers.lake.layout import SUFFIXES, Layout, ledgers_in
 from headerlast.producers.lake.objects import Objects
 from headerlast.producers.lake.web import WebObjects
 from headerlast.stream.errors import UsageError
+from headerlast.stream.source import FIRST_LEDGER
 
 # Without a listing, an end is told from a hole by looking so many batches beyond it, at every so many looks.
 _BEYOND = [2**power for power in range(1, 11)]

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from headerlast.stream.source import FIRST_LEDGER
+
 CONFIG_KEY = ".config.json"
 # Galexie wrote the second before the standard settled on the first.
 SUFFIXES = (".xdr.zst", ".xdr.zstd")
-# Ledger 1 has no meta.
-FIRST_LEDGER = 2
 _LAST_LEDGER = 0xFFFFFFFF
 # What a URL says in place of a `.config.json`.
 LAYOUT_OPTIONS = ("ledgers_per_batch", "batches_per_partition")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from headerlast.producers.files.content import read_content
+from headerlast.producers.files.content import ZSTD_FRAME, read_content
 from headerlast.producers.files.reader import Reader
 from headerlast.producers.lake.layout import CONFIG_KEY, LAYOUT_OPTIONS, Layout
 from headerlast.producers.lake.objects import Objects
@@ -14,8 +14,6 @@ from headerlast.producers.lake.web import WebObjects
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError, UnavailableError, blame
 from headerlast.stream.lcm.from_lcm import Lcm
-
-_ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 def read_layout(objects: Objects | WebObjects) -> Layout:
@@ -38,7 +36,7 @@ def read_layout(objects: Objects | WebObjects) -> Layout:
 def is_partial(data: bytes) -> bool:
     """Whether a batch ends before its compression does. Nothing is decompressed."""
     rest = memoryview(data)
-    while rest[: len(_ZSTD)] == _ZSTD[: len(rest)]:
+    while rest[: len(ZSTD_FRAME)] == ZSTD_FRAME[: len(rest)]:
         try:
             rest = rest[zstd.get_frame_size(rest) :]
         except zstd.ZstdError:

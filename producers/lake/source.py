@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from headerlast.producers.backoff import Backoff
 from headerlast.producers.files.reader import pump
 from headerlast.producers.lake.extent import Listed, Probed
-from headerlast.producers.lake.layout import FIRST_LEDGER, SUFFIXES, Layout
+from headerlast.producers.lake.layout import SUFFIXES, Layout
 from headerlast.producers.lake.objects import Objects
 from headerlast.producers.lake.reading import is_partial, lcms_of, read_layout
 from headerlast.producers.lake.web import WebObjects
 from headerlast.stream.errors import GapError, HeaderlastError, UnavailableError, blame, gap
 from headerlast.stream.lcm.from_lcm import LcmConverter
-from headerlast.stream.source import Request, Seekable, Send, first_closed_from
+from headerlast.stream.source import FIRST_LEDGER, Request, Seekable, Send, first_closed_from
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.wire.records import Network, Record, in_chunks
 

@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable
 from hashlib import sha256
 
+from headerlast.producers.files.content import COMPRESSED
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
 from headerlast.stream.xdr.plan import Plan, ShapeError
@@ -22,7 +23,6 @@ _HEADER = Plan("LedgerHeader")
 _START = re.compile(rb"[\x80-\x90](?=...\0{3}(?:\0|[\x01-\x09]\0{3}(?:\0|\x01\0{4}.{8}))(.{32})\0{3})", re.DOTALL)
 # A start is longer than the first of these, and with six upgrades in its header still shorter than the second.
 _TAIL_BYTES, _START_BYTES = 256, 2048
-_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _LAST_FRAGMENT = 1 << 31
 
 
@@ -70,7 +70,7 @@ class Splices:
     def read(self, size: int) -> bytes:
         if self._marked is None:
             mark = self._peek(4)
-            self._accepted = mark.startswith(_COMPRESSED)
+            self._accepted = mark.startswith(COMPRESSED)
             length = int.from_bytes(mark) - _LAST_FRAGMENT
             self._marked = (
                 0 < length <= limits.MAX_LCM_BYTES and find_start(self._peek(min(4 + length, _START_BYTES))) == 0

@@ -14,12 +14,9 @@ from headerlast.producers.sampling import sample
 from headerlast.producers.urls import Address
 from headerlast.stream.errors import DataError, GapError, blame
 from headerlast.stream.lcm.from_lcm import LcmConverter
-from headerlast.stream.source import Request, Send, Source, first_closed_from
+from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source, first_closed_from
 from headerlast.stream.times import format_time
 from headerlast.stream.wire.records import Network, Record, in_chunks
-
-# Ledger 1 has no meta.
-_FIRST_LEDGER = 2
 
 
 class Rpc(Source):
@@ -69,12 +66,12 @@ class Rpc(Source):
         latest = self._pages.latest = (await self.client.call("getLatestLedger", LatestLedger)).sequence
         if first is None:
             return min(latest, request.end) if isinstance(request.end, int) else latest
-        return await self._find(first, latest) if isinstance(first, datetime) else max(first, _FIRST_LEDGER)
+        return await self._find(first, latest) if isinstance(first, datetime) else max(first, FIRST_LEDGER)
 
     async def _find(self, instant: datetime, latest: int) -> int:
         page = await self._pages.get(latest, "", 1)
         times: dict[int, int] = {}
-        floor = _FIRST_LEDGER
+        floor = FIRST_LEDGER
 
         async def close_time(ledger: int) -> int:
             nonlocal floor

@@ -14,7 +14,7 @@ from headerlast.producers.sampling import sample
 from headerlast.producers.sockets.held import oldest_in
 from headerlast.stream import limits
 from headerlast.stream.errors import GapError, HeaderlastError, UnavailableError, blame, gap
-from headerlast.stream.source import Request, Send, Source
+from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source
 from headerlast.stream.wire.framing import Framer, up_to_error
 from headerlast.stream.wire.records import Close, Goodbye, Open, Reason, Record, Subscribe, Unknown
 
@@ -51,7 +51,7 @@ class Subscription(Source):
 
     async def produce(self, request: Request, send: Send) -> None:
         first = request.first()
-        self._wanted = max(first, 2) if isinstance(first, int) else Subscribe.OLDEST
+        self._wanted = max(first, FIRST_LEDGER) if isinstance(first, int) else Subscribe.OLDEST
         while not request.exceeds(self._wanted, 0):
             self._opened, finished, silent = False, False, False
             try:

@@ -11,7 +11,7 @@ from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UsageError, gap
 from headerlast.stream.ledger.verifier import other_chain
 from headerlast.stream.networks import name_of
-from headerlast.stream.source import Request, Source
+from headerlast.stream.source import FIRST_LEDGER, Request, Source
 from headerlast.stream.times import format_time
 from headerlast.stream.wire.framing import up_to_error
 from headerlast.stream.wire.header import Header
@@ -97,7 +97,9 @@ class Selection:
     def _wanted(self) -> int | None:
         """The ledger that should come next, if that is known."""
         start = self._request.start
-        return self._last.sequence + 1 if self._last else max(start, 2) if isinstance(start, int) else None
+        if self._last:
+            return self._last.sequence + 1
+        return max(start, FIRST_LEDGER) if isinstance(start, int) else None
 
     def _announce(self, network: str) -> Iterator[Record]:
         if self._network not in (None, network):

@@ -5,9 +5,7 @@ from msgspec import Struct
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.meter import Meter
-
-# The first ledger of a network that can hold a transaction.
-_FIRST_LEDGER = 2
+from headerlast.stream.source import FIRST_LEDGER
 
 
 class Seen(Struct, frozen=True):
@@ -22,7 +20,7 @@ class Seen(Struct, frozen=True):
     @property
     def whole_from(self) -> int:
         """The time from which no reading can lie in a ledger before the meter's first."""
-        return self.closes.start + MAX_AHEAD_SECONDS * (self.meter.dated and self.ledgers.start > _FIRST_LEDGER)
+        return self.closes.start + MAX_AHEAD_SECONDS * (self.meter.dated and self.ledgers.start > FIRST_LEDGER)
 
     @property
     def lateness(self) -> int | None:
