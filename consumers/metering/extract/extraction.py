@@ -9,7 +9,6 @@ from headerlast.consumers.metering.extract.finder import Finder
 from headerlast.consumers.metering.extract.flows import Flows
 from headerlast.consumers.metering.extract.matching import Matcher, OwnEvents, RawReadings, Transfers
 from headerlast.consumers.metering.extract.reading import Claim, Reading, Readings, Rejection
-from headerlast.consumers.metering.extract.rules import MAX_AHEAD_SECONDS as MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.extract.rules import Rules
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns

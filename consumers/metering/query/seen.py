@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
+from headerlast.consumers.metering.extract.rules import MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.source import FIRST_LEDGER
 

@@ -15,7 +15,7 @@ from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 from headerlast.consumers.metering.buckets import DAY
-from headerlast.consumers.metering.extract.extraction import MAX_AHEAD_SECONDS
+from headerlast.consumers.metering.extract.rules import MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.query.exactness import Horizons
 from headerlast.consumers.metering.query.periods import boundaries
 from headerlast.consumers.metering.query.question import Question
