@@ -102,8 +102,38 @@ def test_a_retired_meter_is_final_and_does_not_stand_in_the_way_of_later_ranges(
             ("new", 21, False, 4),
         ]
         assert [v.meter for v in store.volume(start=T0 + 2 * HOUR)] == ["new"]
+        assert [(v.meter, v.complete) for v in store.volume(end=T0 + DAY)] == [("old", False), ("new", True)]
         with pytest.raises(RefusedError, match="the meter old has seen(.|\n)*name another with --meter"):
-            store.volume(end=T0 + DAY)
+            store.volume(end=T0 + DAY, final=True)
+
+
+@pytest.mark.parametrize("stranger", [False, True])
+def test_a_series_in_a_younger_meter_brings_no_refusal_about(stranger):
+    chain, day = Ledgers().close(T0, reading("a", T0, 1)), {"start": T0, "end": T0 + DAY}
+    run_ingest(chain.source(), "store.db", meters=[Meter("readings", contracts=(contract(),), max_lateness=0)])
+    chain.close(T0 + HOUR, *[reading("a", T0 + HOUR, 5, where="junk")] * stranger).close(T0 + DAY)
+    run_ingest(chain.source(), "store.db", meters=[Meter("young", "readings", contracts=(contract("junk"),))])
+    with Store("store.db") as store:
+        for devices in ([], [address("a")]):
+            found = [(v.meter, v.units, v.complete) for v in store.volume(devices, **day)]
+            assert found == [("readings", 1, True), *[("young", 5, False)] * stranger]
+        with pytest.raises(RefusedError, match="the meter young is ever final"):
+            store.volume(**day, final=True)
+        assert [v.units for v in store.volume(**day, final=True, contract=contract())] == [1]
+        with pytest.raises(RefusedError, match="what the meter young has seen"):
+            store.volume(**day, meter="young")
+    with snapshot("store.db") as (db, state):
+        page = volume_page(db, state, QueryParams(f"from={T0}&to={T0 + DAY}&cursor=2_-1"))
+    assert len(page["volumes"]) == stranger
+
+
+def test_a_device_that_only_a_younger_meter_knows_is_refused_for_the_time_before():
+    chain = Ledgers().close(T0, reading("a", T0, 1))
+    run_ingest(chain.source(), "store.db", meters=[Meter("readings", contracts=(contract(),))])
+    chain.close(T0 + DAY, reading("b", T0 + DAY, 5, where="new"))
+    run_ingest(chain.source(), "store.db", meters=[Meter("young", "readings")])
+    with Store("store.db") as store, pytest.raises(RefusedError, match="what the meter young has seen"):
+        store.volume(address("b"), start=T0)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import MAX_UNITS, MIN_UNITS
 from headerlast.consumers.metering.query import refusals
-from headerlast.consumers.metering.query.exactness import Horizons
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.row import Volume, to_decimal
 from headerlast.consumers.metering.query.seen import Seen
@@ -34,20 +33,20 @@ class _Period(NamedTuple):
 
 
 class Answer:
-    """One meter's answer to a question. Making it refuses what can't be answered."""
+    """One meter's answer to a question that was not refused."""
 
-    def __init__(self, db: Database, state: State, number: int, seen: Seen, question: Question) -> None:
+    def __init__(
+        self, db: Database, state: State, number: int, seen: Seen, question: Question, timetable: Timetable
+    ) -> None:
         self._db, self._state, self._number, self._seen, self._question = db, state, number, seen, question
-        refusals.check_final(question, seen)
-        refusals.check_seen(question, seen)
-        horizons = Horizons(state.metering.raw_horizon, state.metering.hour_horizon)
-        self.timetable = timetable = Timetable(question, seen.closes, horizons)
-        refusals.check_exact(question, seen, timetable)
+        self.timetable = timetable
         if question.start is not None and seen.closes.start <= question.start < seen.whole_from:
             _log.warning(
                 "the meter %s starts at ledger %d, and earlier ledgers may hold readings dated up to %s",
                 *(seen.meter.name, seen.ledgers.start, question.show(seen.whole_from)),
             )
+        if not refusals.is_seen(question, seen):
+            _log.warning("the meter %s has not seen all of the range, so its totals are not complete", seen.meter.name)
         self._summer = Summer(db, state, timetable)
         self._eventless = self._find_eventless()
         self._regular = [self._period(slot) for slot in timetable.slots[: timetable.regular]]

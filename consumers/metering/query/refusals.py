@@ -32,8 +32,13 @@ def check_final(question: Question, seen: Seen) -> None:
     )
 
 
+def is_seen(question: Question, seen: Seen) -> bool:
+    """Whether the meter has seen as much of the range as the question demands."""
+    return question.partial or _inside(question.start, question.end, seen.closes)
+
+
 def check_seen(question: Question, seen: Seen) -> None:
-    if not (question.partial or _inside(question.start, question.end, seen.closes)):
+    if not is_seen(question, seen):
         first, stop = question.show(seen.closes.start), question.show(seen.closes.stop)
         raise RefusedError(
             f"the range reaches outside what the meter {seen.meter.name} has seen: "

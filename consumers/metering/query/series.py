@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.meter import is_valid_address
+from headerlast.consumers.metering.meter import Meter, is_valid_address
 from headerlast.consumers.metering.query.seen import seen_by
 from headerlast.consumers.metering.registry import stored_meters
 from headerlast.stream.contents.assets import NATIVE, contract_of
@@ -36,7 +36,8 @@ class Series(Struct, frozen=True, gc=False):
 class Filter:
     """A choice of series. `sql` is its condition, on any table with meter, contract and device columns.
 
-    Meters that were retired before the time `since` are left out, as long as another remains.
+    Meters that were retired before the time `since`, or whose definitions rule out the contract or all the devices,
+    are left out as long as another remains.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Filter:
         self.seen = running or self.seen
         self.devices = sorted({_normal(device) for device in ([devices] if isinstance(devices, str) else devices)})
         self._contract = None if contract is None else parse_contract(state, contract)
+        self.seen = {number: seen for number, seen in self.seen.items() if self._fits(seen.meter)} or self.seen
         self.sql, self.parameters = "meter = ANY(?)", list[object]([list(self.seen)])
         if self._contract is not None:
             self.sql += " AND contract = ?"
@@ -72,6 +74,11 @@ class Filter:
         if self.devices:
             self.sql += " AND device = ANY(?)"
             self.parameters.append(self.devices)
+
+    def _fits(self, meter: Meter) -> bool:
+        if self._contract and meter.contracts and self._contract not in meter.contracts:
+            return False
+        return not (self.devices and meter.devices and set(self.devices).isdisjoint(meter.devices))
 
     def series(self, after: int = 0, limit: int = 2**62) -> list[Series]:
         """The matching series, oldest first, and then a stand-in for each named device that has none."""
@@ -92,6 +99,10 @@ class Filter:
         if self._contract and not (found or after):
             raise self.unknown("any device")
         return found
+
+    def has_series(self, meters: list[int]) -> bool:
+        sql = f"SELECT 1 FROM series WHERE {self.sql} AND meter = ANY(?) LIMIT 1"
+        return bool(self._db.query(sql, *self.parameters, meters))
 
     def stand_ins(self, devices: Iterable[tuple[int, str]]) -> list[Series]:
         """For each meter and device. The contract is the only one that the device could report to, or else empty."""

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
+from headerlast.consumers.metering.query import refusals
 from headerlast.consumers.metering.query.answer import Answer
+from headerlast.consumers.metering.query.exactness import Horizons
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.row import Volume
 from headerlast.consumers.metering.query.series import Filter, Series
+from headerlast.consumers.metering.query.timetable import Timetable
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.times import format_time
 
@@ -24,15 +27,11 @@ def volumes_of(
 
     `alone` is whether the question is about one series only, and `rows` how many rows are wanted, if not all.
     """
-    # With no series to show, a range that was not seen is still refused, and not taken for no usage.
-    numbers = sorted({one.meter for one in series} or chosen.seen)
-    answers: dict[int, Answer] = {}
-    for number in numbers:
-        try:
-            answers[number] = Answer(db, state, number, chosen.seen[number], question)
-        except RefusedError as error:
-            others = "\nTo leave this meter out, name another with --meter." * (len(numbers) > 1)
-            raise RefusedError(error.message, hint=f"{error.hint}{others}") from None
+    timetables = _timetables(state, chosen, question)
+    answers = {
+        number: Answer(db, state, number, chosen.seen[number], question, timetables[number])
+        for number in sorted({one.meter for one in series} or chosen.seen)
+    }
     unfolded: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for number, time, units in stored.unfolded(db, state, [one.id for one in series]):
         unfolded[number].append((time, units))
@@ -46,6 +45,29 @@ def volumes_of(
             if alone:
                 _refuse_overflow(volumes)
             yield one, volumes
+
+
+def _timetables(state: State, chosen: Filter, question: Question) -> dict[int, Timetable]:
+    """Each meter's, or a refusal. Anyone can add a series to a meter, so that must not bring a refusal about.
+
+    Every meter is therefore asked, whether or not it has series. But one that has not seen the whole range only has
+    its rows flagged, if another has both seen it and got series, or if it has no series itself.
+    """
+    short = [number for number, seen in chosen.seen.items() if not refusals.is_seen(question, seen)]
+    whole = [number for number in chosen.seen if number not in short]
+    excused = short and whole and not question.final and (chosen.has_series(whole) or not chosen.has_series(short))
+    horizons, timetables = Horizons(state.metering.raw_horizon, state.metering.hour_horizon), {}
+    for number, seen in chosen.seen.items():
+        try:
+            refusals.check_final(question, seen)
+            if not excused:
+                refusals.check_seen(question, seen)
+            timetables[number] = Timetable(question, seen.closes, horizons)
+            refusals.check_exact(question, seen, timetables[number])
+        except RefusedError as error:
+            others = "\nTo leave this meter out, name another with --meter." * (len(chosen.seen) > 1)
+            raise RefusedError(error.message, hint=f"{error.hint}{others}") from None
+    return timetables
 
 
 def _refuse_overflow(volumes: list[Volume]) -> None:
