@@ -46,7 +46,7 @@ def _heading(volume: Volume) -> str:
 
 def _notes(volume: Volume) -> list[str]:
     notes = {
-        "never reported": volume.unknown,
+        "none counted" if volume.rejected else "never reported": volume.unknown,
         "no readings": volume.complete and not (volume.count or volume.unknown),
         _NOT_ALL_SEEN.get(volume.seen, ""): not volume.complete,
         "classic events missing": volume.eventless,

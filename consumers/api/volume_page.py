@@ -76,8 +76,8 @@ def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any
     after = max(last[0] - 1, 0)
     while True:  # a series may have no row, so it can take more series than rows to fill a page
         with named("device"):
-            series = chosen.series(after, limit + 2)
-        alone = len(series) == 1 and not (after and len(chosen.series(0, 2)) > 1)
+            series = chosen.series(after, limit + 2, question)
+        alone = len(series) == 1 and not (after and len(chosen.series(0, 2, question)) > 1)
         found = volumes_of(db, state, chosen, series, question, alone=alone, rows=limit + 1)
         placed = ((_place(question, one, volume), volume) for one, volumes in found for volume in volumes)
         rows += islice((row for row in placed if row[0] > last), limit + 1 - len(rows))

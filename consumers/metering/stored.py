@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -195,16 +196,33 @@ def rejection_counts(
     The device '' stands for those whose device could not be read. What format 1 had pruned is not counted.
     """
     counts: Counter[tuple[str, str, int]] = Counter()
-    bounds = meter, list(devices), start - start % QUARTER, end
-    sql = (
-        "SELECT contract, device, start, count FROM {} WHERE meter = ? AND device = ANY(?) AND start >= ? AND start < ?"
-    )
-    rows = db.query(sql.format("rejection_counts"), *bounds) if state.metering.inherited else []
-    if state.metering.uncounted_rejected < state.metering.rejected.end:
-        rows += db.query(sql.format(f"({COUNT_REJECTED}) counted"), state.metering.uncounted_rejected, 2**62, *bounds)
-    for contract, device, quarter, count in rows:
+    sql = "SELECT contract, device, start, count FROM {} AND meter = ? AND device = ANY(?)"
+    for contract, device, quarter, count in _rejections(db, state, start, end, sql, meter, list(devices)):
         counts[contract, device, quarter] += count
     return counts
+
+
+def only_rejected(
+    db: Database, state: State, start: int, end: int, where: str, *parameters: object
+) -> set[tuple[int, str, str]]:
+    """Meter, contract and device of those with rejections in a range that have never had a reading that counted."""
+    sql = (
+        f"SELECT * FROM (SELECT DISTINCT device, contract, meter FROM {{}} AND device <> '' AND {where}) r WHERE NOT"
+        " EXISTS (SELECT 1 FROM series s WHERE (s.device, s.contract, s.meter) = (r.device, r.contract, r.meter))"
+    )
+    found = _rejections(db, state, start, end, sql, *parameters)
+    return {(meter, contract, device) for device, contract, meter in found}
+
+
+def _rejections(db: Database, state: State, start: int, end: int, sql: str, *parameters: object) -> list[Any]:
+    """Runs a query on the counts in a range, and on the rejections that are not counted yet."""
+    metering, within = state.metering, "WHERE start >= ? AND start < ?"
+    parameters = start - start % QUARTER, end, *parameters
+    rows = db.query(sql.format(f"rejection_counts {within}"), *parameters) if metering.inherited else []
+    if metering.uncounted_rejected < metering.rejected.end:
+        uncounted = f"({COUNT_REJECTED}) counted {within}"
+        rows += db.query(sql.format(uncounted), metering.uncounted_rejected, metering.rejected.end, *parameters)
+    return rows
 
 
 # The rows of `rejected` in a range of ids, as rows of `rejection_counts`.

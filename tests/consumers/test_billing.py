@@ -60,6 +60,28 @@ def test_a_device_that_never_reported_gets_a_row_with_its_rejections(db):
     assert found == {address("a"): (1, False, 0), address("b"): (0, True, 1), address("c"): (0, True, 0)}
 
 
+def test_a_device_whose_readings_were_all_rejected_has_a_row_without_being_named(db):
+    chain = Ledgers().close(T0, reading("a", T0, 1), reading("a", T0, 2, "stranger"), reading("b", T0, 2, "stranger"))
+    chain.close(T0 + DAY, reading("c", T0, 2, "stranger"), reading("a", T0, 2, "stranger", where="new"))
+    run_ingest(chain.source(), db, meters=[Meter("readings", sources=("device",))])
+
+    def found(*devices, **query):
+        with Store(db) as store:
+            return {(v.contract, v.device): (v.unknown, v.rejected) for v in store.volume(devices, **query)}
+
+    a, b, c, new = (contract(), address("a")), (contract(), address("b")), (contract(), address("c")), contract("new")
+    assert found(end=T0 + DAY) == {a: (False, 1), b: (True, 1)}
+    assert found(start=T0 + DAY) == {a: (False, 0), c: (True, 1), (new, a[1]): (True, 1)}
+    assert found(a[1]) == {a: (False, 1), (new, a[1]): (True, 1)}
+    assert found(contract=new) == {(new, a[1]): (True, 1)}
+    paged, cursor = [], "0_0"
+    while cursor:
+        with snapshot(db) as (connection, state):
+            page = volume_page(connection, state, QueryParams(f"limit=1&cursor={cursor}"))
+        paged, cursor = paged + [(row["contract"], row["device"]) for row in page["volumes"]], page["cursor"]
+    assert sorted(paged) == sorted(found())
+
+
 def test_rejections_show_for_good_in_the_period_in_which_they_came(db):
     chain = Ledgers().close(T0, reading("a", T0, 1)).close(T0 + DAY, *[reading("a", T0, 5)] * 2).close(T0 + 30 * DAY)
     run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness="1h")])

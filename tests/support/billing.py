@@ -107,8 +107,7 @@ class Model:
                 _check_period(low, high, question["by"], zone, (start, end))
         assert counted == Counter(number for some in readings.values() for number, *_ in some)
         if start % 900 == 0 == (question["end"] or 0) % 900:
-            shown = {row.device for row in volumes}
-            rejected = Counter(device for device, time, _ in self.rejected if start <= time < end and device in shown)
+            rejected = Counter(device for device, time, _ in self.rejected if start <= time < end)
             assert rejected == Counter(row.device for row in volumes for _ in range(row.rejected))
 
 

@@ -11,7 +11,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.query.row import to_decimal
-from headerlast.consumers.metering.query.series import Filter, Series
+from headerlast.consumers.metering.query.series import Filter, Series, stand_ins
 
 
 class RawReading(Struct, frozen=True):
@@ -86,7 +86,8 @@ def series_cursors(db: Database, state: State, chosen: Filter, silent: int | Non
     if silent is not None and not chosen.devices:  # the most silent of a meter's own devices have no series
         heard = {(one.meter, one.device) for one in series}
         listed = ((number, device) for number, seen in chosen.seen.items() for device in seen.meter.devices or ())
-        series += chosen.stand_ins(one for one in listed if one not in heard)
+        series += stand_ins(chosen.name(*one) for one in listed if one not in heard)
+    series.sort(key=lambda one: (one.meter, one.device) if one.unknown else ())
     spans = stored.spans(db, state, [one.id for one in series])
     if silent is not None:
         series = [

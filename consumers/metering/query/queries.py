@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Generator, Sequence
 from datetime import tzinfo
-from operator import attrgetter
 
 from headerlast.consumers.db.readers import Queries
 from headerlast.consumers.db.state import State
@@ -69,8 +68,9 @@ class MeterQueries(Queries):
     ) -> Generator[Volume, None, None]:
         with self._readers.snapshot() as (db, state):
             chosen = Filter(db, state, device, meter, contract, question.start)
-            series = sorted(chosen.series(), key=attrgetter("meter", "unknown", "contract", "device"))
-            for missing in sorted({one.device for one in series if one.unknown}):
+            series = chosen.series(rejected_in=question)
+            series.sort(key=lambda one: (one.meter, not one.contract, one.contract, one.unknown, one.device))
+            for missing in sorted(set(chosen.devices) - {one.device for one in series if not one.unknown}):
                 _log.warning("%s", chosen.unknown(f"the device {missing}").message)
             for _, volumes in volumes_of(db, state, chosen, series, question, alone=len(series) == 1):
                 yield from volumes

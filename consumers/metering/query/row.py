@@ -19,7 +19,8 @@ class Volume(Struct, frozen=True, gc=False):
     is `all`. `eventless` is whether some of those ledgers lacked the classic events that the meter counts.
     A total is `final` once no later ledger can change it. `rejected` counts the series' rejected readings, by the
     quarter hour in which their ledgers closed. `overflow` marks a total that is exact but does not fit an i128, and
-    `unknown` a device that was named but has never reported. `asset` is given where the contract's id proves it.
+    `unknown` a device that has never had a reading that counted, and was named or had some rejected. `asset` is given
+    where the contract's id proves it.
     """
 
     meter: str

@@ -2,18 +2,23 @@
 
 import re
 import sys
+import zlib
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
+from headerlast.consumers.metering import stored
+from headerlast.consumers.metering.extract.reading import SeriesName
 from headerlast.consumers.metering.meter import Meter, is_valid_address
+from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.seen import seen_by
 from headerlast.consumers.metering.registry import stored_meters
 from headerlast.stream.contents.assets import NATIVE, contract_of
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.text import printable
+from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.xdr.addresses import contract_id, contract_text
 
 _LOOKS_LIKE_ADDRESS = re.compile(r"[GCMBLW][A-Z0-9]{39,}", re.IGNORECASE)
@@ -49,7 +54,7 @@ class Filter:
         contract: str | None,
         since: int | None = None,
     ) -> None:
-        self._db, meters = db, stored_meters(db)
+        self._db, self._state, meters = db, state, stored_meters(db)
         if not state.tip:
             raise RefusedError("the store holds no ledger yet")
         if not meters:
@@ -80,37 +85,47 @@ class Filter:
             return False
         return not (self.devices and meter.devices and set(self.devices).isdisjoint(meter.devices))
 
-    def series(self, after: int = 0, limit: int = 2**62) -> list[Series]:
-        """The matching series, oldest first, and then a stand-in for each named device that has none."""
-        sql = f"SELECT id, meter, contract, device FROM series WHERE {self.sql}"
+    def series(self, after: int = 0, limit: int = 2**62, rejected_in: Question | None = None) -> list[Series]:
+        """The matching series, oldest first, and then a stand-in for each named device that has none.
+
+        With `rejected_in`, there is one too for each device that had readings rejected in that range, in a contract
+        where none has ever counted.
+        """
+        sql, names = f"SELECT id, meter, contract, device FROM series WHERE {self.sql}", list[SeriesName]()
         if self.devices:
             found = [Series(*row) for row in self._db.query(f"{sql} ORDER BY id", *self.parameters)]
             missing = sorted(set(self.devices) - {one.device for one in found})
             check_spelling(missing)
-            meters = sorted({one.meter for one in found} or self.seen)
-            found += self.stand_ins((meter, device) for meter in meters for device in missing)
-            return [one for one in found if one.id > after][:limit]
-        found, sql = [], f"{sql} AND id > ? ORDER BY id LIMIT ?"
+            names = [self.name(meter, one) for meter in {one.meter for one in found} or self.seen for one in missing]
+            found = [one for one in found if one.id > after]
+        else:
+            found = self._scan(f"{sql} AND id > ? ORDER BY id LIMIT ?", after, limit)
+        if rejected_in and len(found) < limit:
+            times, named = (rejected_in.start or 0, rejected_in.end or LAST_SECOND), {(m, d) for m, _, d in names}
+            rejected = stored.only_rejected(self._db, self._state, *times, self.sql, *self.parameters)
+            names += [(meter, contract, one) for meter, contract, one in rejected if (meter, one) not in named]
+        found += [one for one in stand_ins(names) if one.id > after]
+        if self._contract and not (found or after):
+            raise self.unknown("any device")
+        return found[:limit]
+
+    def _scan(self, sql: str, after: int, limit: int) -> list[Series]:
+        found: list[Series] = []
         while wanted := min(limit - len(found), _SERIES_AT_ONCE):
             rows = self._db.query(sql, *self.parameters, found[-1].id if found else after, wanted)
             found += [Series(number, meter, sys.intern(contract), device) for number, meter, contract, device in rows]
             if len(rows) < wanted:
                 break
-        if self._contract and not (found or after):
-            raise self.unknown("any device")
         return found
 
     def has_series(self, meters: list[int]) -> bool:
         sql = f"SELECT 1 FROM series WHERE {self.sql} AND meter = ANY(?) LIMIT 1"
         return bool(self._db.query(sql, *self.parameters, meters))
 
-    def stand_ins(self, devices: Iterable[tuple[int, str]]) -> list[Series]:
-        """For each meter and device. The contract is the only one that the device could report to, or else empty."""
-        found = []
-        for number, (meter, device) in enumerate(devices, _FIRST_UNKNOWN):
-            contracts = self.seen[meter].meter.contracts
-            found.append(Series(number, meter, self._contract or (contracts[0] if len(contracts) == 1 else ""), device))
-        return found
+    def name(self, meter: int, device: str) -> SeriesName:
+        """For a device that has no series. The contract is the only one that it could report to, or else empty."""
+        contracts = self.seen[meter].meter.contracts
+        return meter, self._contract or (contracts[0] if len(contracts) == 1 else ""), device
 
     def unknown(self, what: str) -> RefusedError:
         names = " or ".join(seen.meter.name for seen in self.seen.values())
@@ -119,6 +134,14 @@ class Filter:
             f"unknown series: the meter {names} has no reading for {what}{where}",
             hint="`headerlast series` lists the known series, and `headerlast rejected` what did not count.",
         )
+
+
+def stand_ins(names: Iterable[SeriesName]) -> list[Series]:
+    """Their ids come from their names, so that one which appears between two pages moves no other."""
+    found: list[Series] = []
+    for number, name in sorted((_FIRST_UNKNOWN + zlib.crc32(repr(name).encode()), name) for name in names):
+        found.append(Series(max(number, found[-1].id + 1) if found else number, *name))
+    return found
 
 
 def parse_contract(state: State, text: str) -> str:
