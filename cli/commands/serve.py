@@ -21,8 +21,6 @@ from headerlast.stream.tasks import open_nursery
 from headerlast.stream.transport import Endpoint
 
 _log = logging.getLogger("headerlast")
-# How long a thread with costly work keeps the interpreter from a lookup, which needs it several times.
-_SWITCH_SECONDS = 0.0005
 
 _Serve = Callable[[list[socket.socket]], Awaitable[None]]
 
@@ -79,7 +77,6 @@ def serve(
             nursery.cancel_scope.cancel()
 
     gc.freeze()  # a collection that looks at every imported module would hold up requests
-    sys.setswitchinterval(_SWITCH_SECONDS)
     settings = Settings(db, origins, max_lag, shared=processes > 1 or bool(inherited))
     with contextlib.closing(Readers(db)) as readers:
         serve_on = functools.partial(server.serve, settings, readers)

@@ -5,6 +5,7 @@ Each kind of work has a lane: a few threads of its own. So a queue of costly cal
 
 import asyncio
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -31,6 +32,9 @@ class Lane(IntEnum):
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = {Lane.LOOKUPS: 2, Lane.SEARCHES: 2, Lane.LEDGERS: 2, Lane.VOLUMES: 2, Lane.STREAMS: 2}
 _INTERRUPT_SECONDS = 0.1
+# How long a thread with costly work keeps the interpreter from a lookup, which needs it dozens of times. Among
+# lookups alone, switching that often only wastes time.
+_SWITCH_SECONDS, _USUAL_SWITCH_SECONDS = 0.0005, sys.getswitchinterval()
 
 
 class AbandonedError(Exception):
@@ -84,11 +88,13 @@ class Lanes:
         self._readers = readers
         self._pools = {lane: ThreadPoolExecutor(threads, lane.name.lower()) for lane, threads in _THREADS.items()}
         self._interrupter = ThreadPoolExecutor(sum(_THREADS.values()), "interrupter")
+        self._costly = 0
 
     async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
         job = Job(self._readers)
         future = self._pools[lane].submit(work, job)
+        self._count(lane, 1)
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
@@ -96,6 +102,13 @@ class Lanes:
             if not future.cancel():
                 self._interrupter.submit(_interrupt_until_done, job, future)
             raise
+        finally:
+            self._count(lane, -1)
+
+    def _count(self, lane: Lane, change: int) -> None:
+        if lane is not Lane.LOOKUPS:
+            self._costly += change
+            sys.setswitchinterval(_SWITCH_SECONDS if self._costly else _USUAL_SWITCH_SECONDS)
 
     def close(self) -> None:
         for pool in (self._interrupter, *self._pools.values()):
