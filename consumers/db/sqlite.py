@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import iconcat
@@ -30,7 +31,7 @@ _READERS_CACHE_BYTES = 16 * MIB
 # the second size the writer waits for such a moment. That takes two turns of the readers, so if a first short
 # wait fails, later ones outlast two of the read API's longest searches.
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
-_FIRST_WAIT_MS, _LATER_WAIT_MS = 1000, 12_000
+_FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS, _RETRY_SECONDS = 1, 12, 0.005
 _SCAN_ROWS = 256
 # Rows go in with one statement for each of these counts, so that there are few statements and few to prepare.
 _ROWS_PER_STATEMENT = (64, 8, 1)
@@ -212,12 +213,25 @@ class Sqlite(Database):
         ((_, _, copied),) = self.query("PRAGMA wal_checkpoint(PASSIVE)")
         # While the reader that outlasted the last wait is still there, as a backup may be, another wait is futile.
         if size >= self._next_forced and copied != self._held_at:
-            self._db.set_busy_timeout(_FIRST_WAIT_MS if self._held_at is None else _LATER_WAIT_MS)
-            try:
-                ((busy, _, copied),) = self.query("PRAGMA wal_checkpoint(RESTART)")
-            finally:
-                self._db.set_busy_timeout(_BUSY_MS)
+            busy, copied = self._restart_wal(_FIRST_WAIT_SECONDS if self._held_at is None else _LATER_WAIT_SECONDS)
             self._next_forced, self._held_at = _WAL_LIMIT_BYTES + size * busy, copied if busy else None
+
+    def _restart_wal(self, seconds: float) -> tuple[int, int]:
+        """Whether readers prevented it, and how many pages are copied.
+
+        SQLite's own wait is for one lock, which new readers can take over from old ones without end. A fresh try
+        sees that they are no obstacle.
+        """
+        deadline = time.monotonic() + seconds
+        self._db.set_busy_timeout(0)
+        try:
+            while True:
+                ((busy, _, copied),) = self.query("PRAGMA wal_checkpoint(RESTART)")
+                if not busy or time.monotonic() >= deadline:
+                    return busy, copied
+                time.sleep(_RETRY_SECONDS)
+        finally:
+            self._db.set_busy_timeout(_BUSY_MS)
 
     def interrupt(self) -> None:
         self.interrupted = True

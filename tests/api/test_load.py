@@ -103,7 +103,7 @@ def test_idle_connections_make_way_and_time_out(pubnet_store, monkeypatch):
 
 def test_the_writer_waits_only_once_for_a_reader_that_stays(monkeypatch):
     monkeypatch.setattr(sqlite, "_WAL_LIMIT_BYTES", 4 * MIB)
-    monkeypatch.setattr(sqlite, "_FIRST_WAIT_MS", 1)
+    monkeypatch.setattr(sqlite, "_FIRST_WAIT_SECONDS", 0)
     run_ingest(Emulator(ledgers=1), "store.db")
     statements = []
     with contextlib.closing(Readers("store.db")) as readers, contextlib.closing(connect("store.db", write=True)) as db:
