@@ -11,6 +11,7 @@ from headerlast.stream.wire.records import Record, Tx, TxRun, Unknown
 from headerlast.stream.xdr.walker import frame_run
 
 _T = TypeVar("_T")
+_SMALL_BYTES = 64 * 1024
 _HEAD = struct.Struct(">II")
 _KINDS: dict[int, tuple[str, Callable[[bytes], Record]]] = {
     kind.TYPE: (kind.NAME, kind.parse)
@@ -39,7 +40,10 @@ class Framer:
     def feed(self, data: bytes) -> Iterator[Record]:
         """Yield the records that `data` completes. Run the iterator to its end before feeding more."""
         at = 0
-        # Only a record that straddles two reads is copied. The rest are views on `data`.
+        # A small record that straddles two reads would be a run of its own, which costs more than to copy the read.
+        if 0 < self._missing <= len(data) <= limits.CHUNK_BYTES and sum(map(len, self._parts)) <= _SMALL_BYTES:
+            data, self._parts, self._missing = b"".join([*self._parts, data]), [], 0
+        # Otherwise only such a record is copied, and the rest are views on `data`.
         while self._parts and at < len(data):
             self._parts.append(data[at : at + self._missing])
             at += len(self._parts[-1])
@@ -60,7 +64,7 @@ class Framer:
                 return
             record: Record
             if kind == Tx.TYPE and size % 4 == 0:
-                stop = min(max(end, at + limits.CHUNK_BYTES), len(buffer))
+                stop = min(max(end, at + limits.CHUNK_BYTES + _SMALL_BYTES), len(buffer))
                 bodies, end = frame_run(buffer, at, stop, kind, limits.MAX_RECORD_BYTES)
                 record = TxRun(buffer, at, end, len(bodies))
             else:
