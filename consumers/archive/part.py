@@ -19,7 +19,7 @@ from headerlast.stream.wire.records import Open, Trailer
 # A ledger deletes twice the rows that it is likely to add, and these, so that a backlog drains in bounded steps.
 EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_FORMAT_1_ENTRIES = 16, 64, 4096
 # A job keeps the buffers that it reads alive, so ingestion waits for a compressor that falls this far behind.
-_MAX_JOBS = 4
+_MAX_JOBS = 8
 
 
 class Archived(Struct):

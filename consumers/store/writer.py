@@ -70,7 +70,8 @@ class Writer:
     def __init__(self, location: Location, meters: Sequence[Meter], settings: Settings) -> None:
         self.db = connect(location, write=True)
         self._settings = settings
-        self._compressor = ThreadPoolExecutor(1, "headerlast-compressor")
+        # A compressor waits for the GIL between pieces, and meanwhile the other can work.
+        self._compressor = ThreadPoolExecutor(2, "headerlast-compressor")
         self._unflushed: list[Committed] = []
         self._pending = self._prepared = self._warned = False
         self._unsaved = True

@@ -4,6 +4,10 @@ from array import array
 
 from cpython.buffer cimport PyBUF_WRITABLE
 
+cdef extern from "Python.h":
+    void* PyEval_SaveThread()
+    void PyEval_RestoreThread(void* thread)
+
 cdef struct Span:
     uint32_t row
     uint32_t start
@@ -13,6 +17,16 @@ cdef struct Column:
     Span* spans
     size_t count
     size_t room
+
+
+cdef inline void* release_gil(size_t work_bytes) noexcept:
+    """Only for work that outlasts the wait to get it back. No Python may be touched until `take_gil`."""
+    return PyEval_SaveThread() if work_bytes > 64 * 1024 else NULL
+
+
+cdef inline void take_gil(void* thread) noexcept:
+    if thread != NULL:
+        PyEval_RestoreThread(thread)
 
 
 cdef inline uint32_t word(const unsigned char* p) noexcept nogil:
@@ -239,15 +253,16 @@ def interleave(size_t rows, *parts, kind=None):
             total += pieces[i].size
         joined = PyBytes_FromStringAndSize(NULL, total)
         to = <unsigned char*>PyBytes_AS_STRING(joined)
-        with nogil:
-            for row in range(rows):
-                record, to = to, to + head
-                for i in range(row * width, (row + 1) * width):
-                    memcpy(to, pieces[i].start, pieces[i].size)
-                    to += pieces[i].size
-                if head:
-                    put_word(record, record_type)
-                    put_word(record + 4, to - record - head)
+        thread = release_gil(total)
+        for row in range(rows):
+            record, to = to, to + head
+            for i in range(row * width, (row + 1) * width):
+                memcpy(to, pieces[i].start, pieces[i].size)
+                to += pieces[i].size
+            if head:
+                put_word(record, record_type)
+                put_word(record + 4, to - record - head)
+        take_gil(thread)
         return joined
     finally:
         free(pieces)

@@ -1,3 +1,5 @@
+# "Releases the GIL" holds for all but small inputs.
+
 from array import array
 from collections.abc import Iterable
 from enum import IntEnum

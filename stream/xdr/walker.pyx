@@ -186,20 +186,22 @@ cdef class Machine:
     def walk(self, const unsigned char[::1] data, Spans values not None, bint keep_rows=False):
         cdef Span span
         cdef Fault fault = OK
-        cdef size_t i
+        cdef size_t i, size = 0
         for span in values.column.spans[:values.column.count]:
             check_bounds(data, span.start, span.end)
+            size += span.end - span.start
         cdef Walk walk = Walk(self)
         walk.state.data = &data[0]
-        with nogil:
-            for i in range(values.column.count):
-                span = values.column.spans[i]
-                self.start(&walk.state, span.row if keep_rows else <uint32_t>i, span.start)
-                fault = self.run(&walk.state, span.end)
-                if fault == OK and walk.state.at != span.end:
-                    fault = TRAILING
-                if fault != OK:
-                    break
+        thread = release_gil(size)
+        for i in range(values.column.count):
+            span = values.column.spans[i]
+            self.start(&walk.state, span.row if keep_rows else <uint32_t>i, span.start)
+            fault = self.run(&walk.state, span.end)
+            if fault == OK and walk.state.at != span.end:
+                fault = TRAILING
+            if fault != OK:
+                break
+        take_gil(thread)
         check(fault, &walk.state)
         return walk.marks(0)
 
@@ -231,8 +233,9 @@ cdef class Machine:
         check_bounds(data, start, data.shape[0])
         walk.data, walk.columns = &data[0], NULL
         self.start(&walk, 0, start)
-        with nogil:
-            fault = self.run(&walk, data.shape[0])
+        thread = release_gil(data.shape[0] - start)
+        fault = self.run(&walk, data.shape[0])
+        take_gil(thread)
         check(fault, &walk)
         return walk.at
 
