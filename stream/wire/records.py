@@ -18,7 +18,7 @@ from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.tx_set import Component, Phase, Positions, components_of, read_phases, write_phases
 from headerlast.stream.xdr import pack
 from headerlast.stream.xdr.pack import ONE, ZERO
-from headerlast.stream.xdr.plan import Plan
+from headerlast.stream.xdr.plan import NEWER_HEADERLAST, Plan
 from headerlast.stream.xdr.walker import Spans, frame_run
 
 if TYPE_CHECKING:
@@ -285,7 +285,7 @@ class Legacy(_Record, frozen=True):
         cls._PLAN.walk(body)
         version, has_write_fee = struct.unpack_from(">4xiI", body)
         if version not in (0, 1, 2):
-            raise DataError(f"{version} is not a known LedgerCloseMeta version")
+            raise DataError(f"{version} is not a known LedgerCloseMeta version", hint=NEWER_HEADERLAST)
         return cls(version, bool(has_write_fee), body[12:])
 
     def _body(self) -> bytes:

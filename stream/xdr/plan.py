@@ -19,7 +19,7 @@ _NEWER_SDK = (
     "The data is damaged, or comes from a protocol newer than the installed stellar-sdk."
     " To upgrade it: pip install --upgrade stellar-sdk"
 )
-_NEWER_HEADERLAST = (
+NEWER_HEADERLAST = (
     "The data is damaged, or comes from a protocol newer than this version of headerlast."
     " To read such a protocol, upgrade headerlast, and upgrade stellar-sdk with it."
 )
@@ -212,5 +212,5 @@ class Plan:
         explained = ShapeError(f"malformed {self._root}: {cause}", offset=at)
         explained.truncated, explained.row = fault == Fault.TRUNCATED, row
         if fault == Fault.BAD_VALUE:
-            explained.hint = _NEWER_HEADERLAST if isinstance(choice, Narrowed) else _NEWER_SDK
+            explained.hint = NEWER_HEADERLAST if isinstance(choice, Narrowed) else _NEWER_SDK
         return explained

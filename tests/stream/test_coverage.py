@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 import stellar_sdk
+from msgspec.structs import astuple
 
 import headerlast.consumers
 import headerlast.stream
 from headerlast.consumers import Store
-from headerlast.stream import DataError, Tx
+from headerlast.stream import DataError, Framer, Legacy, Tx
 from headerlast.stream.lcm.sections import sections
 from headerlast.stream.xdr import coverage, plan
 from headerlast.stream.xdr.pack import i32, u32
@@ -60,9 +61,14 @@ def test_other_additions_need_only_the_sdk(newer_sdk, place, value, arm):
     assert newer_sdk(place, value, arm).fits(i32(value) + (b"" if arm == VOID else u32(1)))
 
 
+def test_a_legacy_record_of_a_new_version_asks_for_a_newer_headerlast():
+    with pytest.raises(DataError, match="upgrade headerlast"):
+        list(Framer().feed(Legacy(3, False).encode()))
+
+
 def test_every_union_that_a_path_enters_is_narrowed(monkeypatch):
     """Or else the path asks for one arm by name, and another arm is no form of what it wants."""
-    plans = [section.plan for version in range(3) for section in map(sections(version).__getattribute__, _SECTIONS)]
+    plans = [section.plan for version in range(3) for section in astuple(sections(version))]
     for package in (headerlast.stream, headerlast.consumers):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             plans += [value for value in vars(importlib.import_module(module.name)).values() if isinstance(value, Plan)]
@@ -78,9 +84,6 @@ def test_every_union_that_a_path_enters_is_narrowed(monkeypatch):
         Plan.machine.func(each)
     # Operations' types are narrowed in their envelope, which is walked before a body or a result is.
     assert {"OperationType", "LedgerEntryType"} <= entered <= {"OperationType", "LedgerEntryType", "SCValType"}
-
-
-_SECTIONS = ("head", "tx_set", "outcome", "tail")
 
 
 @pytest.fixture(scope="module")
