@@ -83,15 +83,19 @@ class Subscription(Source):
             await send(sample(header))
 
     async def _listen(self, send: Send) -> None:
-        oldest = None
+        oldest = pending = None
         async with contextlib.aclosing(self._receive()) as received:
             async for records in received:
                 passed, self._heard = [], True
                 for record in records:
                     if isinstance(record, Open):
+                        # A relay has no record for giving up a ledger, as when core died in it and skips it.
+                        if pending not in (None, record.sequence):
+                            passed.append(Goodbye(Reason.FINISHED))
+                        pending = record.sequence
                         self._wanted, self._opened = max(self._wanted, record.sequence), True
                     elif isinstance(record, Close):
-                        self._wanted = max(self._wanted, record.header.sequence + 1)
+                        self._wanted, pending = max(self._wanted, record.header.sequence + 1), None
                         self._backoff.reset()
                     elif isinstance(record, Unknown) and (held := oldest_in(record)):
                         oldest = held

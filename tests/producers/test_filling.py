@@ -11,6 +11,7 @@ from headerlast.producers.lake import source as lake_source
 from headerlast.producers.rpc import pages
 from headerlast.stream import DataError, GapError, UsageError
 from headerlast.stream.lcm.to_lcm import mark
+from headerlast.stream.wire.records import Goodbye, Reason
 from tests.producers.test_pipes import PIPE, following
 from tests.producers.test_sockets import Live, serving
 from tests.support.building import T0, Bytes, emulated, encode, run_consume, run_ingest
@@ -77,6 +78,15 @@ async def test_what_has_left_a_sockets_window_is_filled(filler):
     async with serving(live, window_bytes=100_000) as address:
         await live.send(encode(CHAIN))
         assert (await consume(open_source(address, fill_from=filler), start=2, end=41)).ledgers == 40
+
+
+async def test_a_relay_whose_core_died_in_a_ledger_and_skips_it_leaves_a_plain_gap():
+    live = Live()
+    async with serving(live) as address:
+        await live.send(encode([*CHAIN[:3], (*CHAIN[3][:2], Goodbye(Reason.FINISHED)), *CHAIN[6:8]]))
+        with pytest.raises(GapError, match="ledgers 5 to 7 are missing"):
+            await consume(open_source(address), end=9)
+        assert (await consume(open_source(address, fill_from=Bytes(encode(CHAIN))), end=9)).ledgers == 8
 
 
 def test_a_filler_is_checked_like_any_source_and_may_lack_the_ledgers_too():
