@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from headerlast.consumers.archive import entries, lookup
 from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, LEDGER_SHIFT, reading_blocks
-from headerlast.consumers.archive.merging import Segment
+from headerlast.consumers.archive.merging import Segment, segments_in
 from headerlast.consumers.archive.pieces import EventCounter, damaged, events_in, hash_entries, records_in, table_of
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.archive import Phase
@@ -89,7 +89,7 @@ def _check_format_1_index(db: Database, segment: int, columns: Columns) -> None:
 
 def _read_index(db: Database, state: State, ledgers: range, sums: "array[int]") -> Iterator[str]:
     """Add up the live segments. One that is growing must hold what they do, as far as it has come."""
-    segments = [Segment(*row) for row in db.query("SELECT * FROM segments ORDER BY first_ledger")]
+    segments = segments_in(db)
     live = [one for one in segments if one.phase == Phase.LIVE and one.last_ledger >= ledgers.start]
     try:
         for segment, following in zip(live, [*(one.first_ledger for one in live[1:]), state.archived.stop]):

@@ -17,7 +17,7 @@ from msgspec.structs import astuple
 
 from headerlast.consumers.archive import entries
 from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, place_of, reading_blocks
-from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.archive import Phase
 from headerlast.consumers.db.state import State
@@ -50,10 +50,17 @@ class Segment(Struct):
         return self.first_ledger <= last and first <= self.last_ledger
 
 
+def segments_in(db: Database) -> list[Segment]:
+    rows = db.query("SELECT * FROM segments ORDER BY first_ledger, id")
+    if not all(isinstance(value, int) for row in rows for value in row):
+        raise damaged(db.name, "a segment of its index can't be read")
+    return [Segment(*row) for row in rows]
+
+
 class IndexWriter:
     def __init__(self, db: Database, state: State) -> None:
         self._db, self._state = db, state
-        self._segments = [Segment(*row) for row in db.query("SELECT * FROM segments ORDER BY first_ledger, id")]
+        self._segments = segments_in(db)
         self._allowance = 0
         # The archive's ledgers when there was last nothing to do.
         self._idle_at: range | None = None

@@ -81,3 +81,13 @@ def test_any_flipped_bit_in_the_state_is_reported_as_damage():
                 store.status()
     with pytest.raises(DataError, match="is damaged"):
         run_ingest(Bytes(encode(CHAIN)), "store.db")
+
+
+def test_a_number_that_has_turned_into_bytes_in_the_index_is_reported_as_damage():
+    run_ingest(Bytes(encode(CHAIN[:3])), "store.db")
+    with contextlib.closing(connect("store.db", write=True)) as db:
+        db.query("UPDATE segments SET first_ledger = x'' WHERE first_ledger = 3")
+    with pytest.raises(DataError, match="is damaged"):
+        run_ingest(Bytes(encode(CHAIN)), "store.db")
+    with Store("store.db") as store:
+        assert "a segment of its index" in store.check()[0]
