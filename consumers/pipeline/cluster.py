@@ -53,7 +53,8 @@ def _connect(scheduler: str, workers: int | None, stack: contextlib.ExitStack) -
 def spreadable(source: Source) -> Seekable:
     if not isinstance(source, Seekable):
         raise UsageError(
-            "--scheduler needs one data lake or store as the source", hint="Follow other sources in a later run."
+            "--scheduler needs one data lake or store as the source, and no --fill-from",
+            hint="Follow other sources in a later run. End the URL of a lake on the web with /.config.json.",
         )
     return source
 

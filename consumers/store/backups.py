@@ -38,9 +38,12 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
 
     This takes the writer's lock. A store that holds ledgers is overwritten only with `replace`.
     """
-    if not (is_postgres(file) or os.path.exists(real_path(file))):
-        raise UnavailableError(f"there is no backup at {file}")
-    with _snapshot(file) as (source, state), contextlib.ExitStack() as stack, _file_failures(db):
+    with contextlib.ExitStack() as stack, _file_failures(db):
+        try:
+            source, state = stack.enter_context(_snapshot(file))
+        except (NoStoreError, ForeignError, DataError) as error:
+            error.hint = "Name a file that `headerlast backup` wrote, or a store. Nothing was restored."
+            raise
         if is_postgres(db):
             target = stack.enter_context(contextlib.closing(connect(db, write=True)))
             _refuse_to_overwrite(db, replace)

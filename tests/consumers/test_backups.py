@@ -143,7 +143,7 @@ def test_a_store_whose_header_is_damaged_can_be_replaced(whole):
         file.write(bytes(512))
     with pytest.raises(UsageError, match="--replace"):
         restore("copy.db", "store.db")
-    with pytest.raises(UnavailableError, match="no backup at"):
+    with pytest.raises(UnavailableError, match="no store at mistyped.db\nName a file that"):
         restore("mistyped.db", "store.db", replace=True)
     restore("copy.db", "store.db", replace=True)
     assert contents("store.db") == whole
