@@ -5,8 +5,10 @@ A total is its buckets plus the readings that are not folded into them yet. Call
 
 import re
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -47,6 +49,8 @@ class Unfolded(Struct, array_like=True, gc=False):
     units: blocks.Units
 
 
+# By series, the times and units of its unfolded readings, as they arrived.
+Waiting = Mapping[int, Sequence[tuple[int, int]]]
 _UNFOLDED = msgspec.json.Decoder(list[Unfolded])
 
 
@@ -63,12 +67,19 @@ def unfolded(db: Database, state: State, series: Collection[int] | None = None) 
         return []
     texts = [text for (text,) in db.query("SELECT readings FROM unfolded ORDER BY id")]
     if series is not None and len(series) <= _FEW_SERIES:
-        whole = "".join(texts)
-        found = (reading for one in set(series) for reading in re.findall(rf"\[{one},[^\]]*\]", whole))
+        searches = [re.compile(rf"\[{one},[^\]]*\]").findall for one in set(series)]
+        found = chain.from_iterable(search(text) for search in searches for text in texts)
         texts = [f"[{','.join(found)}]"]
     wanted = None if series is None else set(series)
     readings = (reading for text in texts for reading in decode_unfolded(db, text))
     return [(r.series, r.time, int(r.units)) for r in readings if wanted is None or r.series in wanted]
+
+
+def waiting(db: Database, state: State, series: Collection[int]) -> Waiting:
+    found: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for one, time, units in unfolded(db, state, series):
+        found[one].append((time, units))
+    return found
 
 
 def raw(db: Database, state: State, series: Collection[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Raw]:
@@ -128,14 +139,16 @@ def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dic
     return oldest
 
 
-def spans(db: Database, state: State, series: Collection[int]) -> dict[int, Span]:
-    """The span of each series that has had a reading."""
+def spans(db: Database, state: State, series: Collection[int], known: Waiting | None = None) -> dict[int, Span]:
+    """The span of each series that has had a reading. A caller that has their unfolded readings gives those."""
     found = _inherited_spans(db, state, series)
     if not state.metering.inherited:
         return found
     folded = db.query("SELECT * FROM spans WHERE series = ANY(?)", list(series))
-    single = ((one, 1, time, time, units) for one, time, units in unfolded(db, state, series))
-    for one, count, earliest, latest, units in (*folded, *single):
+    known = waiting(db, state, series) if known is None else known
+    own = ((one, readings) for one in series if (readings := known.get(one)))
+    recent = ((one, len(some), min(some)[0], *max(reversed(some), key=itemgetter(0))) for one, some in own)
+    for one, count, earliest, latest, units in (*folded, *recent):
         span = found.get(one) or found.setdefault(one, Span(0, earliest, latest, None))
         span.count, span.earliest = span.count + count, min(span.earliest, earliest)
         if latest >= span.latest:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -84,12 +84,10 @@ class Answer:
             seen.is_final(end),
         )
 
-    def volumes(
-        self, series: list[Series], unfolded: Mapping[int, Sequence[tuple[int, int]]]
-    ) -> Iterator[list[Volume]]:
+    def volumes(self, series: list[Series], unfolded: stored.Waiting) -> Iterator[list[Volume]]:
         """The rows of each series."""
         seen, ids = self._seen, [one.id for one in series if not one.unknown]
-        spans = self._spans(ids)
+        spans = self._spans(ids, unfolded)
         reached = [seen.closes, *spans.values()] if self._is_open() else [self._within(range(2**62))]
         times = self._within(range(min(one.start for one in reached), max(one.stop for one in reached)))
         sums, rejected = self._summer.sum(ids, times, unfolded), self._rejected(series)
@@ -128,14 +126,14 @@ class Answer:
     def _is_open(self) -> bool:
         return self._question.start is None or self._question.end is None
 
-    def _spans(self, series: list[int]) -> dict[int, range]:
+    def _spans(self, series: list[int], unfolded: stored.Waiting) -> dict[int, range]:
         """For an open range: the times of those series that have readings dated outside what the meter has seen."""
         closes, readings = self._seen.closes, self._seen.readings
         if not self._is_open() or readings == closes:
             return {}
         return {
             one: range(max(span.earliest, readings.start), min(span.latest + 1, readings.stop))
-            for one, span in stored.spans(self._db, self._state, series).items()
+            for one, span in stored.spans(self._db, self._state, series, unfolded).items()
             if span.earliest < closes.start or span.latest >= closes.stop
         }
 

@@ -9,6 +9,7 @@ Hours are read only for the days on which a series has a bucket, so the cost fol
 """
 
 from array import array
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -70,9 +71,7 @@ class Summer:
         self._db, self._state, self._timetable = db, state, timetable
         self._plans: dict[int, _DayPlan] = {}
 
-    def sum(
-        self, series: list[int], times: range, unfolded: Mapping[int, Sequence[tuple[int, int]]]
-    ) -> defaultdict[int, Totals]:
+    def sum(self, series: list[int], times: range, unfolded: stored.Waiting) -> defaultdict[int, Totals]:
         """The totals of these series, whose readings within the question's range all lie in `times`."""
         totals: defaultdict[int, Totals] = defaultdict(Totals)
         slot_at, first_day, days = self._timetable.slot_at, times.start - times.start % DAY, set()
@@ -88,10 +87,13 @@ class Summer:
         for present, some in cut_days.items():
             self._move_quarters(totals, array("q", present).tolist(), some)
         for one in series:
-            for time, units in unfolded.get(one, ()):
-                if first_day <= time - time % QUARTER < times.stop:  # the whole of a quarter that an edge cuts
-                    totals[one].add(slot_at(time - time % QUARTER), units, 1)
-                    days.add(time - time % DAY)
+            for day, readings in _by_day(unfolded.get(one, ()), first_day, times.stop):
+                days.add(day)
+                if len(self._timetable.day(day)) == 1:
+                    totals[one].add(self._plan(day).home, sum(map(itemgetter(1), readings)), len(readings))
+                else:
+                    for time, units in readings:
+                        totals[one].add(slot_at(time - time % QUARTER), units, 1)
         ranges = [one for day in days for one in self._plan(day).raw_ranges]
         for raw in stored.raw(self._db, self._state, list(totals), ranges):
             totals[raw.series].move(slot_at(raw.time - raw.time % QUARTER), slot_at(raw.time), raw.units, 1)
@@ -166,6 +168,16 @@ class Summer:
             elif one in wanted:
                 totals[one].move(move.home, move.slot, moved, readings)
         return wide
+
+
+def _by_day(readings: Sequence[tuple[int, int]], first: int, end: int) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """For each day that starts in a range, all its readings: as with a bucket, the timetable leaves out the rest."""
+    ordered = sorted(readings)
+    at = bisect_left(ordered, (first,))
+    while at < len(ordered) and (day := ordered[at][0] // DAY * DAY) < end:
+        stop = bisect_left(ordered, (day + DAY,), at)
+        yield day, ordered[at:stop]
+        at = stop
 
 
 def _plan_day(timetable: Timetable, day: int) -> _DayPlan:

@@ -1,6 +1,5 @@
 """Volume queries: exact to the second, or refused. Rows are made for a few series at a time."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from headerlast.consumers.db.database import Database
@@ -32,9 +31,7 @@ def volumes_of(
         number: Answer(db, state, number, chosen.seen[number], question, timetables[number])
         for number in sorted({one.meter for one in series} or chosen.seen)
     }
-    unfolded: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-    for number, time, units in stored.unfolded(db, state, [one.id for one in series]):
-        unfolded[number].append((time, units))
+    unfolded = stored.waiting(db, state, [one.id for one in series])
     slots = max(answer.timetable.regular for answer in answers.values())
     at_once = min(_TOTALS_AT_ONCE // (slots + _TOTALS_A_SERIES), (rows or 2**62) // (slots or 1)) + 1
     for at in range(0, len(series), at_once):
