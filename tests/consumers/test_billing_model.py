@@ -7,6 +7,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import apsw
 import psycopg
 import pytest
 import trio
@@ -174,6 +175,23 @@ def test_the_views_are_exact_for_any_i128(db, decimals):
         check_views(db, readings, decimals)
         fold(db)
     check_views(db, readings, decimals)
+
+
+@pytest.mark.parametrize("library", [sqlite3, apsw])
+def test_one_devices_rows_in_a_sqlite_view_cost_no_more_among_more_devices(library):
+    def steps(devices):
+        chain, db, taken = Ledgers(), f"{devices}.db", []
+        for time in (T0, T0 + DAY):
+            chain.close(time, *(reading(str(n), time, 2 ** (n % 2 * 70)) for n in range(devices)))
+        run_ingest(chain.source(), db, archive=False)
+        fold(db)
+        with contextlib.closing(library.Connection(db)) as connection:
+            connection.set_progress_handler(lambda: bool(taken.append(1)), 10)
+            for name in ("daily_totals", "hourly_totals", "quarter_hourly_totals"):
+                assert len(connection.execute(f"SELECT * FROM {name} WHERE device = ?", [address("1")]).fetchall()) == 2
+        return len(taken)
+
+    assert steps(200) < 1.2 * steps(4)
 
 
 def test_the_views_show_which_meters_missed_classic_events(db, ledgers):

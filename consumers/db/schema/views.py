@@ -13,6 +13,8 @@ _QUARTERS = range(_HOUR // _QUARTER)
 # An i128 has 39 digits. Limbs of this size can be added 900,000 times within 64 bits.
 _DIGITS = 13
 _BASE = 10**_DIGITS
+# The device goes along with the series at every step, so that a condition on it reaches the tables.
+_KEY, _DEVICE = "start, series, device", "JOIN series ON series.id = series"
 
 
 class _Dialect(NamedTuple):
@@ -45,55 +47,51 @@ _SQLITE = _Dialect(
     " json_extract(r.value, '$[2]') AS units FROM unfolded, json_each(readings) r",
 )
 
-_POSTGRES_TOTALS = """
-SELECT m.name AS meter, s.contract, s.device, to_timestamp(b.start) AS start, b.units::numeric AS units,
-       round(b.units * ('1e-' || m.decimals)::numeric, m.decimals::int) AS total, b.count
+_POSTGRES_TOTALS = f"""
+SELECT m.name AS meter, s.contract, b.device, to_timestamp(b.start) AS start, b.units::numeric AS units,
+       round(b.units * ('1e-' || m.decimals)::numeric, m.decimals::int) AS total, b.count::bigint AS count
 FROM (
-  SELECT start, series, coalesce(f.units, 0) + coalesce(u.units, 0) AS units,
-         coalesce(f.count, 0) + coalesce(u.count, 0) AS count
-  FROM ({buckets}) f
-  FULL JOIN (SELECT start, series, sum(units) AS units, count(*) AS count FROM ({unfolded}) t GROUP BY 1, 2) u
-  USING (start, series)
+  SELECT {_KEY}, sum(units) AS units, sum(count) AS count FROM ({{buckets}} UNION ALL {{unfolded}}) t GROUP BY {_KEY}
 ) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
 """
 _SQLITE_ROWS = """
-SELECT m.name AS meter, s.contract, s.device, datetime(b.start, 'unixepoch') AS start,
+SELECT m.name AS meter, s.contract, b.device, datetime(b.start, 'unixepoch') AS start,
        CASE WHEN length(ltrim(digits, '0')) <= 18 THEN CAST(minus || digits AS INTEGER)
             ELSE minus || ltrim(digits, '0') END AS units,
        minus || coalesce(nullif(ltrim(substr(digits, 1, length(digits) - m.decimals), '0'), ''), '0')
              || CASE WHEN m.decimals THEN '.' || substr(digits, -m.decimals) ELSE '' END AS total,
        b.count
-FROM {0} b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+FROM ({0}) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+"""
+_SQLITE_PLAIN = f"""
+SELECT {_KEY}, count, substr('-', 1, units < 0) AS minus,
+       substr('{"0" * 3 * _DIGITS}' || ltrim(units, '-'), -{3 * _DIGITS}) AS digits FROM ({{0}})
 """
 # After the carries each lower limb is less than the base, so the sum has the sign of the first limb that isn't 0.
-# With that sign taken out, a limb that is still negative borrows from the one above.
-_SQLITE_TOTALS = f"""
+# With that sign taken out, a limb that is still negative borrows from the one above. DISTINCT drops no row: it keeps
+# SQLite from working out the digits again wherever they are used.
+_SQLITE_SUMMED = f"""
 WITH terms AS (
-  SELECT start, series, count, 1 - 2 * (substr(units, 1, 1) = '-') AS sign, ltrim(units, '-') AS digits FROM ({{terms}})
+  SELECT {_KEY}, count, 1 - 2 * (substr(units, 1, 1) = '-') AS sign, ltrim(units, '-') AS digits FROM ({{0}})
 ), sums AS (
-  SELECT start, series, sum(count) AS count,
+  SELECT {_KEY}, sum(count) AS count,
          sum(sign * CAST(substr(digits, -{2 * _DIGITS}, -{2 * _DIGITS}) AS INTEGER)) AS high,
          sum(sign * CAST(substr(digits, -{_DIGITS}, -{_DIGITS}) AS INTEGER)) AS middle,
          sum(sign * CAST(substr(digits, -{_DIGITS}) AS INTEGER)) AS low
-  FROM terms GROUP BY start, series
+  FROM terms GROUP BY {_KEY}
 ), carried AS (
-  SELECT start, series, count, high + (middle + low / {_BASE}) / {_BASE} AS high,
+  SELECT {_KEY}, count, high + (middle + low / {_BASE}) / {_BASE} AS high,
          (middle + low / {_BASE}) % {_BASE} AS middle, low % {_BASE} AS low FROM sums
 ), signed AS (
   SELECT *, 1 - 2 * (coalesce(nullif(high, 0), nullif(middle, 0), low) < 0) AS sign FROM carried
 ), borrowed AS (
-  SELECT start, series, count, sign, sign * high AS high, sign * middle - (sign * low < 0) AS middle, sign * low AS low
+  SELECT {_KEY}, count, sign, sign * high AS high, sign * middle - (sign * low < 0) AS middle, sign * low AS low
   FROM signed
-), joined AS (
-  SELECT start, series, count, substr('-', 1, sign < 0) AS minus,
-         printf('%0{_DIGITS}d%0{_DIGITS}d%0{_DIGITS}d', high - (middle < 0), (middle + {_BASE}) % {_BASE},
-                (low + {_BASE}) % {_BASE}) AS digits
-  FROM borrowed LIMIT -1 OFFSET 0
-), plain AS (
-  SELECT start, series, count, substr('-', 1, units < 0) AS minus,
-         substr('{"0" * 3 * _DIGITS}' || ltrim(units, '-'), -{3 * _DIGITS}) AS digits FROM ({{plain}})
 )
-{_SQLITE_ROWS.format("plain")} UNION ALL {_SQLITE_ROWS.format("joined")}
+SELECT DISTINCT {_KEY}, count, substr('-', 1, sign < 0) AS minus,
+       printf('%0{_DIGITS}d%0{_DIGITS}d%0{_DIGITS}d', high - (middle < 0), (middle + {_BASE}) % {_BASE},
+              (low + {_BASE}) % {_BASE}) AS digits
+FROM borrowed
 """
 
 
@@ -103,25 +101,36 @@ def _horizon(sql: _Dialect, width: int) -> str:
 
 def _unfolded(sql: _Dialect, width: int) -> str:
     return (
-        f"SELECT time / {width} * {width} AS start, series, units, 1 AS count FROM ({sql.unfolded}) r"
-        f" WHERE time >= {_horizon(sql, width)}"
+        f"SELECT time / {width} * {width} AS start, series, device, units, 1 AS count"
+        f" FROM ({sql.unfolded}) r {_DEVICE} WHERE time >= {_horizon(sql, width)}"
     )
 
 
+def _lookups(table: str) -> str:
+    """A condition that all buckets meet, and that makes SQLite look up a device's and not scan for them.
+
+    Keys begin with the start, so it lists the starts. The planner would take both ways for equally good, unless it
+    is told that few series will pass.
+    """
+    following = f"SELECT (SELECT min(start) FROM {table} WHERE start > at) FROM found WHERE at IS NOT NULL"
+    starts = f"WITH RECURSIVE found (at) AS (SELECT min(start) FROM {table} UNION ALL {following}) SELECT at FROM found"
+    return f"start IN ({starts}) AND unlikely(series.meter IS NOT 0)"
+
+
 def _buckets(sql: _Dialect, width: int, where: str = "TRUE", *, apart: bool = False) -> str:
-    """Each bucket's start, series, units and count. With `apart`, an hour's quarters aren't added."""
-    if width == _DAY:
-        return f"SELECT start, series, units, count FROM days WHERE {where}"
+    """Each bucket's key, units and count. With `apart`, an hour's quarters aren't added."""
     where += f" AND start >= {_horizon(sql, width)}"
+    if width == _DAY:
+        return f"SELECT {_KEY}, units, count FROM days {_DEVICE} WHERE {where}"
     if width == _HOUR and not apart:
-        return f"SELECT start, series, {_sum('units')} AS units, {_sum('count')} AS count FROM hours WHERE {where}"
+        return f"SELECT {_KEY}, {_sum('units')} AS units, {_sum('count')} AS count FROM hours {_DEVICE} WHERE {where}"
     units, count = (
         f"CASE q {' '.join(f'WHEN {q} THEN {name}{q}' for q in _QUARTERS)} END" for name in ("units", "count")
     )
     quarters = " UNION ALL ".join(f"SELECT {q} AS q" for q in _QUARTERS)
     return (
-        f"SELECT start + q * {_QUARTER} / {width} * {width} AS start, series, {units} AS units, {count} AS count"
-        f" FROM hours CROSS JOIN ({quarters}) quarters WHERE {where} AND {count} > 0"
+        f"SELECT start + q * {_QUARTER} / {width} * {width} AS start, series, device, {units} AS units,"
+        f" {count} AS count FROM hours {_DEVICE} CROSS JOIN ({quarters}) quarters WHERE {where} AND {count} > 0"
     )
 
 
@@ -134,12 +143,21 @@ def _postgres_totals(width: int) -> str:
 
 
 def _sqlite_totals(width: int) -> str:
-    """SQLite's sum of integers is a float if it would not be exact."""
-    stored, units = (_DAY, "units") if width == _DAY else (_HOUR, _sum("units"))
-    key = f"(series << 32) + start / {stored}"
-    plain = f"(typeof({units}) = 'integer' AND {key} NOT IN (SELECT {key} FROM ({_unfolded(_SQLITE, width)})))"
-    terms = f"{_buckets(_SQLITE, width, f'NOT {plain}', apart=True)} UNION ALL {_unfolded(_SQLITE, width)}"
-    return _SQLITE_TOTALS.format(plain=_buckets(_SQLITE, width, plain), terms=terms)
+    """SQLite's sum of integers is a float if it would not be exact.
+
+    It takes no condition through a GROUP BY into a union, so only buckets that have readings waiting go through one.
+    """
+    table, stored, units = ("days", _DAY, "units") if width == _DAY else ("hours", _HOUR, _sum("units"))
+    keys = f"SELECT (series << 32) + time / {stored} FROM ({_SQLITE.unfolded})"
+    settled = f"(series << 32) + start / {stored} NOT IN ({keys})"
+    waiting = f"(start, series) IN (SELECT time / {stored} * {stored}, series + 0 FROM ({_SQLITE.unfolded}))"
+    narrow, wide = (f"{_lookups(table)} AND typeof({units}) {op} 'integer' AND {settled}" for op in ("=", "<>"))
+    terms = (
+        _buckets(_SQLITE, width, wide, apart=True),
+        f"{_buckets(_SQLITE, width, waiting, apart=True)} UNION ALL {_unfolded(_SQLITE, width)}",
+    )
+    parts = _SQLITE_PLAIN.format(_buckets(_SQLITE, width, narrow)), *map(_SQLITE_SUMMED.format, terms)
+    return "UNION ALL".join(map(_SQLITE_ROWS.format, parts))
 
 
 def _number(sql: _Dialect, document: str, name: str) -> str:
