@@ -48,6 +48,8 @@ COVERED: dict[str, Container[int]] = {
     "LedgerEntryChange": range(5),
     "ContractDataEntry.ext": [0],
     "ExtensionPoint": [0],
+    # What fee statistics are read from.
+    "SorobanTransactionMetaExt": range(2),
     # What transfers are derived from, where core emitted no classic events.
     "Operation.body": range(27),
     "Asset": range(3),
