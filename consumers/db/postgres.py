@@ -6,6 +6,7 @@ of its own: see postgres_lock.py.
 
 import contextlib
 import functools
+import select
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -163,6 +164,14 @@ class Postgres(Database):
 
     def presync(self) -> None:
         self._behind.finish()
+
+    def check_in_place(self) -> None:
+        """A server speaks to an idle reader only to end its session, as when it restarts."""
+        if not self._lock:
+            with self._failures():
+                (poller := select.poll()).register(self._db.fileno(), select.POLLIN)
+            if poller.poll(0):
+                raise ConnectionLostError(f"the server of {self.name} has ended an idle session")
 
     def interrupt(self) -> None:
         self.interrupted = True

@@ -86,7 +86,7 @@ class Subscription(Source):
         oldest = pending = None
         async with contextlib.aclosing(self._receive()) as received:
             async for records in received:
-                passed, self._heard = [], True
+                passed, self._heard = list[Record](), True
                 for record in records:
                     if isinstance(record, Open):
                         # A relay has no record for giving up a ledger, as when core died in it and skips it.

@@ -87,6 +87,8 @@ def test_it_follows_the_writer_from_an_empty_store(db, end):
 
 def test_following_outlasts_a_lost_connection(postgres, monkeypatch):
     monkeypatch.setattr(archive_source, "_RETRY_SECONDS", 0)
+    # So that the loss is met inside a query, and not found while the connection is idle.
+    monkeypatch.setattr("headerlast.consumers.db.postgres.Postgres.check_in_place", lambda self: None)
     url = postgres.new_database()
     run_ingest(Bytes(encode(emulated(2))), url)
     source, seen = source_of(url, end=5, follow=True), []

@@ -91,3 +91,14 @@ def test_a_number_that_has_turned_into_bytes_in_the_index_is_reported_as_damage(
         run_ingest(Bytes(encode(CHAIN)), "store.db")
     with Store("store.db") as store:
         assert "a segment of its index" in store.check()[0]
+
+
+def test_a_reader_does_not_fail_on_a_session_that_ended_while_it_was_idle(postgres):
+    run_ingest(Bytes(encode(CHAIN[:2])), url := postgres.new_database())
+    with Store(url) as store, psycopg.connect(url, autocommit=True) as admin:
+        assert store.status().last_ledger == 3
+        admin.execute(
+            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+        assert store.status().last_ledger == 3
