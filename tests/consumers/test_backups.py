@@ -1,20 +1,22 @@
 import contextlib
 import gzip
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from headerlast.consumers import Consumer, Store, backup, restore
+from headerlast.consumers import Consumer, Meter, Store, backup, restore, retire_meter
 from headerlast.consumers.db.locations import connect
+from headerlast.consumers.db.schema import metering
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.stream import DataError, HeaderlastError, UnavailableError, UsageError
 from tests.support.building import MAX, T0, Bytes, Ledgers, emulated, encode, reading, run_ingest
 from tests.support.processes import cli
 from tests.support.servers import postgres_folder
-from tests.support.stores import contents, status, totals
+from tests.support.stores import contents, fold, rows, status, totals
 
 CHAIN = emulated(24, interval=1800)
 
@@ -74,6 +76,24 @@ def test_a_store_moves_to_postgresql_and_back_with_totals_whose_readings_are_gon
     assert contents(url) == contents("store.db") == contents("back.db")
     assert sorted(totals(url).values()) == [(2, 2), (MAX, 1)]
     assert run_ingest(chain.close(T0 + 2 * 10**6).source(), url).ledgers == 1
+
+
+def test_every_table_of_the_meters_moves_to_postgresql_and_back(postgres):
+    chain, url = Ledgers(), postgres.new_database()
+    meters = [Meter("readings", cumulative=True, max_lateness="1h"), Meter("plain", "readings")]
+    for at in (1, 2):
+        chain.close(T0 + at, reading("a", T0 + at, MAX // 3 * at), reading("b", T0 - 9999, -5))
+        run_ingest(chain.source(), "store.db", meters=meters)
+        fold("store.db", 2 * (at == 1))
+    retire_meter("plain", "store.db")
+    with contextlib.closing(connect("store.db", write=True)) as db:
+        db.insert("assets", [("C", "native")])
+    restore("store.db", url)
+    backup("back.db", url)
+    for table in re.findall(r"CREATE TABLE (\w+)", " ".join(metering.FORMAT_2)):
+        before, after = (sorted(rows(db, f"SELECT * FROM {table}")) for db in ("store.db", "back.db"))
+        assert before == after != [], table
+    assert contents(url) == contents("store.db") == contents("back.db")
 
 
 def test_a_store_of_the_first_format_is_restored(db):

@@ -3,24 +3,25 @@
 import contextlib
 import random
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import apsw
 import psycopg
 import pytest
-import trio
 
-from headerlast.consumers import Meter, Store, rebuild_meter
+from headerlast.consumers import Meter, Store
 from headerlast.consumers.api.parameters import QueryParams
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query import sums, volume
+from headerlast.consumers.metering.rollup import folding
 from headerlast.producers import open_source
 from headerlast.stream import RefusedError
 from tests.support.billing import Model, hinted
 from tests.support.building import DAY, HOUR, MAX, MIN, T0, Ledgers, address, contract, reading, run_ingest
+from tests.support.rebuilds import KilledError, killed_after, run_rebuild
 from tests.support.stores import fold, snapshot, status
 
 
@@ -35,10 +36,23 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed, monkeypatch):
         monkeypatch.setattr(sums, "_FEW_SERIES", 1)
         monkeypatch.setattr(volume, "_TOTALS_AT_ONCE", 40)
     model, answered, closed = Model(rng, rng.choice([None, HOUR, 3 * DAY])), 0, []
+    monkeypatch.setattr(folding, "IDLE_READINGS", 10)  # so that kills hit folds too
+    moments, kills = random.Random(seed), Counter()
+
+    def with_kills(run):
+        def again_and_again(*arguments, **options):
+            for most in (60, 120):
+                with contextlib.suppress(KilledError), killed_after(moments.randrange(most)):
+                    return run(*arguments, **options)
+                kills[run] += 1
+            return run(*arguments, **options)
+
+        return again_and_again
+
     for step in range(4):
-        model.grow(db, "abcde")
+        model.grow(db, "abcde", with_kills(run_ingest))
         if step == seed % 3 + 1:
-            trio.run(rebuild_meter, "readings", db)
+            with_kills(run_rebuild)("readings", db)
         with Store(db) as store:
             for question, before in closed:  # a final total never changes, though it may get too old to be cut
                 with contextlib.suppress(RefusedError):
@@ -61,7 +75,7 @@ def test_volume_is_the_plain_sum_or_is_refused(db, seed, monkeypatch):
                         (question, {(v.device, v.start.timestamp(), v.window): v.units for v in volumes if v.final})
                     )
             closed = [one for one in closed if one[1]][-5:]
-    assert answered > 40
+    assert answered > 40 and kills[run_ingest] and kills[run_rebuild]
 
 
 @pytest.mark.parametrize("seed", seeds(1, 3))

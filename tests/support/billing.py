@@ -34,7 +34,7 @@ class Model:
         self.chain, self.accepted, self.rejected = Ledgers(), [], []
         self.first = self.last = rng.choice(_STARTS) + rng.randrange(DAY)
 
-    def grow(self, db, devices="abc"):
+    def grow(self, db, devices="abc", ingest=run_ingest):
         """Ingests some more ledgers, with pauses and late data, under new retentions. Some readings stay unfolded."""
         rng = self.rng
         for _ in range(rng.randrange(8, 20)):
@@ -52,7 +52,7 @@ class Model:
                 (self.accepted if counts else self.rejected).append(
                     (address(device), time if counts else self.last, units)
                 )
-        run_ingest(
+        ingest(
             self.chain.source(),
             db,
             meters=[Meter("readings", max_lateness=self.lateness)],
