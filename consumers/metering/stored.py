@@ -188,8 +188,9 @@ def _outermost(
                 " WHERE start = ANY(?) AND series = ANY(?)"
             )
             for one, start, *counts in db.query(f"{sql} ORDER BY start {'' if side else 'DESC'}", starts, here):
-                quarters = [start + QUARTER * quarter for quarter, count in enumerate(counts) if count]
-                bounds[one] = quarters[side], quarters[side] + QUARTER
+                # Format 1 left an empty hour for a reading that would have overflowed its day.
+                if quarters := [start + QUARTER * quarter for quarter, count in enumerate(counts) if count]:
+                    bounds[one] = quarters[side], quarters[side] + QUARTER
         by_bounds: dict[tuple[int, int], list[int]] = {}
         for one, (start, end) in bounds.items():
             found[one] = end - 1 if side else start, None

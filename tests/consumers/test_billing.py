@@ -1,8 +1,8 @@
 """What a stranger can't do to a bill, and how a period is closed."""
 
-import gzip
+import contextlib
+import sqlite3
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +13,7 @@ from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
+from tests.support.archives import format_1_store
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, contract, emit, key, reading, run_ingest
 from tests.support.stores import fold, rows, snapshot
 
@@ -220,8 +221,7 @@ def test_a_querys_work_follows_the_buckets_that_exist(monkeypatch):
 
 
 def test_every_query_works_on_a_store_of_format_1_and_agrees_after_its_migration():
-    fixture = Path(__file__).parents[1] / "release/075aa00/store.db.gz"
-    Path("store.db").write_bytes(gzip.decompress(fixture.read_bytes()))
+    format_1_store("store.db")
 
     def answers():
         with Store("store.db") as store:
@@ -234,6 +234,20 @@ def test_every_query_works_on_a_store_of_format_1_and_agrees_after_its_migration
     assert all(before) and rows("store.db", "PRAGMA user_version") == [(1,)]
     run_ingest(emulator, "store.db")
     assert answers() == before and rows("store.db", "PRAGMA user_version") == [(2,)]
+
+
+def test_the_empty_hours_that_format_1_left_after_an_overflow_are_passed_over():
+    def answers():
+        with Store("store.db") as store:
+            return store.series(), store.volume(by="day")
+
+    format_1_store("store.db")
+    before = answers()
+    with contextlib.closing(sqlite3.connect("store.db")) as connection, connection:
+        empty = "SELECT start + ?, series, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM days"
+        connection.executemany(f"INSERT OR IGNORE INTO hours {empty}", [(0,), (23 * HOUR,)])
+        assert connection.total_changes
+    assert answers() == before
 
 
 def test_real_assets_go_by_their_proven_names(pubnet_store):
