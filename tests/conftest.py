@@ -35,6 +35,11 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def missing_batches_fail_at_once(monkeypatch):
+    monkeypatch.setattr("headerlast.producers.lake.source.BRIEF_SECONDS", 0)
+
+
 @pytest.fixture(scope="session")
 def ledgers():
     if not LEDGERS.is_dir():

@@ -36,12 +36,14 @@ _MAX_BACKOFF_SECONDS = 30
 # How far from the tip a batch can be late, and for how long once a later one is there.
 _LATE_LEDGERS, _LATE_BATCHES = 1024, 16
 LATE_SECONDS = 300
+# Any other run waits only as long as writing a batch takes.
+BRIEF_SECONDS = 3
 # A batch that comes within a second or so is not worth a warning.
 _QUIET_TRIES = 4
 
 
 class Lake(Seekable):
-    """Reads to the lake's end or, with `follow`, waits there for new batches. If `patient`, it waits for late ones."""
+    """Reads to the lake's end or, with `follow`, waits there for new batches. If `patient`, it waits long for late ones."""
 
     repeatable = True
 
@@ -144,7 +146,7 @@ class Lake(Seekable):
         while True:
             newest = self.layout.batch_of(ledger).stop > (self.last_ledger or 0)
             near = (self.last_ledger or 0) - ledger <= max(_LATE_LEDGERS, _LATE_BATCHES * self.stride)
-            waits = self._patient and near and trio.current_time() < deadline
+            waits = near and trio.current_time() < deadline
             try:
                 name, data = await self._blocking(lambda: self._fetch(ledger))
                 if not (waits and is_partial(data)):
@@ -159,7 +161,7 @@ class Lake(Seekable):
             if newest and self._follow:
                 await self._look(ledger)
             else:
-                deadline = min(deadline, trio.current_time() + LATE_SECONDS)
+                deadline = min(deadline, trio.current_time() + (LATE_SECONDS if self._patient else BRIEF_SECONDS))
             await backoff.wait()
 
     async def close_time(self, ledger: int) -> int:
@@ -172,7 +174,7 @@ class Lake(Seekable):
             if ledger >= (self.last_ledger or 0):
                 raise
             return await self.close_time(await self._blocking(lambda: self._after_hole(ledger)))
-        if self._patient and is_partial(data):
+        if is_partial(data):
             name, data = await self._fetch_when_whole(ledger)
         lcms = lcms_of(name, data, range(ledger, self.layout.batch_of(ledger).stop))
         return await self._blocking(lambda: next(lcms).header.close_time)

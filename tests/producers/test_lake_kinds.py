@@ -83,7 +83,10 @@ async def test_follow_waits_for_a_batch_that_comes_after_its_successor(caplog):
         await reached(9)
 
 
-async def test_a_lake_before_a_server_is_waited_for_without_follow(caplog):
+@pytest.mark.parametrize("alone", [False, True])
+async def test_a_late_batch_is_waited_for_without_follow(caplog, monkeypatch, alone):
+    monkeypatch.setattr(lake_source, "BRIEF_SECONDS", 60 * alone)
+
     async def upload():
         await said(caplog, "lacks ledger 5; waiting")
         write_lake(LAKE, part(5, 5))
@@ -92,7 +95,8 @@ async def test_a_lake_before_a_server_is_waited_for_without_follow(caplog):
     with FakeRpc(part(8, 12)) as server:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(upload)
-            assert (await consume(open_source(LAKE, server.url), end=12)).ledgers == 11
+            source = open_source(LAKE) if alone else open_source(LAKE, server.url)
+            assert (await consume(source, end=12)).last_ledger == (9 if alone else 12)
 
 
 def test_a_batch_that_stays_missing_or_partial_is_an_error_in_the_end(monkeypatch):
