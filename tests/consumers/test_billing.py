@@ -10,6 +10,7 @@ from headerlast.consumers import Meter, Store, retire_meter
 from headerlast.consumers.api.parameters import ParameterError, QueryParams
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.db.sqlite import Sqlite
+from headerlast.consumers.metering.query.windows import Windows
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
@@ -43,6 +44,18 @@ def test_an_open_range_widens_only_for_the_series_with_the_stray_reading(db):
         }
         hours = store.volume(by="hour")
         assert [sum(v.device == address(name) for v in hours) for name in "abc"] == [2, 3, 2]
+
+
+def test_old_stray_days_are_not_cut_into_periods_only_to_be_joined_again(monkeypatch):
+    strays, asked, at = [reading("b", day * DAY, 1) for day in range(50)], [], Windows.edges
+    run_ingest(Ledgers().close(T0, reading("a", T0, 1), *strays).source(), "store.db")
+    monkeypatch.setattr(Windows, "edges", lambda self, time: asked.append(time) or at(self, time))
+    with Store("store.db") as store:
+        found = store.volume(by="15m", window="peak=07:00-22:00")
+    assert [(v.start.timestamp(), v.end.timestamp()) for v in found if v.device == address("b") and v.count] == [
+        (day * DAY, day * DAY + DAY) for day in range(50)
+    ]
+    assert min(asked) == T0
 
 
 def test_a_total_that_may_lack_readings_dated_ahead_is_not_complete(db):

@@ -135,6 +135,8 @@ class Timetable:
         """The pieces of a part of one day that lies outside the regular slots."""
         if start >= end:
             return []
+        if self._question.by in ("15m", "hour") and end + DAY <= self.horizons.hours:  # none of them could be exact
+            return [Piece(start, self._number(Slot(start, end, None)))]
         pieces: list[Piece] = []
         whole = start
         for period in self._periods(start, end):
