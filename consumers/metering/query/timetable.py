@@ -58,7 +58,8 @@ class Timetable:
             )
             self._check_size(len(self._pieces))
         self.regular = len(self.slots)
-        edges = (self.reach.start, *(piece.start for piece in self._pieces), self.reach.stop)
+        self._starts = [piece.start for piece in self._pieces]
+        edges = (self.reach.start, *self._starts, self.reach.stop)
         self.inexact = [edge for edge in edges if not horizons.exact(edge)]
 
     def _regular_periods(self, closes: range) -> list[tuple[int, int]]:
@@ -121,15 +122,20 @@ class Timetable:
     def day(self, day: int) -> list[Piece]:
         """The pieces of a UTC day, of which the first starts at its midnight."""
         if day not in self._days:
-            question, reach, end = self._question, self.reach, day + DAY
-            before = self._stray(day, min(end, reach.start)) if question.start is None else [Piece(day, OUTSIDE)]
-            after = self._stray(max(day, reach.stop), end) if question.end is None else [Piece(reach.stop, OUTSIDE)]
-            first, stop = (bisect_right(self._pieces, (time, len(self.slots))) for time in (day, end))
-            # Of the pieces that start at one time, or before the day, the last one holds.
-            pieces = (*before, *self._pieces[max(first - 1, 0) : stop], *after)
-            starts = {max(start, day): slot for start, slot in pieces if start < end}
-            self._days[day] = [Piece(*piece) for piece in starts.items()]
+            self._days[day] = self._cut(day, day + DAY)
         return self._days[day]
+
+    def _cut(self, day: int, end: int) -> list[Piece]:
+        question, reach = self._question, self.reach
+        first, stop = bisect_right(self._starts, day), bisect_right(self._starts, end)
+        if first == stop and reach.start <= day and end <= reach.stop:  # most days of a long range
+            return [Piece(day, self._pieces[first - 1].slot)]
+        before = self._stray(day, min(end, reach.start)) if question.start is None else [Piece(day, OUTSIDE)]
+        after = self._stray(max(day, reach.stop), end) if question.end is None else [Piece(reach.stop, OUTSIDE)]
+        # Of the pieces that start at one time, or before the day, the last one holds.
+        pieces = (*before, *self._pieces[max(first - 1, 0) : stop], *after)
+        starts = {max(start, day): slot for start, slot in pieces if start < end}
+        return [Piece(*piece) for piece in starts.items()]
 
     def _stray(self, start: int, end: int) -> list[Piece]:
         """The pieces of a part of one day that lies outside the regular slots."""
