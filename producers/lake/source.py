@@ -43,7 +43,7 @@ _QUIET_TRIES = 4
 
 
 class Lake(Seekable):
-    """Reads to the lake's end or, with `follow`, waits there for new batches. If `patient`, it waits long for late ones."""
+    """Reads to the lake's end or, with `follow`, waits there for new batches. `patient` waits long for late ones."""
 
     repeatable = True
 
