@@ -22,7 +22,8 @@ from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import ZERO, i64, u32
 from headerlast.stream.xdr.values import decoder
 
-# Up to this protocol, bugs let an operation make or destroy lumens in its source's account.
+# Up to this protocol, bugs let an operation make or destroy lumens in its source's account. A ledger whose
+# protocol is unknown says 0, so the search for leaks must be right on later ledgers too.
 _LAST_PROTOCOL_WITH_LEAKS = 7
 _POOL_REVOKE_PREIMAGE = u32(7)
 _BALANCE_ADDRESS = u32(3) + ZERO
@@ -192,7 +193,7 @@ def _with_leak(op: _Applied, legs: list[_Leg]) -> list[_Leg]:
     for leg in legs:
         if leg.asset == NATIVE:
             gains[leg.sender] += leg.amount
-            gains[leg.recipient] -= leg.amount
+            gains[_unmuxed(leg.recipient)[0]] -= leg.amount
     if (leak := gains[op.source]) > 0:
         return [_Leg(NATIVE, None, op.source, leak), *legs]
     return [*legs, _Leg(NATIVE, op.source, None, -leak)] if leak else legs

@@ -26,8 +26,9 @@ _BALANCES_AFTER = Plan("TransactionMeta", f"v3|v4.txChangesAfter.{_BALANCE}")
 # A change of an account, up to the end of its balance: the kind of change, the account's key and the balance.
 _ACCOUNT_CHANGE = struct.Struct(">I12x32sq")
 _STATE = 3
-# Under these protocols, a refund came right after its transaction.
-_PROTOCOLS_WITH_EARLY_REFUNDS = range(20, 23)
+# Under these protocols, a refund came right after its transaction. 0 may be any of them: it stands for the unknown
+# protocol before an upgrade, where a reader starts with the upgrade's ledger.
+_PROTOCOLS_WITH_EARLY_REFUNDS = (0, 20, 21, 22)
 
 
 class Transfer(Struct, frozen=True, gc=False):

@@ -16,7 +16,7 @@ from headerlast.stream.xdr.pack import ONE, ZERO, array, i64, u32, u64
 from tests.support import classic
 from tests.support.building import NETWORK, T0, Ledgers, address, contract, emit, key
 from tests.support.classic import account, account_id, asset_xdr, created, draft, gains, ledger_of, removed, updated
-from tests.support.closing import read, unexplained
+from tests.support.closing import closed, read, unexplained
 
 ALICE, BOB, CAROL, BANK = map(address, ("alice", "bob", "carol", "bank"))
 XLM, USD, LONG = sdk.Asset.native(), sdk.Asset("USD", BANK), sdk.Asset("LONGCODE", CAROL)
@@ -217,6 +217,19 @@ def test_lumens_that_a_bug_made_or_destroyed_before_protocol_8(loss, leak):
     ledger = ledger_of(buggy, protocol=7)
     assert brief(ledger.transfers()) == ([leak, paid] if leak[0] == "mint" else [paid, leak])
     assert unexplained(ledger) == {}
+
+
+def test_a_reader_that_starts_at_an_upgrade_and_so_knows_no_protocol_gets_the_same_transfers(ledgers):
+    """Such a ledger opens with the version 0. Under protocol 21, refunds lie in the transactions' metas."""
+    (real,) = closed(ledgers / "history" / "FCD285FF--53312000.xdr.zstd")
+    assert any(transfer.amount < 0 for transfer in real.transfers(kinds="fee"))
+    drafts = [draft(*case[:3]) for case in CASES.values()] + [draft(sdk.Payment(muxed(ALICE, 1), XLM, UNITS), b"", [])]
+    for ledger in (real, ledger_of(*drafts)):
+        run, opened = (
+            TxRun.join([tx.record.encode() for tx in ledger]),
+            Open(ledger.sequence, bytes(32), ledger.close_time, 0, len(ledger)),
+        )
+        assert list(TxBatch(run, opened, 0, ledger.network).transfers()) == list(ledger.transfers())
 
 
 @pytest.mark.parametrize(
