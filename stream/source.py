@@ -19,7 +19,7 @@ Bound = int | datetime
 Send = Callable[[list[Record]], Awaitable[None]]
 
 
-def _bound_of(given: object) -> Bound | None:
+def bound_of(given: object) -> Bound | None:
     """Sources tell the two kinds apart by class, so another kind of integer, such as NumPy's, becomes an `int`."""
     if isinstance(given, datetime):
         return given.replace(tzinfo=given.tzinfo or UTC)
@@ -45,7 +45,7 @@ class Request(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":
         """From a caller's arguments: a network may be a name, and an instant with no zone is in UTC."""
-        start, end = _bound_of(start), _bound_of(end)
+        start, end = bound_of(start), bound_of(end)
         if type(start) is type(end) and start is not None and start > end:  # type: ignore[operator]
             raise UsageError(f"the start, {start}, lies after the end, {end}")
         return cls(network=passphrase_of(network) if network else None, start=start, end=end)

@@ -16,6 +16,7 @@ from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
 from headerlast.stream.contents.places import parse_event_id
 from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.source import bound_of
 from headerlast.stream.times import format_time, parse_time
 
 # A ledger or a time. A start may also be the id of the event to go on after.
@@ -31,7 +32,7 @@ def list_events(
     readers: Readers, filters: Sequence[EventFilter], start: Limit, end: Limit, *, follow: bool
 ) -> Iterator[ArchivedEvent]:
     """The start is looked up at once, and the events when they are asked for."""
-    start = start.strip() if isinstance(start, str) else start
+    start, end = _limit_of(start), _limit_of(end)
     since = None if start is None or isinstance(start, int) or parse_event_id(str(start)) else parse_time(start)
     until = None if end is None or isinstance(end, int) else parse_time(end)
     if (isinstance(start, int) and isinstance(end, int) and end < start) or (since and until and until < since):
@@ -46,6 +47,11 @@ def list_events(
         stop = stop if follow else min(stop, state.archived.stop)
     pages = _pages(readers, filters, after, stop, until, follow=follow)
     return (event for page in pages for event in page if since is None or event.close_time >= since)
+
+
+def _limit_of(given: Limit) -> Limit:
+    """Digits in a text are refused, since a ledger's number would be taken for a time in Unix seconds."""
+    return given.strip() if isinstance(given, str) and not given.strip().isdigit() else bound_of(given)
 
 
 def _after(db: Database, state: State, start: Limit, since: int | None, *, follow: bool) -> EventId | None:

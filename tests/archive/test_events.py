@@ -1,8 +1,9 @@
 import contextlib
 import random
 import signal
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
+import numpy
 import pytest
 
 from headerlast.consumers import Store
@@ -125,6 +126,13 @@ def test_times_and_starts_that_are_not_held():
                 store.events(start=start)
         with pytest.raises(UsageError, match="before the start"):
             store.events(start=9, end=8)
+        # A table's column gives NumPy's integers, which are ledgers and not Unix seconds.
+        found = store.events(start=numpy.int64(10), end=numpy.uint32(16))
+        assert list(found) == [event for event in events if 10 <= event.ledger < 17]
+        assert list(store.events(end=date(2200, 1, 1))) == [event for event in events if event.ledger >= 7]
+        for end in ("16", 16.0):
+            with pytest.raises(UsageError, match="is no start or end"):
+                store.events(end=end)
     with Store("off.db") as store, pytest.raises(RefusedError, match="archive is off"):
         store.events()
 
