@@ -10,7 +10,7 @@ from headerlast.consumers.archive.listing import Limit, list_events
 from headerlast.consumers.archive.source import ArchiveSource
 from headerlast.consumers.db.readers import Queries
 from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_TYPES, SYSTEM_EVENT, Event
-from headerlast.stream.contents.filters import Filter, contract_ids, names
+from headerlast.stream.contents.filters import Filter, contract_ids, leading_topics, names
 from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.errors import UsageError
 from headerlast.stream.lcm.to_lcm import to_lcm
@@ -49,7 +49,7 @@ class ArchiveQueries(Queries):
         starts with the next one. A start that the archive does not hold raises `RefusedError`.
         """
         contracts, wanted = contract_ids(contract), names(types, EVENT_TYPES, "a type of event")
-        leading = [topics] if isinstance(topics, str) else list(topics)
+        leading = leading_topics(topics)
         if contracts == frozenset() or not wanted:
             return iter(())
         kinds = tuple({SYSTEM_EVENT if name == "system" else CONTRACT_EVENT for name in wanted})

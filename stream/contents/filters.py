@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Container, Iterable, Set
+from typing import Any
 
 from headerlast.stream.errors import UsageError
 from headerlast.stream.xdr.addresses import contract_id, is_address
@@ -37,6 +38,13 @@ def numbered(wanted: Filter, known: dict[int, str], what: str) -> dict[int, str]
         return known
     chosen = names(wanted, known.values(), what)
     return {number: name for number, name in known.items() if name in chosen}
+
+
+def leading_topics(wanted: object) -> list[Any]:
+    """One topic alone stands for a list of it, and None for no condition."""
+    if wanted is None:
+        return []
+    return list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes) else [wanted]
 
 
 def contract_ids(wanted: Filter) -> frozenset[bytes] | None:

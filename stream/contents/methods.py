@@ -69,4 +69,4 @@ class Contents:
         wanted = filters.names(types, EVENT_TYPES, "a type of event")
         placed = in_ledger(self._batches(), fees="fee" in wanted, whole=self._WHOLE_LEDGER)
         contracts = filters.contract_ids(None if contract == "" else contract)
-        return events(placed, contracts, [topics] if isinstance(topics, str) else topics, wanted)
+        return events(placed, contracts, filters.leading_topics(topics), wanted)

@@ -6,16 +6,17 @@ from datetime import UTC, date, datetime
 import numpy
 import pytest
 
-from headerlast.consumers import Store
+from headerlast.consumers import Store, read
 from headerlast.consumers.archive import listing
 from headerlast.consumers.archive.events import EventFilter, EventId, Pattern, find_events, plain_filter
 from headerlast.consumers.db.readers import Readers
 from headerlast.producers import Emulator, open_source
+from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
 from headerlast.stream.contents.events import event_parts
 from headerlast.stream.times import format_time
 from tests.support.archives import ALL_TYPES, FORMAT_1, eventful, format_1_store, merge, scan, shrink, store_sizes
-from tests.support.building import T0, Bytes, address, contract, encode, run_ingest
+from tests.support.building import T0, Bytes, Ledgers, address, contract, emit, encode, run_ingest
 from tests.support.processes import cli, json_lines, started
 
 
@@ -183,3 +184,15 @@ def test_the_command_takes_topics_as_people_type_them():
 def test_the_index_adds_at_most_15_percent_on_pubnet(ledgers):
     with_events, without = store_sizes(open_source(ledgers / "pubnet"), ".")
     assert without * 1.05 < with_events <= without * 1.15
+
+
+@pytest.mark.parametrize("topic", ["paid", b"paid", 7, None])
+def test_one_topic_needs_no_list(topic):
+    firsts = [values.symbol("paid"), values.blob(b"paid"), values.unsigned(7)]
+    chain = encode(Ledgers().close(T0, *(emit([first], values.VOID) for first in firsts)).ledgers)
+    run_ingest(Bytes(chain), "store.db")
+    (ledger,) = read(Bytes(chain))
+    with Store("store.db") as store:
+        for holder in (ledger, store):
+            found = [event.topics[0] for event in holder.events(topics=topic, types="contract")]
+            assert found == (["paid", b"paid", 7] if topic is None else [topic])
