@@ -10,18 +10,18 @@ from typing import Any
 import msgspec
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.text import printable, spreadsheet_text
+from headerlast.stream.text import printable, printable_json, spreadsheet_text
 
 Row = Mapping[str, Any]
 _NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]+)?")
 
 
 def json_line(row: Row) -> None:
-    print(msgspec.json.encode(row).decode(), flush=True)
+    print(printable_json(msgspec.json.encode(row)).decode(), flush=True)
 
 
 def json_lines(rows: Iterable[Row]) -> None:
-    sys.stdout.writelines(f"{msgspec.json.encode(row).decode()}\n" for row in rows)
+    sys.stdout.writelines(f"{printable_json(msgspec.json.encode(row)).decode()}\n" for row in rows)
 
 
 def _text(value: Any) -> str:

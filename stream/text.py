@@ -1,5 +1,8 @@
 """Keeps text from ledgers, peers and users from acting as anything but text."""
 
+import json
+import re
+
 # A spreadsheet would run a cell that starts with one of these.
 _FORMULA = ("=", "+", "-", "@")
 
@@ -9,6 +12,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable_json(encoded: bytes) -> bytes:
+    """The same JSON, with escapes also for the unprintable characters past ASCII, on which some terminals act."""
+    if encoded.isascii():
+        return encoded
+    return re.sub(rb"[\x80-\xff]+", lambda run: _escaped(run[0].decode()).encode(), encoded)
+
+
+def _escaped(text: str) -> str:
+    return text if text.isprintable() else json.dumps(text)[1:-1]
 
 
 def spreadsheet_text(text: str) -> str:

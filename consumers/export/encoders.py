@@ -11,7 +11,7 @@ import msgspec
 from headerlast.consumers.export.tables import Chunk, Kind, Table
 from headerlast.consumers.json_forms import b64
 from headerlast.stream.errors import require_extra
-from headerlast.stream.text import spreadsheet_text
+from headerlast.stream.text import printable_json, spreadsheet_text
 from headerlast.stream.times import format_time
 
 FORMATS = ("json", "csv", "parquet")
@@ -56,7 +56,8 @@ class _JsonLines(_Lines):
         self._row = msgspec.defstruct("Row", self._names, gc=False)
 
     def write(self, chunk: Chunk) -> None:
-        self._file.write(msgspec.json.Encoder().encode_lines(map(self._row, *self._converted(chunk))))
+        lines = msgspec.json.Encoder().encode_lines(map(self._row, *self._converted(chunk)))
+        self._file.write(printable_json(lines))
 
 
 class _Csv(_Lines):

@@ -45,6 +45,13 @@ def test_tx_shows_people_what_a_transaction_did():
     assert lines[-3:-1] == [f"fee 0.0000100 native from {alice}", f"mint 1.5000000 USD:{alice} to {bob} muxed id 9"]
 
 
+def test_json_holds_no_character_that_a_terminal_acts_on():
+    draft = classic.draft(sdk.BumpSequence(99), b"", [], memo=sdk.TextMemo("\x9b2J\u2028é"))
+    run_ingest(Bytes(encode([classic.Chain(b"tx").close(T0, [draft])])), "store.db")
+    line = shown("store.db", draft, "--json").removesuffix("\n")
+    assert line.isprintable() and json.loads(line)["memo"] == "\x9b2J\u2028é"
+
+
 def test_tx_on_real_transactions_and_as_xdr_json(ledgers, pubnet_store):
     ledger = closed(ledgers / "pubnet")[0]
     failed = next(tx for tx in ledger if tx.result_code == "tx_failed")

@@ -145,13 +145,16 @@ def test_any_i128_is_exact_and_can_be_summed(name):
 
 def test_text_stays_text_in_csv_and_a_negative_amount_a_number():
     memos = {"=1+1": "'=1+1", "-5": "'-5", " @x": "' @x", 'a,"b"': 'a,"b"', "\r\n\x1b[2J": r"\r\n\x1b[2J", "é": "é"}
+    memos["\x9b2J\u2028\u202e\U000e0001"] = r"\x9b2J\u2028\u202e\U000e0001"
     payment = sdk.Payment(sdk.MuxedAccount(address("bob"), 2**64 - 1), sdk.Asset.native(), "1")
     drafts = [classic.draft(payment, b"", [], memo=sdk.TextMemo(memo)) for memo in memos]
     source = saved([classic.Chain(b"memos").close(T0, [*drafts, Ledgers().draft(paying(-7))])])
     rows = csv.DictReader(io.StringIO(export("transfers", source, "--format", "csv")))
     *paid, negative = (row for row in rows if row["kind"] == "transfer")
     assert [row["memo"] for row in paid] == list(memos.values()) and negative["amount"] == "-7"
-    exact = [row for row in json_lines(export("transfers", source)) if row["muxed_id"] == str(2**64 - 1)]
+    lines = export("transfers", source)
+    assert lines.replace("\n", "").isprintable() and '"é"' in lines
+    exact = [row for row in json_lines(lines) if row["muxed_id"] == str(2**64 - 1)]
     assert [row["memo"] for row in exact] == list(memos)
 
 
