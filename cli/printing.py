@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from headerlast.stream.contents.events import Event
 from headerlast.stream.errors import UsageError
 from headerlast.stream.text import printable, printable_json, spreadsheet_text
 
@@ -28,6 +29,14 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "-" if value is None else printable(str(value))
+
+
+def event_values(event: Event) -> str:
+    """Its topics and data, as Python writes them."""
+    try:
+        return printable(f"{event.topics!r} {event.data!r}")
+    except RecursionError:
+        return "(nested too deeply to show)"
 
 
 def table(rows: Sequence[Row], columns: Sequence[str], indent: str = "") -> None:

@@ -14,7 +14,6 @@ from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.json_forms import b64
 from headerlast.stream import xdr_to_json
 from headerlast.stream.contents.places import parse_event_id
-from headerlast.stream.text import printable
 from headerlast.stream.times import format_time
 
 
@@ -63,11 +62,7 @@ def events(
 
 def _line(found: ArchivedEvent) -> str:
     event = found.decoded()
-    try:
-        shown = f"{event.topics!r} {event.data!r}"
-    except RecursionError:
-        shown = "(nested too deeply to show)"
-    return f"{event.id} {event.contract or '-'} {printable(shown)}"
+    return f"{event.id} {event.contract or '-'} {printing.event_values(event)}"
 
 
 def _row(found: ArchivedEvent) -> dict[str, Any]:

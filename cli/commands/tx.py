@@ -47,11 +47,7 @@ def tx(tx_hash: str, db: str, as_json: bool, xdr_json: bool) -> None:
     for transfer in found.transfers():
         print(_transfer_line(transfer))
     for event in found.events():
-        try:
-            shown = f"{event.topics!r} {event.data!r}"
-        except RecursionError:
-            shown = "(nested too deeply to show)"
-        print(f"event {event.contract} {printable(shown)}")
+        print(f"event {event.contract} {printing.event_values(event)}")
     print("For all of it, pass --xdr-json, or --json for its XDR.")
 
 
