@@ -1,6 +1,7 @@
 """`export`."""
 
 import functools
+import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -22,6 +23,8 @@ from headerlast.consumers.pipeline.run import Options
 from headerlast.stream import DataError, GapError, Request, Source, UnavailableError, UsageError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.limits import MIB
+
+_log = logging.getLogger("headerlast")
 
 
 @click.command()
@@ -66,6 +69,9 @@ def export(
     work: Callable[[], Awaitable[None]]
     if form:
         _check_single(tables, output, form, request, checking)
+        served = not source.finite and any("://" in name for name in typed("sources"))
+        if served and request.end is None and not checking.trust and not is_stream(output):
+            _log.warning("the file appears only if the source ends, and a live server doesn't: pass --end or a folder")
         work = functools.partial(export_file, source, tables[0], scope, output, form, request, checking, tally)
     else:
         if typed("follow") and checking.scheduler:
@@ -81,6 +87,8 @@ def export(
         finished = run(work) if streams and sys.stdout.isatty() else run(work, bar)
     except GapError as error:
         error.hint = "Name a lake, RPC server or folder that holds these ledgers with --fill-from."
+        if not form and request.start is not None:
+            error.hint += "\nA table goes on from its last ledger, so --start must not lie past the next one."
         raise
     except DataError as error:  # the checks word their hints for `ingest`
         error.hint = error.hint and error.hint.replace("a store of its own", "a folder of its own")

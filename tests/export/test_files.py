@@ -71,6 +71,12 @@ def test_an_interrupt_or_a_full_disk_leaves_no_file():
 
 
 @pytest.mark.slow
+def test_a_file_from_a_live_server_is_warned_of_at_once():
+    with started("export", "events", "unix://ledgers.sock", "-o", "events.csv") as process:
+        assert b"pass --end or a folder" in process.stderr.readline()
+
+
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = os.openpty()
     environment = os.environ | {"TERM": "xterm"}
