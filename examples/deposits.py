@@ -39,3 +39,4 @@ for ledger in read(open_source(source), after=token):
                 db.execute("INSERT INTO deposits VALUES (?, ?, ?, ?, ?, ?)", row)
         db.execute("REPLACE INTO place VALUES (1, ?)", (ledger.token,))
     print("ledger", ledger.sequence, flush=True)
+db.close()
