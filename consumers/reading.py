@@ -21,7 +21,7 @@ from headerlast.consumers.sink import ClosedSink, Position, Waits
 from headerlast.consumers.summary import Summary
 from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.contents.token import parse_token
-from headerlast.stream.errors import UsageError
+from headerlast.stream.errors import GapError, UsageError
 from headerlast.stream.source import Bound, Request, Source
 from headerlast.stream.wire.header import Header
 
@@ -129,6 +129,8 @@ class _Reader(ClosedSink):
         try:
             trio.run(self._run)
         except BaseException as error:
+            if isinstance(error, GapError):  # whose hint is for a store
+                error.hint = "To take missing ledgers from a lake or an RPC server, pass `fill_from` to open_source."
             self._put(error)
         else:
             self._put(None)
