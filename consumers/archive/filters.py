@@ -80,12 +80,17 @@ def segment_of(value: Any) -> Segment:
 
 
 def _typed(text: str) -> Segment:
-    """A mistyped address is refused, since it would match nothing and so look like a quiet account."""
+    """A mistyped or muxed address is refused, since it would match nothing and so look like a quiet account."""
     if text == "*":
         return ()
-    if re.fullmatch(r"[GC][A-Z0-9]{53,57}", address := text.strip()):
+    if re.fullmatch(r"[GCLB][A-Z0-9]{53,59}|M[A-Z0-9]{66,70}", address := text.strip()):
         if not is_address(address):
             raise UsageError(f"the topic {address} is not a valid address", hint="Check it for a mistyped character.")
+        if address.startswith("M"):
+            raise UsageError(
+                f"the topic {address} is a muxed address",
+                hint="Name the account that it stands for. A token's event has the id in its data, as `to_muxed_id`.",
+            )
         return segment_of(address)
     return segment_of(text) + (segment_of(int(text)) if re.fullmatch(r"-?[0-9]{1,78}", text) else ())
 

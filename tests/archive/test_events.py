@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 
 import numpy
 import pytest
+import stellar_sdk as sdk
 
 from headerlast.consumers import Store, read
 from headerlast.consumers.archive import listing
@@ -154,9 +155,17 @@ def test_following_starts_after_the_tip_and_notices_that_it_fell_behind(db):
 def test_a_pasted_address_is_trimmed_and_a_mistyped_one_refused():
     ann = address("ann")
     assert plain_filter([], [f" {ann}\n"]) == plain_filter([], [ann])
-    for mistyped in (ann[:-1], ann[:9] + "0" + ann[10:], ann[:9] + ann[9:20][::-1] + ann[20:]):
+    pool, balance = sdk.StrKey.encode_liquidity_pool(bytes(32)), sdk.StrKey.encode_claimable_balance(bytes(33))
+    muxed = sdk.MuxedAccount(ann, 1).account_muxed
+    for sound in (pool, balance):
+        (pattern,) = plain_filter([], [sound]).topics
+        assert pattern.fits([sdk.Address(sound).to_xdr_sc_val().to_xdr_bytes()])
+    cut = (one[:-1] for one in (ann, pool, balance, muxed))
+    for mistyped in (*cut, ann[:9] + "0" + ann[10:], ann[:9] + ann[9:20][::-1] + ann[20:]):
         with pytest.raises(UsageError, match="not a valid address"):
             plain_filter([], [mistyped])
+    with pytest.raises(UsageError, match="is a muxed address"):
+        plain_filter([], [muxed])
 
 
 @pytest.mark.slow
