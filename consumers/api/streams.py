@@ -46,8 +46,10 @@ def to_events(query: QueryParams, last_id: str | None) -> Subscription:
         if len(query.getlist(name)) > most:
             raise ParameterError(name, f"it may be given {most} times at most")
     with named("contract"):
-        wanted = plain_filter(sorted(query.getlist("contract")), query.getlist("topic"))
-    return _subscription(wanted, query, last_id, EventId.parse)
+        contracts = plain_filter(sorted(query.getlist("contract")), ()).contracts
+    with named("topic"):
+        topics = plain_filter((), query.getlist("topic")).topics
+    return _subscription(EventFilter((), contracts, topics), query, last_id, EventId.parse)
 
 
 def to_ledgers(query: QueryParams, last_id: str | None) -> Subscription:

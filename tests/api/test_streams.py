@@ -140,7 +140,7 @@ def test_a_slow_client_is_dropped_and_holds_up_nobody(monkeypatch):
 @pytest.mark.parametrize(
     "query",
     ["events?contract=C1", "events?start=0", "events?cursor=7", "events?xdrFormat=hex", "ledgers?topic=a",
-     "ledgers?cursor=3&start=3", "events?" + "topic=a&" * 9],
+     "ledgers?cursor=3&start=3", "events?" + "topic=a&" * 9, "events?topic=" + "G" * 56],
 )  # fmt: skip
 def test_a_bad_parameter_is_named(pubnet_store, query):
     with served(pubnet_store) as url:
