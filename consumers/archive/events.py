@@ -24,7 +24,7 @@ __all__ = ["ArchivedEvent", "EventFilter", "EventId", "Pattern", "find_events", 
 _STAGES = tuple(Stage)
 _LAST_WORD = 0xFFFF_FFFF
 # Pieces are read a few at first, since one may fill a page, and then more at a time.
-_FIRST_PIECES, _MOST_PIECES = 2, 32
+_FIRST_PIECES, _MOST_PIECES = 2, 16
 
 
 class EventId(NamedTuple):
@@ -90,9 +90,8 @@ def find_events(
     older, newer = state.archive.split(range(max(after.next_ledger, archived.start), min(end, archived.stop)))
     for tables in (_made_tables(db, state, older), _indexed_tables(db, newer, filters, after)):
         for place, events in tables:
-            for event in _matches(place, events, filters):
-                if event.id > after:
-                    yield event
+            found = _matches(place, events, filters)
+            yield from found if place >> LEDGER_SHIFT > after.ledger else (one for one in found if one.id > after)
 
 
 def _matches(place: int, events: Events, filters: Sequence[EventFilter]) -> Iterator[ArchivedEvent]:

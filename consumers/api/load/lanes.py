@@ -1,6 +1,9 @@
 """Runs a request's reading of the store away from the event loop, and stops it when its client has left.
 
 Each kind of work has a lane: a few threads of its own. So a queue of costly calls delays only its own kind.
+
+Threads that run side by side pass the interpreter's lock back and forth at every statement, which costs as much as
+a lookup itself. So the loop stands still while a thread does quick work, and goes on if that takes more than a moment.
 """
 
 import asyncio
@@ -32,6 +35,8 @@ class Lane(IntEnum):
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = {Lane.LOOKUPS: 2, Lane.SEARCHES: 2, Lane.LEDGERS: 2, Lane.VOLUMES: 2, Lane.STREAMS: 2}
 _INTERRUPT_SECONDS = 0.1
+# How long the loop may stand still for a lookup or a search.
+_STAND_SECONDS = 0.01
 # How long a thread with costly work keeps the interpreter from a lookup, which needs it dozens of times. Among
 # lookups alone, switching that often only wastes time.
 _SWITCH_SECONDS, _USUAL_SWITCH_SECONDS = 0.0005, sys.getswitchinterval()
@@ -89,11 +94,19 @@ class Lanes:
         self._pools = {lane: ThreadPoolExecutor(threads, lane.name.lower()) for lane, threads in _THREADS.items()}
         self._interrupter = ThreadPoolExecutor(sum(_THREADS.values()), "interrupter")
         self._costly = 0
+        # Lanes whose last work outlasted the loop's wait, and that have finished nothing since.
+        self._slow: set[Lane] = set()
 
     async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
         job = Job(self._readers)
         future = self._pools[lane].submit(work, job)
+        if lane <= Lane.SEARCHES and lane not in self._slow:
+            with contextlib.suppress(TimeoutError):
+                future.exception(_STAND_SECONDS)
+            if future.done():
+                return future.result()
+            self._slow.add(lane)
         self._count(lane, 1)
         try:
             return await asyncio.wrap_future(future)
@@ -103,6 +116,7 @@ class Lanes:
                 self._interrupter.submit(_interrupt_until_done, job, future)
             raise
         finally:
+            self._slow.discard(lane)
             self._count(lane, -1)
 
     def _count(self, lane: Lane, change: int) -> None:
