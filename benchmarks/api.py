@@ -86,9 +86,9 @@ def lookups(hashes: Sequence[bytes]) -> list[Call]:
     return [call("getTransaction", b"applicationOrder", hash=one.hex()) for one in hashes]
 
 
-def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], port: int) -> None:
+def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], port: int, rate: int) -> None:
     """Each `getEvents` starts anywhere in the store, and nearly each fills its page of 100 events."""
-    rng, count = random.Random(1), RATE * SECONDS_PER_LEDGER * len(ledgers)
+    rng, count = random.Random(rate), rate * SECONDS_PER_LEDGER * len(ledgers)
 
     def searches(contracts: Sequence[str]) -> list[Call]:
         asked = zip(rng.choices(built.ledgers, k=count // 4), rng.choices(contracts, k=count // 4))
@@ -97,20 +97,19 @@ def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], 
     common, rare = searches(built.contracts[:5]), searches(built.contracts[len(built.contracts) // 2 :])
     found = lookups(rng.choices(built.hashes, k=count // 2))
     calls = rng.sample(found + common + rare, count)
-    asyncio.run(sustained(port, calls[::-1], 4))
-    latencies = asyncio.run(beside(pipe, ledgers, at_rate(port, calls, RATE)))
+    asyncio.run(at_rate(port, calls, 100 * rate))  # so that the pages that they need are in memory
+    latencies = asyncio.run(beside(pipe, ledgers, at_rate(port, calls, rate)))
     kinds = {"getTransaction": (found, 20), "getEvents, common contract": (common, 40), "getEvents, rare": (rare, 40)}
     for name, (chosen, target) in kinds.items():
         members = set(chosen)
         times = [milliseconds for one, milliseconds in latencies if one in members]
-        show(f"{RATE} requests a second, 2 processes: {name}, p50", statistics.median(times), "ms")
-        show(f"{RATE} requests a second, 2 processes: {name}, p99", p99(times), "ms", at_most=target)
+        show(f"{rate} requests a second, 2 processes: {name}, p50", statistics.median(times), "ms")
+        show("  p99", p99(times), "ms", at_most=target if rate == RATE else None)
 
 
-def rate(program: Sequence[str], db: str, pipe: IO[bytes], ledger: Ledger, hashes: Sequence[bytes]) -> float:
-    with serving(program, db) as port:
-        asyncio.run(sustained(port, calls := lookups(hashes), 1))
-        return asyncio.run(beside(pipe, [ledger], sustained(port, calls, SECONDS_PER_LEDGER)))
+async def rates_in_turns(ports: Sequence[int], calls: Sequence[Call]) -> list[float]:
+    turns = [[await sustained(port, calls, 0.5) for port in ports] for _ in range(12)]
+    return [statistics.median(rates[2:]) for rates in zip(*turns)]
 
 
 async def pushed(port: int, pipe: IO[bytes], ledgers: Sequence[Ledger], contracts: Sequence[str]) -> None:
@@ -141,28 +140,37 @@ def pad_index(path: str) -> None:
         db.execute("UPDATE state SET json = json_set(json, '$.segment', ?)", [segments])
 
 
+def lookup_rate(db: str, pipe: IO[bytes], ledgers: Sequence[Ledger], hashes: Sequence[bytes]) -> None:
+    """The last of the ledgers is ingested meanwhile."""
+    with contextlib.ExitStack() as stack:
+        ports, pipes = [stack.enter_context(serving(COMMAND, db))], [pipe]
+        if release.VARIABLE in os.environ:
+            program, old_db = release.command(), f"{db}.release"
+            with ingesting(program, old_db) as old_pipe:
+                old_pipe.write(b"".join(one.body + one.close for one in ledgers[:-1]))
+            pad_index(old_db)
+            ports.append(stack.enter_context(serving(program, old_db)))
+            pipes.append(stack.enter_context(ingesting(program, old_db)))
+
+        async def measure() -> list[float]:
+            feeding = asyncio.gather(*(feed(one, ledgers[-1], SECONDS_PER_LEDGER) for one in pipes))
+            return (await asyncio.gather(rates_in_turns(ports, lookups(hashes)), feeding))[0]
+
+        ours, *theirs = asyncio.run(measure())
+    show("getTransaction, one process", ours, "a second")
+    for rate in theirs:
+        show("  against the earlier release", ours / rate, "times", at_least=2)
+
+
 def run() -> None:
     records = ledgers_in(Framer().feed(pubnet_records()))
     ledgers = [Ledger(b"".join(one.encode() for one in body), close.encode()) for *body, close in records]
     with tempfile.TemporaryDirectory() as folder:
-        db, old_db = f"{folder}/large.db", f"{folder}/release.db"
-        built = large_store.build(db, TRANSACTIONS)
-        hashes = random.Random(1).sample(built.hashes[: len(built.hashes) // 2], 1000)
+        built = large_store.build(db := f"{folder}/large.db", TRANSACTIONS)
         with ingesting(COMMAND, db) as pipe:
             with serving(COMMAND, db, "--processes", "2") as port:
-                mixed(built, pipe, ledgers[1:5], port)
-            show("getTransaction, one process", ours := rate(COMMAND, db, pipe, ledgers[5], hashes), "a second")
+                mixed(built, pipe, ledgers[1:3], port, RATE // 2)
+                mixed(built, pipe, ledgers[3:5], port, RATE)
+            lookup_rate(db, pipe, ledgers[:6], random.Random(1).sample(built.hashes[: len(built.hashes) // 3], 1000))
             with serving(COMMAND, db) as port:
                 asyncio.run(pushed(port, pipe, ledgers[6:], built.contracts))
-        if release.VARIABLE not in os.environ:
-            print("  to compare getTransaction with an earlier release, name its Python with --against")
-            return
-        stream = _NETWORK + b"".join(one.body + one.close for one in ledgers[:-1])
-        subprocess.run(
-            [*release.command(), "ingest", "-", "--db", old_db], input=stream, capture_output=True, check=True
-        )
-        pad_index(old_db)
-        with ingesting(release.command(), old_db) as pipe:
-            theirs = rate(release.command(), old_db, pipe, ledgers[-1], hashes)
-        show("getTransaction, one process of the earlier release", theirs, "a second")
-        show("getTransaction, against that release", ours / theirs, "times", at_least=2)
