@@ -1,5 +1,6 @@
 """Lists the packages and builds the compiled modules. Everything else about the project is in pyproject.toml."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -22,11 +23,12 @@ extensions = [
         [str(path)],
         include_dirs=[str(path.parent)],
         depends=[str(header) for header in files("*.h")],
-        extra_compile_args=["-O3"],
+        extra_compile_args=["-O3", "-g0"],
     )
     for path in files("*.pyx")
 ]
 setup(
     packages=[installed_name(path.parent) for path in files("__init__.py")],
     ext_modules=cythonize(extensions, build_dir="build", include_path=["."]),
+    options={"build_ext": {"parallel": os.cpu_count()}},
 )

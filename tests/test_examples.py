@@ -48,6 +48,7 @@ def test_token_transfers_resumes_after_a_restart():
 
 
 @pytest.mark.parametrize("over", ["pipe", "socket"])
+@pytest.mark.slow
 def test_latency_prints_and_draws(over):
     flags = f"--over {over} --ledgers 2 --txs 40 --period 0.1 --windows 0 --plot chart"
     lines = example("latency.py", *flags.split())

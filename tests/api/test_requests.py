@@ -152,7 +152,9 @@ def test_a_body_may_come_late_but_not_too_late(url, monkeypatch):
         assert b"healthy" in peer.recv(9999)
         monkeypatch.setattr(app, "BODY_SECONDS", 0.05)
         peer.sendall(head)
-        assert b" 408 " in b"".join(iter(lambda: peer.recv(9999), b""))
+        assert b" 408 " in next(
+            line for line in peer.makefile("rb") if line.startswith(b"HTTP") and b" 100 " not in line
+        )
     assert http.post(url).json()["error"]["code"] == -32700
 
 
@@ -224,6 +226,7 @@ def test_a_page_is_bounded_in_bytes():
     assert (len(page["ledgers"]), page["cursor"], page["latestLedger"]) == (2, "3", 5)
 
 
+@pytest.mark.slow
 def test_no_reader_sees_part_of_a_ledger(db):
     chain, seen, done = emulated(60, workload="transfers", txs=50, devices=4), set(), threading.Event()
     run_ingest(Bytes(encode(chain[:1])), db, meters=["transfers"])

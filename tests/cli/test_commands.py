@@ -168,6 +168,7 @@ def test_a_terminal_gets_no_binary_data():
     assert "it is a terminal" in on_a_terminal("verify", "-")
 
 
+@pytest.mark.slow
 def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(monkeypatch, caplog):
     with listening("emulate", "--speed", 50, "--to", "tcp://0") as (_, server):
         shown = on_a_terminal("verify", server, "--end", 900, until=" left")
@@ -178,6 +179,7 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(monkeypatch, caplog
     assert "ledgers/s" in caplog.text and "left" in caplog.text
 
 
+@pytest.mark.slow
 def test_volume_tells_no_readings_from_not_seen_and_draws():
     chain = (
         Ledgers()
@@ -231,6 +233,7 @@ HOSTILE = [
 ]
 
 
+@pytest.mark.slow
 def test_chain_text_stays_text(db):
     events = [
         emit([values.symbol("use"), values.string(name)], value)
@@ -267,6 +270,7 @@ def test_a_peers_text_stays_text():
         assert "\\x1b" in done.stderr and done.stderr.replace("\n", "").isprintable()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_its_results_and_replaces_its_own_store():
     run_ingest(Bytes(encode(emulated(3, seed=9))), "headerlast-demo.db")
     shown = cli("demo").stdout

@@ -36,6 +36,7 @@ def test_ingest_goes_on_without_its_output(closing):
 
 
 @pytest.mark.parametrize("command", [("status",), ("inspect", "chain"), ("convert", "chain")], ids=str)
+@pytest.mark.slow
 def test_a_reader_that_has_left_is_no_failure_but_a_full_disk_is(command):
     run_ingest(Bytes(encode(CHAIN[:2])), "headerlast.db")
     with without_reader() as pipe, started(*command, stdout=pipe) as process:

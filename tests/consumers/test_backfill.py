@@ -15,6 +15,7 @@ from tests.support.lakes import lcms_of, write_lake
 from tests.support.processes import cli, json_lines, started, without_progress
 from tests.support.stores import contents, status
 
+pytestmark = pytest.mark.slow
 CHAIN = emulated(198, interval=7200, txs=5)
 LCMS = lcms_of(CHAIN)
 BOTH = {"meters": ["readings", "transfers"]}
@@ -92,7 +93,6 @@ def test_verify_runs_on_local_processes(lake):
     assert without_progress(done.stderr) == ""
 
 
-@pytest.mark.slow
 def test_ctrl_c_stops_local_workers_quietly(lake):
     flags = "--scheduler", "local", "--workers", 1, "--json"
     # Its reports don't fit the pipe, so it can't finish before the signal.

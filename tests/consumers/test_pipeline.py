@@ -350,6 +350,7 @@ def test_a_new_cursor_gets_the_first_ledger_again_that_only_the_store_committed(
     assert again.committed == list(range(2, 26))
 
 
+@pytest.mark.slow
 def test_a_signal_stops_a_command_whose_output_is_blocked():
     Path("chain").write_bytes(encode(emulated(300, txs=8)))
     with started("inspect", "chain", "--records", "--json", pipesize=4096) as process:

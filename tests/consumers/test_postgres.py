@@ -257,6 +257,7 @@ def test_a_pooler_that_shares_sessions_takes_readers_and_no_writer(postgres, who
             assert found.fetchone() == ('"$user", public', "on")
 
 
+@pytest.mark.slow
 def test_passwords_reach_no_message(postgres):
     good = postgres.url("nowhere")
     for url, exit_status in [

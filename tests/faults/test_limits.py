@@ -6,6 +6,7 @@ from tests.faults.oversized import CASES, refuse
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_oversized_input_is_refused_under_a_memory_cap(name, tmp_path):
     make, cause = CASES[name]
     (tmp_path / "input").write_bytes(make())

@@ -121,6 +121,7 @@ def test_the_power_loss_test_can_fail(disk, monkeypatch):
     assert any(run_ingest(Bytes(encode(CHAIN)), image).skipped < reported - 1 for image, reported in images)
 
 
+@pytest.mark.slow
 def test_the_wal_shrinks_after_a_reader_lets_go_of_its_snapshot():
     chain, sizes = emulated(1100, txs=2), []
     run_ingest(Bytes(encode(chain[:1])), "store.db")

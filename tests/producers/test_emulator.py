@@ -80,6 +80,7 @@ def test_the_released_workloads_keep_their_bytes(workload, digest):
     assert sha256(encode(emulated(30, workload=workload, txs=8))).hexdigest()[:16] == digest
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_the_seed_and_not_on_speed_or_start():
     whole = cli("emulate", "--ledgers", 30, "--speed", "max").raw
     assert whole == encode(emulated(30)) != encode(emulated(30, seed=2))

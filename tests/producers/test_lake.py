@@ -154,6 +154,7 @@ def test_a_bucket_has_an_end_unless_it_is_followed():
     assert [open_source(url, follow=follow).finite for follow in (False, True)] == [True, False]
 
 
+@pytest.mark.slow
 def test_follow_outlasts_an_outage(s3):
     upload(s3, "public/outage", lake_objects(part(2, 4)))
     away = False

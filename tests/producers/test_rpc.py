@@ -48,6 +48,7 @@ def test_an_empty_store_begins_at_the_latest_ledger_and_polls_at_the_tip():
         assert ingest.wait() == 0
 
 
+@pytest.mark.slow
 def test_a_start_is_found_by_date_or_is_outside_the_retention():
     with FakeRpc(part(20, 63), max_limit=3) as server:
         summary = run_consume(open_source(server.url), start=datetime.fromtimestamp(T0 + 141, UTC), end=60)
@@ -60,6 +61,7 @@ def test_a_start_is_found_by_date_or_is_outside_the_retention():
             run_consume(open_source(server.url), start=datetime.fromtimestamp(T0, UTC))
 
 
+@pytest.mark.slow
 def test_one_command_catches_up_follows_and_recovers_from_a_long_outage():
     lake = write_lake(Path("lake"), part(2, 20))
     with FakeRpc(part(15, 30)) as server:
@@ -79,6 +81,7 @@ def test_a_reset_network_is_noticed():
     assert status("store.db").last_ledger == 63
 
 
+@pytest.mark.slow
 def test_api_keys_reach_no_log_error_or_store(caplog, monkeypatch):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(rpc_client, "_FIRST_CONTACT_TRIES", 2)
@@ -95,6 +98,7 @@ def test_api_keys_reach_no_log_error_or_store(caplog, monkeypatch):
     assert b"SECRET" not in Path("store.db").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_full_queue_is_waited_out_and_counted():
     with FakeRpc(LCMS, faults=["queue"] * 4) as server:
         source = open_source(write_lake(Path("lake"), part(2, 4)), server.url)
@@ -103,6 +107,7 @@ def test_a_full_queue_is_waited_out_and_counted():
     assert [page["pagination"]["limit"] for _, page in server.pages[:5]] == [8] * 5
 
 
+@pytest.mark.slow
 def test_a_date_is_found_while_the_server_drops_ledgers():
     class Full(FakeRpc):
         def answer(self, method, params, path):

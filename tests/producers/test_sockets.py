@@ -220,6 +220,7 @@ def test_connections_cut_inside_ledgers_lose_and_repeat_nothing(ledgers, pubnet_
     assert contents("store.db") == pubnet_contents
 
 
+@pytest.mark.slow
 def test_ingest_waits_for_a_server_and_outlasts_its_restart():
     address = f"tcp://127.0.0.1:{free_port()}"
     with started("ingest", address, "--json") as ingest:

@@ -56,6 +56,7 @@ def test_the_table_has_every_named_type_of_the_sdk():
 
 @settings(max_examples=15)
 @given(st.integers(0, 2**32))
+@pytest.mark.slow
 def test_every_type_ends_where_the_sdk_says_and_no_truncation_passes(seed):
     rng = random.Random(seed)
     for name in SDK_TYPES:
@@ -84,6 +85,7 @@ def test_a_damaged_value_that_the_walker_takes_is_one_that_the_sdk_writes(seed, 
 
 
 @pytest.mark.parametrize("sequence", [63092982, 63092989])
+@pytest.mark.slow
 def test_real_ledgers_are_cut_where_the_sdk_cuts_them(pubnet_lcms, sequence):
     data = pubnet_lcms[sequence]
     paths = (
