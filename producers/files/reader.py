@@ -1,4 +1,4 @@
-"""Blocking input with look-ahead, and the bridge that runs it beside trio."""
+"""Blocking input with look-ahead."""
 
 import contextlib
 import fcntl
@@ -6,14 +6,11 @@ import io
 import os
 import select
 import stat
-from collections.abc import Generator
 
 import trio
 
 from headerlast.stream import limits
 from headerlast.stream.lcm.window import Window
-from headerlast.stream.source import Send
-from headerlast.stream.wire.records import Record
 
 _CANCEL_CHECK_MS = 100
 
@@ -70,10 +67,3 @@ def read_fd(fd: int) -> Reader:
         return os.read(fd, size)
 
     return Reader(read)
-
-
-async def pump(chunks: Generator[list[Record], None, None], send: Send) -> None:
-    """Send what a blocking generator yields. Cancellation waits for its current step, then closes it."""
-    with contextlib.closing(chunks):
-        while (records := await trio.to_thread.run_sync(next, chunks, None)) is not None:
-            await send(records)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from headerlast.producers.files.content import Item, read_content
 from headerlast.producers.files.lcm_forms import NotLedgersError
-from headerlast.producers.files.reader import pump, read_fd
+from headerlast.producers.files.pumping import pump
+from headerlast.producers.files.reader import read_fd
 from headerlast.stream.errors import UsageError, blame
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.source import Request, Send, Source
@@ -58,7 +59,7 @@ class Files(Source):
         self.paths = paths
 
     async def produce(self, request: Request, send: Send) -> None:
-        await pump(self._records(request), send)
+        await pump(self._records(request), send, repeatable=True)
 
     def _records(self, request: Request) -> Generator[list[Record], None, None]:
         converter = LcmConverter(request.network, request.after)

@@ -15,7 +15,7 @@ import trio
 from msgspec.structs import replace
 
 from headerlast.producers.backoff import Backoff
-from headerlast.producers.files.reader import pump
+from headerlast.producers.files.pumping import pump
 from headerlast.producers.lake.extent import Listed, Probed
 from headerlast.producers.lake.layout import SUFFIXES, Layout
 from headerlast.producers.lake.objects import Objects
@@ -210,4 +210,4 @@ class Lake(Seekable):
                 first, receiver = window.popleft()
                 if isinstance(batch := await receiver.receive(), HeaderlastError):
                     raise batch
-                await pump(convert(first, *batch), send)
+                await pump(convert(first, *batch), send, repeatable=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from headerlast.producers.files.content import read_content
 from headerlast.producers.files.lcm_forms import NotLedgersError
-from headerlast.producers.files.reader import Reader, pump
+from headerlast.producers.files.pumping import pump
+from headerlast.producers.files.reader import Reader
 from headerlast.producers.files.source import open_input, to_records
 from headerlast.producers.pipes.inlet import Inlet
 from headerlast.producers.pipes.splices import Splices

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import trio
 
-from headerlast.producers.files.reader import pump
+from headerlast.producers.files.pumping import pump
 from headerlast.producers.files.rpc_replies import LatestLedger, LedgerPage, NetworkInfo
 from headerlast.producers.rpc.client import RpcClient
 from headerlast.producers.rpc.pages import LAKE_HINT, Pages
