@@ -121,7 +121,7 @@ class Values:
 def test_both_agree_on_whatever_a_contract_may_write():
     made, compare = Values(1), Compare(METERS)
     run_consume(Ledgers().close(T0, *(made.operation() for _ in range(1200))).source(), compare)
-    assert {reading.series[0] for reading in compare.accepted} == set(range(len(METERS)))
+    assert {reading.meter for reading in compare.accepted} == set(range(len(METERS)))
     assert {r.reason.partition(":")[0] for r in compare.rejections} == {"unreadable", "source", "late", "future"}
 
 

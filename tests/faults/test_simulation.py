@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.consumers.store.writer import Writer
 from tests.faults.simulation import CHAINS, simulate, undisturbed
@@ -34,7 +35,7 @@ def test_it_finds_a_planted_double_count(plant):
     left_over, add, commit = [], Rollup._add, Writer.commit
 
     def add_with_left_overs(rollup, readings):
-        add(rollup, readings if rollup.tally.accepted else left_over + readings)
+        add(rollup, readings if rollup.tally.accepted else Accepted.of([*left_over, *readings]))
         left_over.extend(readings)
 
     plant(Rollup, "_add", add_with_left_overs)

@@ -1,9 +1,8 @@
 """Finds which of a meter's contracts stand for classic assets, so that totals can go by the assets' names."""
 
 from collections.abc import Iterator
-from operator import attrgetter, itemgetter
 
-from headerlast.consumers.metering.extract.reading import Reading
+from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.stream.contents.events import event_head
 from headerlast.stream.contents.movement import Movement, from_event
 from headerlast.stream.contents.transfers import movements
@@ -19,12 +18,13 @@ class AssetNames:
     def __init__(self) -> None:
         self._names: dict[str, str | None] = {}
 
-    def of(self, readings: list[Reading], columns: Columns) -> dict[str, str]:
+    def of(self, readings: Accepted, columns: Columns) -> dict[str, str]:
         """By contract, the names that are proven. Threads may share this, so no name is ever taken back."""
         names = self._names = {} if len(self._names) > _MAX_CONTRACTS else self._names
-        contracts = set(map(itemgetter(1), map(attrgetter("series"), readings)))
+        contracts = set(readings.contracts)
         if new := {contract for contract in contracts if contract not in names}:
-            rows = {r.series[1]: r.position - columns.first for r in readings if r.series[1] in new}
+            last = dict(zip(readings.contracts, readings.positions))
+            rows = {contract: last[contract] - columns.first for contract in new}
             moved = _some_movements(columns, rows)
             names |= dict.fromkeys(new) | {contract_text(one.contract): one.asset for one in moved if one.asset}
         return {contract: name for contract in contracts if (name := names[contract])}

@@ -8,7 +8,7 @@ from headerlast.consumers.metering.extract.asset_names import AssetNames
 from headerlast.consumers.metering.extract.finder import Finder
 from headerlast.consumers.metering.extract.flows import Flows
 from headerlast.consumers.metering.extract.matching import Matcher, OwnEvents, RawReadings, Transfers
-from headerlast.consumers.metering.extract.reading import Claim, Reading, Readings, Rejection
+from headerlast.consumers.metering.extract.reading import Accepted, Claim, Reading, Readings, Rejection
 from headerlast.consumers.metering.extract.rules import Rules
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns
@@ -26,11 +26,9 @@ class MeterExtractor(Extractor[Readings]):
 
     def extract(self, columns: Columns) -> Readings:
         """Readings come by transaction and then by meter, so their order doesn't depend on batching."""
-        found = Readings([], [], columns.classic_events())
+        found = Readings(Accepted(), [], columns.classic_events())
         for search in self._searches:
             search.run(columns, found)
-        if len(self._searches) > 1:
-            found.accepted.sort(key=attrgetter("position"))
         return found
 
 
@@ -53,19 +51,22 @@ class _Search:
 
     def run(self, columns: Columns, found: Readings) -> None:
         spans = columns.created if self._matcher.key_prefix else columns.events
-        readings: list[Reading | None]
         if self._finder:
-            readings, odd = self._finder.find(columns, spans, self._rules)
+            accepted, odd = self._finder.find(columns, spans, self._rules)
         else:
-            readings, odd = [None] * len(spans), [(index, index) for index in range(len(spans))]
+            accepted, odd = Accepted(), [(0, index) for index in range(len(spans))]
+        judged, places = [], []
         for place, index in odd:
             row = spans[index][0]
-            if columns.successful[row] and (claim := self._matcher.claim(spans.slice(columns.data, index), columns)):
-                readings[place] = self._judge(columns, row, claim, found)
-        accepted = list(filter(None, readings))
+            claim = columns.successful[row] and self._matcher.claim(spans.slice(columns.data, index), columns)
+            if claim and (reading := self._judge(columns, row, claim, found)):
+                judged.append(reading)
+                places.append(place)
+        if judged:
+            accepted = Accepted.of(judged).merged(accepted, [*places, *range(len(accepted))])
         if derived := [self._judge(columns, row, claim, found) for row, claim in self._matcher.derived(columns)]:
-            accepted = sorted([*accepted, *filter(None, derived)], key=attrgetter("position"))
-        found.accepted += accepted
+            accepted = accepted.merged(Accepted.of(sorted(filter(None, derived), key=attrgetter("position"))))
+        found.accepted = found.accepted.merged(accepted)
         if self._assets:
             found.assets |= self._assets.of(accepted, columns)
 

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp
 
-from headerlast.consumers.metering.extract.reading import Reading
+from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.stream.xdr.addresses import contract_text
 from headerlast.stream.xdr.walker import strkey
 
@@ -346,12 +346,14 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
     cdef At at
     cdef const Hit* hit
     cdef size_t i, row, first = columns.first
-    cdef list found = [], odd = []
+    cdef list odd = [], contract_texts = [], device_texts = [], timestamps = [], units = [], source_texts = []
+    cdef list positions = [], tx_hashes = [], covered = []
     if hashes.shape[0] < HASH_BYTES * len(columns.successful) or proven.shape[0] < len(columns.successful):
         raise ValueError("a column is too short")
-    meter, close_time, contract = rules.number, columns.ledger.close_time, None
+    close_time, contract = columns.ledger.close_time, None
     times = rules.times(close_time)
     cdef int64_t earliest = min(max(times.start, 0), 2**63 - 1), latest = min(times.stop - 1, 2**63 - 1)
+    cdef int64_t closed = close_time if close_time < 2**63 else -1
     for i in range(spans.shape[0] // 3):
         hit, row, at = hits + i, spans[3 * i], &data[spans[3 * i + 1]] + CONTRACT_AT
         if hit.verdict == NO:
@@ -365,14 +367,17 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
             if devices and device not in devices:
                 continue
             source = address_text(hit.source) if hit.source else contract if hit.minted else device
-            own, timestamp = source == device, hit.timestamp
-            if earliest <= timestamp <= latest and (any_source or source in sources or (own and from_device)):
-                tx_hash = (&hashes[row * HASH_BYTES])[:HASH_BYTES]
-                found.append(Reading(
-                    (meter, contract, device), timestamp, to_int(hit.units), None if own else source,
-                    first + row, tx_hash, provable and proven[row] != 0,
-                ))
+            own = source == device
+            if earliest <= hit.timestamp <= latest and (any_source or source in sources or (own and from_device)):
+                contract_texts.append(contract)
+                device_texts.append(device)
+                timestamps.append(close_time if hit.timestamp == closed else hit.timestamp)
+                units.append(to_int(hit.units))
+                source_texts.append(None if own else source)
+                positions.append(first + row)
+                tx_hashes.append((&hashes[row * HASH_BYTES])[:HASH_BYTES])
+                covered.append(provable and proven[row] != 0)
                 continue
-        odd.append((len(found), i))
-        found.append(None)
-    return found, odd
+        odd.append((len(units), i))
+    names = [rules.number] * len(units), contract_texts, device_texts
+    return Accepted(*names, timestamps, units, source_texts, positions, tx_hashes, covered), odd

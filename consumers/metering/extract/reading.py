@@ -1,6 +1,10 @@
 """What extraction hands to the rollup."""
 
+from collections.abc import Iterable, Iterator
+from typing import Self
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 # A meter's id, a contract and a device.
 SeriesName = tuple[int, str, str]
@@ -20,13 +24,47 @@ class Claim(Struct, gc=False):
 class Reading(Struct, gc=False):
     """`source` is None where it is the device. `covered` is whether a checked hash vouches for the reading."""
 
-    series: SeriesName
+    meter: int
+    contract: str
+    device: str
     timestamp: int
     units: int
     source: str | None
     position: int
     tx_hash: bytes
     covered: bool
+
+
+class Accepted(Struct):
+    """Readings by column, so that the ordinary ones need no object and no turn of a Python loop."""
+
+    meters: list[int] = []
+    contracts: list[str] = []
+    devices: list[str] = []
+    times: list[int] = []
+    units: list[int] = []
+    sources: list[str | None] = []
+    positions: list[int] = []
+    tx_hashes: list[bytes] = []
+    covered: list[bool] = []
+
+    @classmethod
+    def of(cls, readings: Iterable[Reading]) -> Self:
+        return cls(*map(list, zip(*map(astuple, readings))))
+
+    def __len__(self) -> int:
+        return len(self.meters)
+
+    def __iter__(self) -> Iterator[Reading]:
+        return map(Reading, *astuple(self))
+
+    def merged(self, other: Self, keys: list[int] | None = None) -> Self:
+        """Both in the order of their positions, or of a key for each. Among equals, these come first."""
+        if not (self and other):
+            return self or other
+        keys = keys or self.positions + other.positions
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        return type(self)(*(list(map((a + b).__getitem__, order)) for a, b in zip(astuple(self), astuple(other))))
 
 
 class Rejection(Struct, gc=False):
@@ -41,7 +79,7 @@ class Rejection(Struct, gc=False):
 class Readings(Struct):
     """What the meters found in a batch. `assets` names those of the readings' contracts that stand for assets."""
 
-    accepted: list[Reading]
+    accepted: Accepted
     rejections: list[Rejection]
     classic_events: bool | None
     assets: dict[str, str] = {}

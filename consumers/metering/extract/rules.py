@@ -36,9 +36,9 @@ class Rules:
         elif self._meter.sources and not (claim.source in self.sources or (own and self.from_device)):
             reason = f"source: {claim.source} is not one of the meter's sources"
         elif timestamp in self.times(close_time):
-            series, source = (self.number, contract, device), None if own else claim.source
-            covered = self.provable and bool(columns.proven[row])
-            return Reading(series, timestamp, claim.units, source, position, columns.hash(row), covered)
+            source, covered = None if own else claim.source, self.provable and bool(columns.proven[row])
+            tx_hash = columns.hash(row)
+            return Reading(self.number, contract, device, timestamp, claim.units, source, position, tx_hash, covered)
         elif timestamp > close_time:
             reason = f"future: dated {timestamp - close_time} s after its ledger's close"
         else:

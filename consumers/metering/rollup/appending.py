@@ -1,7 +1,6 @@
 """Writes the readings that count: all of them to `unfolded`, and those from the raw horizon on to `blocks`."""
 
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -9,14 +8,11 @@ import msgspec
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.metering import MeteringState
 from headerlast.consumers.metering.blocks import MAX_BLOCK_READINGS, Block, numbered, storable
-from headerlast.consumers.metering.extract.reading import Reading
-from headerlast.consumers.metering.rollup.series import Series
+from headerlast.consumers.metering.extract.reading import Accepted
+from headerlast.consumers.metering.rollup.numbering import Series, take_numbers
 
 # A large ledger is written as it arrives, so that little is left for its close.
 _READINGS_AT_ONCE = 4 * MAX_BLOCK_READINGS
-_ID, _SEQUENCES, _TIMESTAMP, _UNITS, _SOURCE, _TX_HASH = map(
-    attrgetter, ("id", "sequences", "timestamp", "units", "source", "tx_hash")
-)
 
 
 class Appender:
@@ -25,35 +21,32 @@ class Appender:
     def __init__(self, db: Database, state: MeteringState) -> None:
         self._db = db
         self._state = state
-        self._readings: list[Reading] = []
-        self._series: list[Series] = []
+        # The columns of a block, for the readings that are not written yet.
+        self._waiting: list[list[Any]] = [[], [], [], [], [], []]
         self.ledger = 0
 
-    def add(self, readings: list[Reading], series: list[Series]) -> None:
-        self._readings += readings
-        self._series += series
-        if len(self._readings) >= _READINGS_AT_ONCE:
+    def add(self, readings: Accepted, series: list[Series]) -> None:
+        given: list[list[Any]] = [readings.times, readings.units, readings.sources, readings.tx_hashes]
+        for waiting, column in zip(self._waiting, [*take_numbers(series), *given]):
+            waiting += column
+        if len(self._waiting[0]) >= _READINGS_AT_ONCE:
             self.flush()
 
     def flush(self) -> None:
-        while self._readings:
-            self._write(self._readings[:_READINGS_AT_ONCE], self._series[:_READINGS_AT_ONCE])
-            del self._readings[:_READINGS_AT_ONCE], self._series[:_READINGS_AT_ONCE]
+        waiting, self._waiting = self._waiting, [[] for _ in self._waiting]
+        for at in range(0, len(waiting[0]), _READINGS_AT_ONCE):
+            self._write(*(column[at : at + _READINGS_AT_ONCE] for column in waiting))
 
-    def _write(self, readings: list[Reading], series: list[Series]) -> None:
-        ids, times, units = (
-            list(map(_ID, series)),
-            list(map(_TIMESTAMP, readings)),
-            storable(list(map(_UNITS, readings))),
-        )
+    def _write(self, *given: list[Any]) -> None:
+        ids, sequences, times, units, sources, hashes = given
+        units = storable(units)
         backlog = self._state.backlog
         self._db.insert(
             "unfolded", [(backlog.appended.end, msgspec.json.encode(list(zip(ids, times, units))).decode())]
         )
         backlog.appended.end += 1
-        backlog.readings += len(readings)
-        sequences = list(map(next, map(_SEQUENCES, series)))
-        columns = [ids, sequences, times, units, list(map(_SOURCE, readings)), list(map(_TX_HASH, readings))]
+        backlog.readings += len(ids)
+        columns = [ids, sequences, times, units, sources, hashes]
         if min(times) < self._state.raw_horizon:
             kept = list(map(self._state.raw_horizon.__le__, times))
             columns = [list(compress(column, kept)) for column in columns]

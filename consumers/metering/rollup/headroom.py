@@ -10,7 +10,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, MAX_UNITS, MIN_UNITS, QUARTER
-from headerlast.consumers.metering.rollup.series import Series
+from headerlast.consumers.metering.rollup.numbering import Series
 
 HEAVY_UNITS = 2**80
 _MAX_HOURS = 50_000

@@ -5,7 +5,7 @@ It changes no bucket: folding.py does that later, for many ledgers at once.
 
 from collections import Counter
 from itertools import compress
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 from msgspec import Struct, field
 
@@ -15,15 +15,13 @@ from headerlast.consumers.db.schema.metering import Coverage, Inherited
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.buckets import DAY
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
-from headerlast.consumers.metering.extract.reading import Reading, Readings, Rejection
+from headerlast.consumers.metering.extract.reading import Accepted, Readings, Rejection
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.rollup import folding, pruning
 from headerlast.consumers.metering.rollup.appending import Appender
 from headerlast.consumers.metering.rollup.screening import Screen
 from headerlast.consumers.metering.rollup.series import SeriesCache
 from headerlast.stream.wire.records import Open
-
-_SERIES, _TIMESTAMP, _COVERED = map(attrgetter, ("series", "timestamp", "covered"))
 
 
 class Tally(Struct):
@@ -85,16 +83,17 @@ class Rollup(Part[Readings]):
             self._db.save("assets", new)
             self._assets.update(extract.assets)
 
-    def _add(self, readings: list[Reading]) -> None:
-        series = self._series.find(list(map(_SERIES, readings)))
+    def _add(self, readings: Accepted) -> None:
+        series = self._series.find(readings)
         readings, series = self._screen.sift(readings, series, self._rejections)
         self._appender.add(readings, series)
         self._metering.readings += len(readings)
         self.tally.accepted += len(readings)
-        self.tally.uncovered += len(readings) - sum(map(_COVERED, readings))
-        meters = list(map(itemgetter(0), map(_SERIES, readings)))
-        for number in set(meters):
-            times = list(map(_TIMESTAMP, compress(readings, map(number.__eq__, meters))))
+        self.tally.uncovered += len(readings) - readings.covered.count(True)
+        numbers = set(readings.meters)
+        for number in numbers:
+            own = map(number.__eq__, readings.meters)
+            times = list(compress(readings.times, own)) if len(numbers) > 1 else readings.times
             self.tally.accepted_by_meter[self._meters[number].name] += len(times)
             if dated := set(times) - {self._ledger.close_time}:
                 seen = self._metering.coverage[number]

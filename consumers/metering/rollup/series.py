@@ -1,28 +1,19 @@
 """The series that the writer has met: from their names to their ids and their next sequence numbers."""
 
-import itertools
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from itertools import compress
+from operator import not_
 from typing import Any
-
-from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
-from headerlast.consumers.metering.extract.reading import SeriesName
+from headerlast.consumers.metering.extract.reading import Accepted, SeriesName
+from headerlast.consumers.metering.rollup.numbering import Series, look_up
 
-# This many series take about 70 MB. Past it the cache starts afresh with the next ledger.
+# This many series take about 40 MB. Past it the cache starts afresh with the next ledger.
 _MAX_SERIES = 200_000
-
-
-class Series(Struct, gc=False):
-    """`sequences` gives each reading its number. A `heavy` series is one whose buckets could leave i128."""
-
-    id: int
-    sequences: Iterator[int]
-    heavy: bool = False
 
 
 def checksum(number: int, meter: int, contract: str, device: str) -> int:
@@ -33,7 +24,8 @@ class SeriesCache:
     def __init__(self, db: Database, state: State) -> None:
         self._db = db
         self._state = state
-        self._series: dict[SeriesName, Series] = {}
+        self._series: dict[tuple[int, str], dict[str, Series]] = {}
+        self._count = 0
         # How many unfolded readings each series had when so many were folded. Only a fold changes that for a series
         # that is not in the cache.
         self._unfolded: Counter[int] = Counter()
@@ -41,20 +33,25 @@ class SeriesCache:
 
     def trim(self) -> None:
         """Call this between ledgers, when the database has all that the cache knows."""
-        if len(self._series) > _MAX_SERIES:
-            self._series.clear()
-            self._folded = None
+        if self._count > _MAX_SERIES:
+            self._series, self._count, self._folded = {}, 0, None
 
-    def find(self, names: list[SeriesName]) -> list[Series]:
-        """The series of each name, which is created if it is new."""
-        found: list[Any] = list(map(self._series.get, names))
+    def find(self, readings: Accepted) -> list[Series]:
+        """The series of each reading, which is created if it is new."""
+        names = readings.meters, readings.contracts, readings.devices
+        found: list[Any] = look_up(self._series, *names)
         if all(found):
             return found
-        missing = list(dict.fromkeys(name for name, series in zip(names, found) if not series))
-        if len(self._series) < self._state.metering.series:
+        missing = list(dict.fromkeys(compress(zip(*names), map(not_, found))))
+        if self._count < self._state.metering.series:
             self._load(missing)
-        self._create([name for name in missing if name not in self._series])
-        return list(map(self._series.__getitem__, names))
+            missing = [name for name in missing if name[2] not in self._series.get(name[:2], ())]
+        self._create(missing)
+        return self.find(readings)
+
+    def _keep(self, meter: int, contract: str, device: str, series: Series) -> None:
+        self._series.setdefault((meter, contract), {})[device] = series
+        self._count += 1
 
     def _load(self, names: list[SeriesName]) -> None:
         """Each is looked up by its whole name, so that a device's other series cost nothing."""
@@ -73,14 +70,13 @@ class SeriesCache:
                 self._unfolded = Counter(series for series, _, _ in stored.unfolded(self._db, self._state))
                 self._folded = self._state.metering.backlog.folded
             for number, device, folded, heavy in rows:
-                sequences = itertools.count(folded + self._unfolded[number])
-                self._series[meter, contract, device] = Series(number, sequences, bool(heavy))
+                self._keep(meter, contract, device, Series(number, folded + self._unfolded[number], bool(heavy)))
 
     def _create(self, names: list[SeriesName]) -> None:
         metering = self._state.metering
         rows = [(number, *name) for number, name in enumerate(names, metering.series + 1)]
         for name, row in zip(names, rows):
-            self._series[name] = Series(row[0], itertools.count())
+            self._keep(*name, Series(row[0]))
             metering.series_checksums[name[0]] = metering.series_checksums.get(name[0], 0) + checksum(*row)
         metering.series += len(rows)
         self._db.insert("series", rows)
