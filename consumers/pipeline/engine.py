@@ -22,7 +22,7 @@ from headerlast.consumers.sink import Sink, Waits
 from headerlast.consumers.summary import Summary, count_ledger
 from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.ledger.selection import Repeat
-from headerlast.stream.ledger.verifier import Ledger, Verifier
+from headerlast.stream.ledger.verifier import Begin, Ledger, Verifier, at_once
 from headerlast.stream.wire.records import Close, Goodbye, Open, Trailer, TxRun, TxSet
 
 # While catching up, ledgers share a flush for this long.
@@ -57,13 +57,14 @@ Step = Shipped | Open | Work | Trailer | TimedClose | Goodbye | Repeat
 class Engine:
     """Whoever queues the steps keeps `network` and `closes_read` up to date."""
 
-    def __init__(self, resumption: Resumption, verify: bool, summary: Summary) -> None:
+    def __init__(self, resumption: Resumption, verify: bool, summary: Summary, begin: Begin = at_once) -> None:
         self.resumption, self.verify, self.summary = resumption, verify, summary
         self.network = summary.network = resumption.request.network
         self.previous = resumption.request.after
         self.vouch: Callable[[Ledger], None] = lambda ledger: None
         self.closes_read = self._closes_done = 0
         self.unflushed: deque[Ledger] = deque()
+        self._begin = begin
         self._sinks = sinks = resumption.sinks
         self._shares_flushes = len(sinks) == 1 and sinks[0].shares_flushes
         self._flush_due: float | None = None
@@ -118,7 +119,7 @@ class Engine:
     def _open(self, ledger: Open) -> Waits:
         if self.previous is None:
             self.resumption.check_first(ledger)
-        self._verifier = Verifier(ledger, self.previous, str(self.network), hashes=self.verify)
+        self._verifier = Verifier(ledger, self.previous, str(self.network), hashes=self.verify, begin=self._begin)
         self._awaited, self._prepared, self._awaits_tx_set = ledger.tx_count, False, self._had_tx_set
         self._had_tx_set = False
         for sink in self.resumption.audience(ledger.sequence):

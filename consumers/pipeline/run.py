@@ -36,7 +36,7 @@ async def run(source: Source, sinks: Sequence[Sink], request: Request, options: 
         raise UsageError("--trust ends the run at its ledger and needs every check: drop --end and --no-verify")
     with contextlib.closing(Threads(1 if options.scheduler else options.workers)) as threads:
         resumption = await threads.call(functools.partial(Resumption, sinks, request))
-        engine, request = Engine(resumption, options.verify, summary), resumption.request
+        engine, request = Engine(resumption, options.verify, summary, threads.beside), resumption.request
         if trusted:
             if request.after and request.after.sequence >= trusted.ledger:
                 trusted.check_known(await threads.call(functools.partial(resumption.known_hashes, trusted.ledger)))

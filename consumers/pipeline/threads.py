@@ -10,6 +10,7 @@ import trio
 
 from headerlast.consumers.sink import Waits
 from headerlast.stream.errors import UsageError
+from headerlast.stream.ledger.verifier import at_once
 
 _T = TypeVar("_T")
 # Python's own share of a batch limits what more workers can add.
@@ -34,6 +35,13 @@ class Threads:
     def begin(self, work: Callable[[], _T]) -> Callable[[], _T]:
         """Start `work` on the pool if there is one. The result is a blocking call for its outcome."""
         return self._pool.submit(work).result if self._pool else work
+
+    def beside(self, work: Callable[[], bytes]) -> Callable[[], bytes]:
+        """As `begin`, for work that must not be put off: it waits neither for its caller nor behind later batches."""
+        if not self._pool:
+            return at_once(work)
+        future = self._pool.submit(work)
+        return lambda: work() if future.cancel() else future.result()
 
     async def call(self, function: Callable[[], _T]) -> _T:
         """Run `function` on the sinks' thread. Cancellation waits for it."""

@@ -21,6 +21,7 @@ from headerlast.stream.xdr.pack import optional_i64, u32
 
 # Up to this protocol, core rewrites the events in V4 meta after it has hashed them.
 _LAST_PROTOCOL_WITH_REWRITTEN_EVENTS = 23
+Begin = Callable[[Callable[[], bytes]], Callable[[], bytes]]
 
 
 class Ledger(Struct, frozen=True):
@@ -76,15 +77,34 @@ def other_chain(sequence: int, cause: str) -> DataError:
     )
 
 
-class Verifier:
-    """The checks on one ledger. With `hashes` off, only the header and the chain are checked."""
+def at_once(work: Callable[[], bytes]) -> Callable[[], bytes]:
+    result = work()
+    return lambda: result
 
-    def __init__(self, ledger: Open, previous: Header | None, network: str, *, hashes: bool = True) -> None:
+
+def _hash_of(tx_set: TxSet, previous_hash: bytes, runs: list[Callable[[], list[bytes]]]) -> bytes:
+    envelopes, digest = list(chain.from_iterable(run() for run in runs)), sha256()
+    runs.clear()  # so that the envelopes are freed here too, and not at the close
+    for piece in tx_set.preimage(previous_hash, envelopes):
+        digest.update(piece)
+    return digest.digest()
+
+
+class Verifier:
+    """The checks on one ledger. With `hashes` off, only the header and the chain are checked.
+
+    `begin` may start a rebuilt tx set's hash on another thread. It gives a call that waits for the result.
+    """
+
+    def __init__(
+        self, ledger: Open, previous: Header | None, network: str, *, hashes: bool = True, begin: Begin = at_once
+    ) -> None:
         check_chain(previous, ledger.sequence, ledger.previous_hash)
         self._open = ledger
         self._previous = previous
         self._network = network
         self._hashes = hashes
+        self._begin = begin
         self._results = sha256(u32(ledger.tx_count))
         self._envelopes: list[Callable[[], list[bytes]]] = []  # of each run
         self._whole_sets: set[WholeTxSet | None] = set()  # that the runs came from
@@ -92,7 +112,7 @@ class Verifier:
         self._unproven: list[int] = []
         self._unproven_before_v4: list[int] = []
         self._tx_set: TxSet | None = None
-        self._tx_set_hash = b""
+        self._tx_set_hash: Callable[[], bytes] = bytes
         self._upgrades: list[Upgrade] = []
         self._legacy: Legacy | None = None
 
@@ -120,10 +140,10 @@ class Verifier:
             whole, *others = self._whole_sets or [None]
             # Where the runs and this record were all cut from one LCM's set, rebuilding it would give that again.
             intact = whole is not None and not others and whole.record is record
-            self._tx_set_hash = whole.hash() if whole and intact else self._rebuild(record)
+            self._tx_set_hash = at_once(whole.hash) if whole and intact else self._rebuild(record)
             self._envelopes, self._base_fees, self._whole_sets = [], [], set()
 
-    def _rebuild(self, tx_set: TxSet) -> bytes:
+    def _rebuild(self, tx_set: TxSet) -> Callable[[], bytes]:
         """The hash of the set that the record and the transactions make."""
         components, count = list(tx_set.components()), self._open.tx_count
         listed = list(chain.from_iterable(component.positions for component in components))
@@ -134,10 +154,7 @@ class Verifier:
             if not {fee}.issuperset(map(self._base_fees.__getitem__, component.positions)):
                 wrong = next(position for position in component.positions if self._base_fees[position] != fee)
                 raise self._failed("tx set", f"the base fee of transaction {wrong} is not its component's")
-        envelopes, digest = list(chain.from_iterable(run() for run in self._envelopes)), sha256()
-        for piece in tx_set.preimage(self._open.previous_hash, envelopes):
-            digest.update(piece)
-        return digest.digest()
+        return self._begin(functools.partial(_hash_of, tx_set, self._open.previous_hash, self._envelopes))
 
     def close(self, record: Close, received: float) -> Ledger:
         header = record.header
@@ -185,7 +202,7 @@ class Verifier:
         if header.empty_tx_set:
             if any(header.tx_set_hash) or self._open.tx_count:
                 raise self._failed("empty set", "its header calls for no transactions and a txSetHash of zeros")
-        elif self._tx_set and self._tx_set_hash != header.tx_set_hash:
+        elif self._tx_set and self._tx_set_hash() != header.tx_set_hash:
             raise self._failed("tx set", "txSetHash differs")
 
     def _failed(self, check: str, cause: str, hint: str | None = None) -> DataError:
