@@ -21,6 +21,7 @@ from headerlast.producers import open_source
 from headerlast.stream import RefusedError
 from tests.support.billing import Model, hinted
 from tests.support.building import DAY, HOUR, MAX, MIN, T0, Ledgers, address, contract, reading, run_ingest
+from tests.support.marks import slow_on_postgres
 from tests.support.rebuilds import KilledError, killed_after, run_rebuild
 from tests.support.stores import fold, snapshot, status
 
@@ -30,6 +31,7 @@ def seeds(quick, slow):
 
 
 @pytest.mark.parametrize("seed", seeds(2, 4))
+@slow_on_postgres
 def test_volume_is_the_plain_sum_or_is_refused(db, seed, monkeypatch):
     rng = random.Random(seed)
     if seed % 2:  # take the paths of a fleet, in small batches
@@ -108,6 +110,7 @@ def test_a_strangers_series_changes_no_other_row_and_no_refusal(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(1, 1))
+@slow_on_postgres
 def test_the_pages_over_http_are_the_rows(db, seed):
     rng = random.Random(seed)
     model, compared = Model(rng, None), 0

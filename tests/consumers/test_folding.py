@@ -14,6 +14,7 @@ from headerlast.consumers.metering.rollup import appending, folding, headroom, s
 from headerlast.producers import Emulator
 from tests.support.archives import FORMAT_1, format_1_store
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
+from tests.support.marks import slow_on_postgres
 from tests.support.meter_model import Model
 from tests.support.rebuilds import KilledError, answers, killed_after
 from tests.support.stores import contents, fold, rows, snapshot, totals
@@ -39,6 +40,7 @@ def value_for(meter, device, random):
 
 @pytest.mark.usefixtures("small_bounds")
 @pytest.mark.parametrize("keys", [{}, {"cumulative": True}, {"cumulative": True, "rollover": MAX}], ids=str)
+@slow_on_postgres
 def test_the_store_equals_the_model(db, keys):
     meter, random, chain, close = Meter("readings", **keys), Random(1), Ledgers(), T0 + 2 * DAY
     model = Model(meter, HOURLY_RETENTION)

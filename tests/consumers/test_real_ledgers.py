@@ -6,6 +6,7 @@ import pytest
 from headerlast.consumers import Consumer, Meter, Store
 from headerlast.producers import open_source
 from tests.support.building import run_ingest
+from tests.support.marks import slow_on_postgres
 from tests.support.stores import contents, status, totals
 
 XLM = "CAS3J7GYLGXMF6TDJBBYYSE3HQ6BBSMLNUQ34T6TZMYMW2EVH34XOWMA"
@@ -20,6 +21,7 @@ def expected_totals(rows):
     return {(row["contract"], row["device"]): (int(row["units"]), int(row["count"])) for row in rows}
 
 
+@slow_on_postgres
 def test_pubnet_gives_its_transfers_and_every_transaction(db, ledgers, pubnet_lcms, pubnet_contents):
     run_ingest(open_source(ledgers / "pubnet"), db, meters=["transfers"])
     assert totals(db, "transfers") == expected_totals(table(ledgers / "pubnet-transfers.csv"))

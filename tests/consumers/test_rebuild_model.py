@@ -13,6 +13,7 @@ from headerlast.consumers import Meter, Store, retire_meter
 from headerlast.consumers.metering.rollup import appending, folding
 from headerlast.consumers.rebuild import logs
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
+from tests.support.marks import slow_on_postgres
 from tests.support.meter_model import Model
 from tests.support.rebuilds import KilledError, answers, killed_after, part, run_rebuild
 
@@ -54,6 +55,7 @@ def store_totals(db, name):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@slow_on_postgres
 def test_a_rebuilt_meter_equals_one_that_was_right_from_the_start(db, seed, monkeypatch):
     monkeypatch.setattr(folding, "IDLE_READINGS", 10)
     monkeypatch.setattr(appending, "MAX_BLOCK_READINGS", 3)

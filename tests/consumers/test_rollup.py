@@ -212,6 +212,7 @@ def test_totals_never_mix_contracts_and_a_meter_can_be_limited_to_some():
     assert totals("store.db") == {(contract(f"c{n}"), address("a")): (n, 1) for n in (1, 3)}
 
 
+@pytest.mark.slow
 def test_with_a_reading_every_5_seconds_rows_and_file_size_level_off():
     chain, sizes = Ledgers(), []
     for window in range(8):

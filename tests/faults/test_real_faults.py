@@ -50,6 +50,7 @@ class Live(Source):
             await trio.testing.wait_all_tasks_blocked()
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments():
     assert kill_repeatedly(5, seed=1, ledgers=120)[0] == 5
 
@@ -104,6 +105,7 @@ def power_losses(disk, monkeypatch, chance):
     return images
 
 
+@pytest.mark.slow
 def test_power_loss_keeps_every_reported_ledger(disk, whole, monkeypatch):
     for image, reported in power_losses(disk, monkeypatch, 0.012):
         assert run_ingest(Bytes(encode(CHAIN)), image).skipped >= reported - 1

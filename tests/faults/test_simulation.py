@@ -8,6 +8,7 @@ from headerlast.consumers.store.writer import Writer
 from tests.faults.simulation import CHAINS, simulate, undisturbed
 
 
+@pytest.mark.slow
 def test_every_kind_of_fault_is_survived():
     faults = Counter()
     for seed in range(16):

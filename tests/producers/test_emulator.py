@@ -13,6 +13,7 @@ from headerlast.producers.pacing import HeldBack
 from headerlast.stream import Close, Open, Parallel, Request, TxRun, TxSet
 from tests.support.building import DAY, NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest, txs
 from tests.support.lakes import lcms_of
+from tests.support.marks import slow_on_postgres
 from tests.support.processes import cli, started
 from tests.support.stores import totals
 
@@ -52,6 +53,7 @@ def test_transfers_are_about_4800_bytes_with_diagnostic_events():
 @pytest.mark.parametrize(
     "options", [{"ledgers": 500, "interval": 3600}, {"workload": "transfers", "ledgers": 3, "txs": 2500}]
 )
+@slow_on_postgres
 def test_the_rollup_equals_the_true_totals(db, options):
     emulator = Emulator(**options)
     run_ingest(emulator, db, meters=["readings", "transfers"])

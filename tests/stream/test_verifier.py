@@ -146,6 +146,7 @@ def test_a_skipped_ledger_is_a_gap(two_ledgers):
     assert contents("store.db") == two_ledgers
 
 
+@pytest.mark.slow
 def test_a_stream_cut_at_any_byte_leaves_the_ledger_before():
     first, second = emulated(2, txs=1)
     run_ingest(Bytes(encode([first])), "store.db")
