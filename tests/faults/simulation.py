@@ -7,8 +7,8 @@ cancelled at any checkpoint; and any call to the database may fail. After every 
 exactly the emulator's ledgers up to its tip, which is past all that was reported and before all that has not
 closed. At the end it must equal the store of an undisturbed run.
 
-Half of the seeds run the pipeline in trio's own thread, and repeat exactly. The others use real threads, so the
-same seed gives the same kinds of fault at slightly other moments.
+Half of the seeds run the pipeline in trio's own thread, and the others use real threads. The same seed gives the
+same kinds of fault, but not always at the same moments, so a failure may need several tries to repeat.
 """
 
 import argparse

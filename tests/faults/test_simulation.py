@@ -18,7 +18,7 @@ def test_every_kind_of_fault_is_survived():
 
 def first_failure():
     with pytest.raises(AssertionError) as raised:
-        for seed in range(CHAINS):
+        for seed in range(8 * CHAINS):  # whether a fault meets the bug depends on timing
             simulate(seed)
     assert "--seed" in raised.value.__notes__[0]
     return str(raised.value)
@@ -54,4 +54,6 @@ def test_it_finds_a_planted_early_commit(plant):
             writer.db.begin(write=True)
 
     plant(Writer, "prepare", prepare_and_commit)
-    assert "an unclosed ledger left a trace" in first_failure()
+    # The rows that it leaves are met by the check after a run, or sooner by the same ledger when it is sent again.
+    failure = first_failure()
+    assert "an unclosed ledger left a trace" in failure or "UNIQUE constraint failed" in failure
