@@ -16,12 +16,14 @@ def test_every_kind_of_fault_is_survived():
     assert all(count >= 3 for count in faults.values()), faults
 
 
-def first_failure():
-    with pytest.raises(AssertionError) as raised:
-        for seed in range(8 * CHAINS):  # whether a fault meets the bug depends on timing
+def failures():
+    """Whether a fault meets the bug depends on timing, so there are seeds to spare."""
+    for seed in range(8 * CHAINS):
+        try:
             simulate(seed)
-    assert "--seed" in raised.value.__notes__[0]
-    return str(raised.value)
+        except AssertionError as error:
+            assert "--seed" in error.__notes__[0]
+            yield str(error)
 
 
 @pytest.fixture
@@ -41,7 +43,7 @@ def test_it_finds_a_planted_double_count(plant):
 
     plant(Rollup, "_add", add_with_left_overs)
     plant(Writer, "commit", lambda writer, ledger: (left_over.clear(), commit(writer, ledger))[1])
-    assert "the totals are not the emulator's" in first_failure()
+    assert "the totals are not the emulator's" in next(failures())
 
 
 def test_it_finds_a_planted_early_commit(plant):
@@ -54,6 +56,5 @@ def test_it_finds_a_planted_early_commit(plant):
             writer.db.begin(write=True)
 
     plant(Writer, "prepare", prepare_and_commit)
-    # The rows that it leaves are met by the check after a run, or sooner by the same ledger when it is sent again.
-    failure = first_failure()
-    assert "an unclosed ledger left a trace" in failure or "UNIQUE constraint failed" in failure
+    # The same ledger, sent again, may collide with the rows that are left before the check gets to see them.
+    assert "an unclosed ledger left a trace" in next(one for one in failures() if "UNIQUE constraint" not in one)
