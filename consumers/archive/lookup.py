@@ -8,7 +8,6 @@ from headerlast.consumers.archive.pieces import content_of, damaged, piece_id, r
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.contents.batch import TxBatch
-from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.limits import MAX_RECORD_BYTES
 from headerlast.stream.wire.records import Record, Tx, TxRun
 from headerlast.stream.xdr.walker import frame_run
@@ -38,15 +37,15 @@ def indexed_places(db: Database, state: State, tx_hash: bytes) -> Iterator[tuple
         yield from sorted(((ledger, entry & POSITION_MASK) for ledger, entry in rows if ledger in older), reverse=True)
 
 
-def find_transaction(db: Database, state: State, tx_hash: bytes) -> Transaction | None:
-    """The transaction with this outer or inner hash. It costs one piece, whatever the ledger's size."""
+def find_transaction(db: Database, state: State, tx_hash: bytes) -> TxBatch | None:
+    """A batch of the one transaction with this outer or inner hash. It costs one piece, whatever the ledger's size."""
     for sequence, position in indexed_places(db, state, tx_hash):
         opened = stored_ledger(db, state, sequence).opened
         run = _run_from(db, sequence, position)
         one = TxRun(run.buffer, run.start, run.bodies()[0][-1], 1)
-        (transaction,) = TxBatch(one, opened, position, str(state.network), check_events=False)
-        if tx_hash in (transaction.hash, transaction.inner_hash):
-            return transaction
+        batch = TxBatch(one, opened, position, str(state.network), check_events=False)
+        if tx_hash == batch.columns.hashes or tx_hash == batch.columns.inner_hashes:
+            return batch
     return None
 
 
@@ -57,11 +56,6 @@ def batches_from(db: Database, state: State, sequence: int, position: int = 0) -
         run = _run_from(db, sequence, position)
         yield TxBatch(run, opened, position, str(state.network), check_events=False)
         position += run.count
-
-
-def transactions_from(db: Database, state: State, sequence: int, position: int = 0) -> Iterator[Transaction]:
-    for batch in batches_from(db, state, sequence, position):
-        yield from batch
 
 
 def _run_from(db: Database, sequence: int, position: int) -> TxRun:

@@ -29,7 +29,7 @@ class ArchiveQueries(Queries):
         """The archived transaction with this hash, or with this inner hash."""
         wanted = parse_hash(tx_hash)
         with self._readers.snapshot() as (db, state):
-            return lookup.find_transaction(db, state, wanted)
+            return next(iter(lookup.find_transaction(db, state, wanted) or ()), None)
 
     def events(
         self,

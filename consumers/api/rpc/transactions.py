@@ -17,33 +17,35 @@ from headerlast.consumers.api.rpc.call import (
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.queries import parse_hash
 from headerlast.stream.contents.events import events_xdr
-from headerlast.stream.contents.transaction import Transaction
+from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.xdr.pack import u32
 
 DEFAULT_TRANSACTIONS, MAX_TRANSACTIONS = 50, 200
 # A cursor holds a ledger, how many of its transactions were given, and the number 1.
 _LEDGER_SHIFT, _ORDER_SHIFT = 32, 12
+_FEE_BUMP_ENVELOPE = u32(5)
 
 
 class TransactionParams(NoParams):
     hash: str
 
 
-def _details(tx: Transaction, form: Form) -> Json:
-    record, write, suffix = tx.record, form.write, form.suffix
+def _details(columns: Columns, row: int, form: Form) -> Json:
+    record, write, suffix = columns.record(row), form.write, form.suffix
     operations, own, diagnostic = events_xdr(record.meta)
     events = {
         f"transactionEvents{suffix}": [write("TransactionEvent", event) for event in own],
         f"contractEvents{suffix}": [[write("ContractEvent", event) for event in listed] for listed in operations],
     }
     details: Json = {
-        "status": "SUCCESS" if tx.successful else "FAILED",
-        "applicationOrder": tx.position + 1,
-        "feeBump": tx.inner_hash is not None,
+        "status": "SUCCESS" if columns.successful[row] else "FAILED",
+        "applicationOrder": columns.first + row + 1,
+        "feeBump": record.envelope.startswith(_FEE_BUMP_ENVELOPE),
         f"envelope{suffix}": write("TransactionEnvelope", record.envelope),
         f"result{suffix}": write("TransactionResult", record.result),
         f"resultMeta{suffix}": write("TransactionMeta", record.meta),
         "events": {name: listed for name, listed in events.items() if listed},
-        "ledger": tx.ledger,
+        "ledger": columns.ledger.sequence,
     }
     if diagnostic:
         details[f"diagnosticEvents{suffix}"] = [write("DiagnosticEvent", event) for event in diagnostic]
@@ -54,10 +56,10 @@ def get_transaction(call: Call, params: TransactionParams) -> Json:
     tx_hash = parse_hash(params.hash)
     call.archived()
     reply = call.ends(str) | {"txHash": params.hash}
-    tx = lookup.find_transaction(call.db, call.state, tx_hash)
-    if tx is None:
+    found = lookup.find_transaction(call.db, call.state, tx_hash)
+    if found is None:
         return reply | {"status": "NOT_FOUND"}
-    return reply | _details(tx, params.form()) | {"createdAt": str(tx.close_time)}
+    return reply | _details(found.columns, 0, params.form()) | {"createdAt": str(found.ledger.close_time)}
 
 
 def get_transactions(call: Call, params: PageParams) -> Json:
@@ -73,8 +75,10 @@ def get_transactions(call: Call, params: PageParams) -> Json:
         return len(found) == limit or form.size >= PAGE_BYTES
 
     while ledger in held:
-        for tx in lookup.transactions_from(call.db, call.state, ledger, given):
-            found.append({"txHash": tx.hash.hex(), **_details(tx, form), "createdAt": tx.close_time})
+        batches = lookup.batches_from(call.db, call.state, ledger, given)
+        for columns, row in ((batch.columns, row) for batch in batches for row in range(len(batch))):
+            details = _details(columns, row, form)
+            found.append({"txHash": columns.hash(row).hex(), **details, "createdAt": columns.ledger.close_time})
             given += 1
             if is_full():
                 break
