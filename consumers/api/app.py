@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -30,7 +31,7 @@ _log = logging.getLogger("headerlast")
 MAX_BODY_BYTES = 64 * 1024
 # Requests at once, from their head to their reply. More get a 503. Streams are counted apart.
 MAX_REQUESTS = 128
-BODY_SECONDS, REQUEST_SECONDS = 10, 120
+BODY_SECONDS = 10
 _READING = ("GET", "HEAD")
 _FAILURES = (ParameterError, GoneError, RefusedError, BusyError, DataError, UnavailableError)
 
@@ -86,7 +87,6 @@ class App:
         self._settings, self._lanes = settings, lanes
         self.connections = Connections(self._handle)
         self._streams = streams.Streams(self.connections, lanes, feed)
-        self._requests = 0
         self._routes = {
             "/": _Route(("POST",), self._rpc),
             "/volume": _Route(_READING, self._volume),
@@ -122,16 +122,16 @@ class App:
             subscription = route.subscribe(_query(request), request.headers.get("Last-Event-ID"))
             return await self._streams.serve(request, subscription, shared)
         assert route.answer
-        if self._requests >= MAX_REQUESTS:
+        answering = self.connections.answering
+        if len(answering) >= MAX_REQUESTS:
             raise BusyError("too many requests at once")
-        self._requests += 1
+        answering[request.protocol] = time.monotonic()
         try:
-            async with asyncio.timeout(REQUEST_SECONDS):
-                reply = await route.answer(request)
-                reply.headers.update(shared)
-                return await self.connections.send(request, reply)
+            reply = await route.answer(request)
+            reply.headers.update(shared)
+            return await self.connections.send(request, reply)
         finally:
-            self._requests -= 1
+            del answering[request.protocol]
 
     async def _rpc(self, request: web.BaseRequest) -> web.Response:
         try:

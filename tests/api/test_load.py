@@ -1,5 +1,6 @@
 """No client can exhaust the server, or hold up the others."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -13,6 +14,7 @@ import pytest
 
 from headerlast.consumers.api import app
 from headerlast.consumers.api.load import connections
+from headerlast.consumers.api.load.lanes import Lane, Lanes
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.db import sqlite
 from headerlast.consumers.db.locations import connect
@@ -85,6 +87,28 @@ def test_a_lookup_that_waits_for_the_disk_stalls_nobody(pubnet_store, monkeypatc
         assert entered.wait(60) and result(url, "getHealth")["status"] == "healthy"
         done.set()
         assert b"NOT_FOUND" in drained(cold)
+
+
+def test_a_lookup_that_waits_for_the_disk_holds_up_none_that_came_with_it():
+    async def both(lanes):
+        second = threading.Event()
+        jobs = (lambda _: second.wait(60), lambda _: second.set())
+        return await asyncio.gather(*(lanes.run(Lane.LOOKUPS, job) for job in jobs))
+
+    with contextlib.closing(Lanes(None)) as lanes:
+        assert asyncio.run(both(lanes)) == [True, None]
+
+
+def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, monkeypatch):
+    done = threading.Event()
+    monkeypatch.setattr(lookup, "find_transaction", lambda *_: done.wait(60) and None)
+    monkeypatch.setattr(app, "MAX_REQUESTS", 1)
+    with served(pubnet_store) as url:
+        with monkeypatch.context() as patch:
+            patch.setattr(connections, "REQUEST_SECONDS", 0.1)
+            assert drained(sent(url, body=request("getTransaction", {"hash": "00" * 32}))) == b""
+        done.set()
+        assert result(url, "getHealth")["status"] == "healthy"
 
 
 def test_idle_connections_make_way_and_time_out(pubnet_store, monkeypatch):

@@ -23,8 +23,8 @@ from headerlast.stream.limits import MIB
 MAX_CONNECTIONS = 1024
 # Descriptors that are left for the store's connections and for the process itself.
 _SPARE_DESCRIPTORS = 64
-# How long a connection may take to bring the head of its next request.
-IDLE_SECONDS = 10
+# How long a connection may take to bring the head of its next request, and a request from there to its reply's end.
+IDLE_SECONDS, REQUEST_SECONDS = 10, 120
 # How long a client may take over one write, and how long while the large replies are at their limit.
 WRITE_BYTES, WRITE_SECONDS, CROWDED_WRITE_SECONDS = 256 * 1024, 20, 2
 # Replies of more than one write are large. While they add up to this, no more are made.
@@ -63,6 +63,8 @@ class Connections(web.Server):
         # Since when each connection has kept us waiting, the earliest first.
         self._idle: dict[web.RequestHandler, float] = {}
         self._writing: dict[web.RequestHandler, float] = {}
+        # Likewise, since when each has had a request under way that is not a stream.
+        self.answering: dict[web.RequestHandler, float] = {}
         self._unsent = 0
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
@@ -108,8 +110,10 @@ class Connections(web.Server):
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             patience = CROWDED_WRITE_SECONDS if self._unsent >= MAX_UNSENT_BYTES else WRITE_SECONDS
-            for handler in _waited(self._idle, IDLE_SECONDS) + _waited(self._writing, patience):
-                self.drop(handler)
+            limits = (self._idle, IDLE_SECONDS), (self._writing, patience), (self.answering, REQUEST_SECONDS)
+            for since, seconds in limits:
+                for handler in _waited(since, seconds):
+                    self.drop(handler)
 
     @contextlib.contextmanager
     def serving(self, request: web.BaseRequest) -> Iterator[None]:

@@ -4,12 +4,14 @@ Each kind of work has a lane: a few threads of its own. So a queue of costly cal
 
 Threads that run side by side pass the interpreter's lock back and forth at every statement, which costs as much as
 a lookup itself. So the loop stands still while a thread does quick work, and goes on if that takes more than a moment.
+Even so, the way to a thread and back costs a fifth of a lookup, so those that arrive together go together.
 """
 
 import asyncio
 import contextlib
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from enum import IntEnum
@@ -81,6 +83,21 @@ class Job:
                 self._db.interrupt()
 
 
+_Task = tuple[Callable[[Job], Any], Job, Future[Any]]
+
+
+def _do_in_turn(tasks: deque[_Task]) -> None:
+    """Several threads may share the tasks."""
+    with contextlib.suppress(IndexError):
+        while True:
+            work, job, future = tasks.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work(job))
+                except BaseException as error:
+                    future.set_exception(error)
+
+
 def _interrupt_until_done(job: Job, future: Future[Any]) -> None:
     """An interrupt that comes just before a statement starts is lost."""
     job.interrupt()
@@ -94,27 +111,46 @@ class Lanes:
         self._pools = {lane: ThreadPoolExecutor(threads, lane.name.lower()) for lane, threads in _THREADS.items()}
         self._interrupter = ThreadPoolExecutor(sum(_THREADS.values()), "interrupter")
         self._costly = 0
+        self._lookups: list[_Task] = []  # of this turn of the loop
         # Lanes whose last work outlasted the loop's wait, and that have finished nothing since.
         self._slow: set[Lane] = set()
 
     async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
-        job = Job(self._readers)
-        future = self._pools[lane].submit(work, job)
-        if lane <= Lane.SEARCHES and lane not in self._slow:
-            with contextlib.suppress(TimeoutError):
-                future.exception(_STAND_SECONDS)
-            if future.done():
-                return future.result()
-            self._slow.add(lane)
-        self._count(lane, 1)
+        job, future = Job(self._readers), Future[_T]()
+        if lane is not Lane.LOOKUPS:
+            self._start(lane, [(work, job, future)])
+        else:
+            if not self._lookups:
+                asyncio.get_running_loop().call_soon(self._start, lane, self._lookups)
+            self._lookups.append((work, job, future))
         try:
-            return await asyncio.wrap_future(future)
+            if lane is Lane.LOOKUPS:
+                await asyncio.sleep(0)
+            return future.result() if future.done() else await self._outcome(lane, future)
         except asyncio.CancelledError:
             job.abandoned = True
             if not future.cancel():
                 self._interrupter.submit(_interrupt_until_done, job, future)
             raise
+
+    def _start(self, lane: Lane, tasks: list[_Task]) -> None:
+        """This empties the list."""
+        pool, waiting = self._pools[lane], deque(tasks)
+        tasks.clear()
+        ended = pool.submit(_do_in_turn, waiting)
+        if lane <= Lane.SEARCHES and lane not in self._slow:
+            try:
+                ended.result(_STAND_SECONDS)
+            except TimeoutError:
+                self._slow.add(lane)
+        if waiting:  # the one that is under way may be waiting for a disk
+            pool.submit(_do_in_turn, waiting)
+
+    async def _outcome(self, lane: Lane, future: Future[_T]) -> _T:
+        self._count(lane, 1)
+        try:
+            return await asyncio.wrap_future(future)
         finally:
             self._slow.discard(lane)
             self._count(lane, -1)
