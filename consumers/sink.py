@@ -71,6 +71,10 @@ class Sink:
         """All transactions are in. This comes again if more trailers follow."""
         return ()
 
+    def presync(self) -> Waits:
+        """It is prepared, and its CLOSE has not come yet: use the wait to leave the flush less to do."""
+        return ()
+
     def commit(self, ledger: Ledger) -> Waits:
         return ()
 

@@ -100,8 +100,10 @@ class Engine:
             else:
                 yield from self._trailer(step)
         # Input has run dry. TX_SET is waited for if the last ledger had one, so that one `prepare` will do.
-        if self._verifier and not self._awaited and not self._awaits_tx_set:
+        if self._verifier and not (self._awaited or self._awaits_tx_set or self._prepared):
             yield from self._prepare()
+            for sink in self._pending if self._closes_done >= self.closes_read else ():
+                yield from sink.presync()
 
     @property
     def may_tidy(self) -> bool:

@@ -114,6 +114,9 @@ class StoreSink(Sink):
         self._kept[-1].prepared = True
         return self._stage(lambda: self.writer.prepare())
 
+    def presync(self) -> Waits:
+        return self._stage(lambda: self.writer.db.presync())
+
     def commit(self, ledger: Ledger) -> Waits:
         kept = self._kept[-1]
         kept.ledger = ledger

@@ -162,8 +162,6 @@ class Writer:
             self._prepared = True
             for part in self._parts:
                 part.prepare()
-        if not self._unflushed:  # else this is catching up, and nobody waits on the close
-            self.db.presync()
 
     def commit(self, ledger: Ledger) -> Committed:
         """What to report once the ledger is flushed."""
