@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from headerlast.stream.errors import DataError, gap
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.walked import WholeTxSet
+from headerlast.stream.ledger.walked import WholeTxSet, hash_of
 from headerlast.stream.networks import name_of
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Legacy, Open, Trailer, TxSet, Upgrade
@@ -82,12 +82,10 @@ def at_once(work: Callable[[], bytes]) -> Callable[[], bytes]:
     return lambda: result
 
 
-def _hash_of(tx_set: TxSet, previous_hash: bytes, runs: list[Callable[[], list[bytes]]]) -> bytes:
-    envelopes, digest = list(chain.from_iterable(run() for run in runs)), sha256()
+def _rebuilt_hash(tx_set: TxSet, previous_hash: bytes, runs: list[Callable[[], list[bytes]]]) -> bytes:
+    envelopes = list(chain.from_iterable(run() for run in runs))
     runs.clear()  # so that the envelopes are freed here too, and not at the close
-    for piece in tx_set.preimage(previous_hash, envelopes):
-        digest.update(piece)
-    return digest.digest()
+    return hash_of(tx_set.preimage(previous_hash, envelopes))
 
 
 class Verifier:
@@ -154,7 +152,7 @@ class Verifier:
             if not {fee}.issuperset(map(self._base_fees.__getitem__, component.positions)):
                 wrong = next(position for position in component.positions if self._base_fees[position] != fee)
                 raise self._failed("tx set", f"the base fee of transaction {wrong} is not its component's")
-        return self._begin(functools.partial(_hash_of, tx_set, self._open.previous_hash, self._envelopes))
+        return self._begin(functools.partial(_rebuilt_hash, tx_set, self._open.previous_hash, self._envelopes))
 
     def close(self, record: Close, received: float) -> Ledger:
         header = record.header

@@ -6,7 +6,7 @@ the run, and the run's wire form is put together only if someone asks for it.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
 from msgspec import Struct
@@ -59,6 +59,13 @@ def network_id(passphrase: str) -> bytes:
     return sha256(passphrase.encode()).digest()
 
 
+def hash_of(pieces: Iterable[bytes | memoryview]) -> bytes:
+    digest = sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
+
+
 class WholeTxSet:
     """A tx set as an LCM holds it, which is hashed as it stands. `record` is its TX_SET, once that is known."""
 
@@ -68,11 +75,7 @@ class WholeTxSet:
         self.record: TxSet | None = None
 
     def hash(self) -> bytes:
-        if not self._hash:
-            digest = sha256()
-            for piece in self._preimage:
-                digest.update(piece)
-            self._hash = digest.digest()
+        self._hash = self._hash or hash_of(self._preimage)
         return self._hash
 
 
