@@ -7,8 +7,8 @@ cancelled at any checkpoint; and any call to the database may fail. After every 
 exactly the emulator's ledgers up to its tip, which is past all that was reported and before all that has not
 closed. At the end it must equal the store of an undisturbed run.
 
-Half of the seeds run the pipeline in trio's own thread, and the others use real threads. The same seed gives the
-same kinds of fault, but not always at the same moments, so a failure may need several tries to repeat.
+Even seeds run everything in trio's own thread, and repeat exactly. Odd ones use real threads, so a failure of
+theirs may need several tries to repeat.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import logging
 import random
 import tempfile
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from hashlib import sha256
 from unittest import mock
 
@@ -206,6 +207,12 @@ def holding_time(clock, call):
     return held
 
 
+def at_once(_executor, work, *arguments):
+    done = Future()
+    done.set_result(work(*arguments))
+    return done
+
+
 def simulate(seed):
     """Run one seed, and return how many faults of each kind it had."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
@@ -213,6 +220,8 @@ def simulate(seed):
         expected = undisturbed(seed % CHAINS)
         for name in ("query", "insert", "save", "presync"):
             patches.enter_context(mock.patch.object(Sqlite, name, world.failing(getattr(Sqlite, name))))
+        if not world.workers:  # how far the archive's compressors have come decides which database call is next
+            patches.enter_context(mock.patch.object(ThreadPoolExecutor, "submit", at_once))
         # trio shuffles the tasks that are ready, and these are its own hooks for making that repeatable.
         patches.enter_context(mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True))
         patches.enter_context(mock.patch("trio._core._run._r", random.Random(seed)))

@@ -16,6 +16,11 @@ def test_every_kind_of_fault_is_survived():
     assert all(count >= 3 for count in faults.values()), faults
 
 
+@pytest.mark.slow
+def test_a_seed_without_threads_repeats():
+    assert simulate(4) == simulate(4) != simulate(6) == simulate(6)
+
+
 def failures():
     """Whether a fault meets the bug depends on timing, so there are seeds to spare."""
     for seed in range(8 * CHAINS):
