@@ -14,9 +14,10 @@ import trio
 from msgspec.structs import replace
 
 from headerlast.consumers import Consumer, Cursor, consume, follow, ingest
+from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.producers import CoreTiming, Emulator, Paced, open_source
 from headerlast.producers.emulator import values
-from headerlast.stream import DataError, GapError, Goodbye, TxSet, UnavailableError, UsageError
+from headerlast.stream import DataError, Framer, GapError, Goodbye, TxSet, UnavailableError, UsageError
 from tests.support.building import (
     DAY,
     T0,
@@ -360,3 +361,20 @@ def test_a_signal_stops_a_command_whose_output_is_blocked():
         )
         process.terminate()
         assert process.wait(30) == 1
+
+
+@pytest.mark.parametrize("close_is_late", [False, True])
+def test_a_store_syncs_ahead_only_while_the_close_is_awaited(monkeypatch, close_is_late):
+    synced, ((*body, close),) = threading.Event(), emulated(1)
+    monkeypatch.setattr(Sqlite, "presync", lambda db: synced.set())
+
+    class Closing(Bytes):
+        async def produce(self, request, send):
+            records = list(Framer().feed(self.data))
+            await send(records if close_is_late else [*records, close])
+            if close_is_late:
+                assert await trio.to_thread.run_sync(synced.wait, 60)
+                await send([close])
+
+    run_ingest(Closing(encode([body])), "store.db")
+    assert (synced.is_set(), status("store.db").last_ledger) == (close_is_late, 2)
