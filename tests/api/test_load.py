@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import httpx
 import pytest
@@ -97,6 +98,21 @@ def test_a_lookup_that_waits_for_the_disk_holds_up_none_that_came_with_it():
 
     with contextlib.closing(Lanes(None)) as lanes:
         assert asyncio.run(both(lanes)) == [True, None]
+
+
+def test_lookups_are_answered_before_a_search_that_came_with_them_starts():
+    order = []
+
+    async def ask(lanes, lane):
+        await lanes.run(lane, lambda _: order.append((lane, "ran")))
+        order.append((lane, "answered"))
+
+    async def both(lanes):
+        await asyncio.gather(ask(lanes, Lane.SEARCHES), ask(lanes, Lane.LOOKUPS))
+
+    with contextlib.closing(Lanes(None)) as lanes, mock.patch(f"{Lanes.__module__}._STAND_SECONDS", 60):
+        asyncio.run(both(lanes))
+    assert order == [(lane, step) for lane in (Lane.LOOKUPS, Lane.SEARCHES) for step in ("ran", "answered")]
 
 
 def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, monkeypatch):

@@ -118,6 +118,9 @@ class Lanes:
     async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
         job, future = Job(self._readers), Future[_T]()
+        if lane is Lane.SEARCHES:  # the lookups that came with it are gathered in one turn, and answered in the next
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
         if lane is not Lane.LOOKUPS:
             self._start(lane, [(work, job, future)])
         else:
