@@ -98,6 +98,8 @@ def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], 
     found = lookups(rng.choices(built.hashes, k=count // 2))
     calls = rng.sample(found + common + rare, count)
     asyncio.run(at_rate(port, calls, 100 * rate))  # so that the pages that they need are in memory
+    if rate == RATE:
+        show("mixed requests that 2 processes sustain", asyncio.run(sustained(port, calls, 5)), "a second")
     latencies = asyncio.run(beside(pipe, ledgers, at_rate(port, calls, rate)))
     kinds = {"getTransaction": (found, 20), "getEvents, common contract": (common, 40), "getEvents, rare": (rare, 40)}
     for name, (chosen, target) in kinds.items():
@@ -169,7 +171,7 @@ def run() -> None:
         built = large_store.build(db := f"{folder}/large.db", TRANSACTIONS)
         with ingesting(COMMAND, db) as pipe:
             with serving(COMMAND, db, "--processes", "2") as port:
-                mixed(built, pipe, ledgers[1:3], port, RATE // 2)
+                mixed(built, pipe, ledgers[1:3], port, RATE // 4)
                 mixed(built, pipe, ledgers[3:5], port, RATE)
             lookup_rate(db, pipe, ledgers[:6], random.Random(1).sample(built.hashes[: len(built.hashes) // 3], 1000))
             with serving(COMMAND, db) as port:
