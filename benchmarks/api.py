@@ -171,7 +171,7 @@ def run() -> None:
         built = large_store.build(db := f"{folder}/large.db", TRANSACTIONS)
         with ingesting(COMMAND, db) as pipe:
             with serving(COMMAND, db, "--processes", "2") as port:
-                mixed(built, pipe, ledgers[1:3], port, RATE // 4)
+                mixed(built, pipe, ledgers[1:3], port, RATE // 5)
                 mixed(built, pipe, ledgers[3:5], port, RATE)
             lookup_rate(db, pipe, ledgers[:6], random.Random(1).sample(built.hashes[: len(built.hashes) // 3], 1000))
             with serving(COMMAND, db) as port:
