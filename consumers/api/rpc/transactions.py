@@ -18,12 +18,10 @@ from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.queries import parse_hash
 from headerlast.stream.contents.events import events_xdr
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.xdr.pack import u32
 
 DEFAULT_TRANSACTIONS, MAX_TRANSACTIONS = 50, 200
 # A cursor holds a ledger, how many of its transactions were given, and the number 1.
 _LEDGER_SHIFT, _ORDER_SHIFT = 32, 12
-_FEE_BUMP_ENVELOPE = u32(5)
 
 
 class TransactionParams(NoParams):
@@ -40,7 +38,7 @@ def _details(columns: Columns, row: int, form: Form) -> Json:
     details: Json = {
         "status": "SUCCESS" if columns.successful[row] else "FAILED",
         "applicationOrder": columns.first + row + 1,
-        "feeBump": record.envelope.startswith(_FEE_BUMP_ENVELOPE),
+        "feeBump": row in columns.inner_rows,
         f"envelope{suffix}": write("TransactionEnvelope", record.envelope),
         f"result{suffix}": write("TransactionResult", record.result),
         f"resultMeta{suffix}": write("TransactionMeta", record.meta),
