@@ -118,18 +118,8 @@ class Lanes:
     async def run(self, lane: Lane, work: Callable[[Job], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
         job, future = Job(self._readers), Future[_T]()
-        if lane is Lane.SEARCHES:  # the lookups that came with it are gathered in one turn, and answered in the next
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
-        if lane is not Lane.LOOKUPS:
-            self._start(lane, [(work, job, future)])
-        else:
-            if not self._lookups:
-                asyncio.get_running_loop().call_soon(self._start, lane, self._lookups)
-            self._lookups.append((work, job, future))
         try:
-            if lane is Lane.LOOKUPS:
-                await asyncio.sleep(0)
+            await self._hand_over(lane, (work, job, future))
             return future.result() if future.done() else await self._outcome(lane, future)
         except asyncio.CancelledError:
             job.abandoned = True
@@ -137,9 +127,21 @@ class Lanes:
                 self._interrupter.submit(_interrupt_until_done, job, future)
             raise
 
+    async def _hand_over(self, lane: Lane, task: _Task) -> None:
+        if lane is Lane.LOOKUPS:
+            if not self._lookups:
+                asyncio.get_running_loop().call_soon(self._start, lane, self._lookups)
+            self._lookups.append(task)
+            await asyncio.sleep(0)
+            return
+        if lane is Lane.SEARCHES:  # the lookups that came with it are gathered in one turn, and answered in the next
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        self._start(lane, [task])
+
     def _start(self, lane: Lane, tasks: list[_Task]) -> None:
         """This empties the list."""
-        pool, waiting = self._pools[lane], deque(tasks)
+        pool, waiting, several = self._pools[lane], deque(tasks), len(tasks) > 1
         tasks.clear()
         ended = pool.submit(_do_in_turn, waiting)
         if lane <= Lane.SEARCHES and lane not in self._slow:
@@ -147,7 +149,7 @@ class Lanes:
                 ended.result(_STAND_SECONDS)
             except TimeoutError:
                 self._slow.add(lane)
-        if waiting:  # the one that is under way may be waiting for a disk
+        if several and waiting:  # the one that is under way may be waiting for a disk
             pool.submit(_do_in_turn, waiting)
 
     async def _outcome(self, lane: Lane, future: Future[_T]) -> _T:
