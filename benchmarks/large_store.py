@@ -55,7 +55,7 @@ class _Original:
             self.hashes += map(columns.hash, range(columns.count))
             cuts += cutter.feed(batch_of(columns))
         cuts += cutter.finish()
-        self.tables = [(cut.id & POSITION_MASK, cut.events.table) for cut in cuts if cut.events]
+        self.tables = [(cut.id & POSITION_MASK, cut.events) for cut in cuts if cut.events]
         trailers = [memoryview(record.encode()) for record in middle if not isinstance(record, TxRun)]
         self._trailers = len(trailers)
         self.pieces = [(n & POSITION_MASK, data) for n, data in compress([*cuts, Cut(len(self.hashes), trailers)])]
@@ -122,14 +122,12 @@ def _entries(original: _Original, sequence: int, real: list[int], rng: random.Ra
     for position in real:
         hashes[position * HASH_BYTES : (position + 1) * HASH_BYTES] = original.hashes[position]
     tables = [] if hashes_only else original.tables
-    runs = [event_table.entries_of(table, place_of(sequence, first))[0] for first, table in tables]
+    runs = [event_table.entries_of(events.table, place_of(sequence, first))[0] for first, events in tables]
     return [entries.of_hashes(bytes(hashes), None, place_of(sequence)), *runs]
 
 
 def _contracts(originals: list[_Original]) -> list[str]:
     tables = [table for one in originals for _, table in one.tables]
-    found = (
-        event for table in tables for stage in Stage for event in event_table.matches(table, stage, [EventFilter()])
-    )
-    counts = Counter(contract for *_, (_, contract, *_) in found if contract)
+    found = (event_table.matches(table, place_of(0, 0, stage), [EventFilter()]) for table in tables for stage in Stage)
+    counts = Counter(event.contract for events in found for event in events if event.contract)
     return [contract_text(contract) for contract, _ in counts.most_common()]

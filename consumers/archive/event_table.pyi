@@ -2,6 +2,7 @@ from array import array
 from collections.abc import Sequence
 
 from headerlast.consumers.archive.filters import EventFilter
+from headerlast.consumers.archive.found import ArchivedEvent, Events
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr.walker import Spans
 
@@ -19,11 +20,8 @@ def key_of(field: int, value: bytes) -> int:
 def entries_of(table: bytes, place: int) -> tuple[bytes, int, int]:
     """A table's index entries, with some repeats, and how many events it has in the first and the last stage."""
 
-def matches(
-    table: bytes, stage: int, filters: Sequence[EventFilter]
-) -> list[tuple[int, int | None, int, tuple[int, bytes | None, list[bytes], bytes, bytes, bytes, bool]]]:
-    """The events of a stage that any filter matches, in order. A malformed table raises `ValueError`.
+def matches(events: Events, place: int, filters: Sequence[EventFilter]) -> list[ArchivedEvent]:
+    """The events that any filter matches, in order and with Stellar RPC's ids. A malformed table raises `ValueError`.
 
-    Each is its row, operation and index, and then its type, contract, topics, value and XDR with its transaction's
-    hash and success. In the first and the last stage, the index counts from the start of the table.
+    `place` gives the table's ledger and first transaction, and the one stage that is searched.
     """

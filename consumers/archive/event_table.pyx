@@ -13,10 +13,13 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
+from headerlast.consumers.archive.found import ArchivedEvent, EventId
+
 include "entry.pxi"
 
 cdef enum:
     FEE_SLOT = 4095
+    OPERATION_BITS = 12
     FEES = 0
     TRANSACTIONS = 1
     REFUNDS = 2
@@ -29,6 +32,9 @@ cdef enum:
     _TOPICS = 4
 
 TYPE_FIELD, CONTRACT_FIELD, TOPIC_FIELD, INDEXED_TOPICS = _TYPE, _CONTRACT, _TOPIC, _TOPICS
+
+cdef uint64_t LAST_POSITION = (1 << POSITION_BITS) - 1
+cdef object new_tuple = tuple.__new__
 
 ctypedef const unsigned char* Bytes
 
@@ -229,26 +235,32 @@ cdef bint wanted(Event* event, list filters) except -1:
     return False
 
 
-def matches(bytes table not None, uint32_t stage, filters):
+def matches(events, uint64_t place, filters):
+    cdef bytes table = events.table
     cdef list found = [], topics, parts = [(one.types, one.contracts, one.topics) for one in filters]
     cdef Event event = before_first(table)
-    cdef uint64_t last = <uint64_t>-1, counted_within
-    cdef size_t index = 0, n
+    cdef uint64_t stage = place >> POSITION_BITS & 3, first = place & LAST_POSITION, ledger = place >> LEDGER_SHIFT
+    cdef uint64_t toid = ledger << 32 | (LAST_POSITION << OPERATION_BITS if stage == REFUNDS else 0), last = 0
+    cdef uint64_t number = events.fees if stage == FEES else events.refunds
+    cdef size_t n
     cdef Bytes at
+    sequence, close_time = <object>ledger, events.close_time
     while advance(&event):
         if event.stage != stage:
             continue
-        counted_within = <uint64_t>event.row << 32 | event.slot if stage == TRANSACTIONS else 0
-        index, last = index + 1 if counted_within == last else 0, counted_within
+        if stage == TRANSACTIONS:
+            toid = ledger << 32 | (first + event.row + 1) << OPERATION_BITS | min(event.slot, <uint32_t>FEE_SLOT)
+            number, last = number if toid == last else 0, toid
         if wanted(&event, parts):
             topics, at = [], event.topic
             for n in range(event.topics):
                 topics.append(copy(at, word(event.sizes + 4 * n)))
                 at += word(event.sizes + 4 * n)
-            fields = (
+            found.append(ArchivedEvent(
                 word(event.kind), copy(event.contract, HASH_BYTES) if event.contract else None, topics,
-                copy(at, event.end - at), copy(event.xdr, event.end - event.xdr),
-                copy(event.tx_hash, HASH_BYTES), event.successful,
-            )
-            found.append((event.row, event.slot if event.slot < FEE_SLOT else None, index, fields))
+                copy(at, event.end - at), copy(event.xdr, event.end - event.xdr), copy(event.tx_hash, HASH_BYTES),
+                event.successful, new_tuple(EventId, (toid, number)), sequence, close_time, first + event.row,
+                event.slot if event.slot < FEE_SLOT else None,
+            ))
+        number += 1
     return found

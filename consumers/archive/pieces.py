@@ -15,6 +15,7 @@ from bisect import bisect_left
 from msgspec import Struct
 
 from headerlast.consumers.archive import entries, event_table
+from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.index import POSITION_BITS, place_of
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError
@@ -45,15 +46,6 @@ _FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
 Piece = tuple[int, bytes]  # its id, and what is stored
 
 _local = threading.local()
-
-
-class Events(Struct, frozen=True, gc=False):
-    """A piece's event table. `fees` and `refunds` count the events of those stages in the ledger's earlier pieces."""
-
-    table: bytes
-    close_time: int
-    fees: int
-    refunds: int
 
 
 class Batch(Struct, frozen=True):
@@ -187,7 +179,14 @@ def content_of(data: bytes, ledger: int) -> tuple[bytes, int]:
     return content, _LABEL.unpack_from(sealed)[1] if sealed else 0
 
 
+def head_size(data: bytes) -> int:
+    """How much of a piece its label and its table's blocks take, if it has them."""
+    labelled = data.startswith(_MARK) and len(data) >= _FRAME_START
+    return _FRAME_START + _LABEL.unpack_from(data, _SEAL.size)[0] if labelled else 0
+
+
 def events_in(data: bytes, ledger: int) -> Events | None:
+    """The piece's head is enough."""
     if not (sealed := _unseal(data, ledger)):
         return None
     _, _, close_time, fees, refunds = _LABEL.unpack_from(sealed)
@@ -196,10 +195,9 @@ def events_in(data: bytes, ledger: int) -> Events | None:
 
 def _unseal(data: bytes, ledger: int) -> memoryview | None:
     """A piece's label and its table's blocks, if it has them."""
-    if not data.startswith(_MARK) or len(data) < _FRAME_START:
+    if not (end := head_size(data)):
         return None
-    head_size, *_ = _LABEL.unpack_from(data, _SEAL.size)
-    sealed = memoryview(data)[_SEAL.size : _FRAME_START + head_size]
+    sealed = memoryview(data)[_SEAL.size : end]
     if _SEAL.unpack_from(data) != (_MARK, zlib.crc32(sealed)):
         raise damaged(ledger, "an event table fails its checksum")
     return sealed

@@ -108,6 +108,10 @@ class Database(ABC):
         rows = self.query(sql, *parameters)
         return rows[0][0] if rows else None
 
+    def starts(self, table: str, ids: list[int], size: int) -> dict[int, bytes]:
+        """By id, up to `size` bytes from the start of `data` in those rows that exist. The rest is not read."""
+        return dict(self.query(f"SELECT id, substr(data, 1, {min(size, 2**30)}) FROM {table} WHERE id = ANY(?)", ids))
+
     def delete_oldest(self, table: str, key: str, below: int, limit: int) -> None:
         """Delete up to `limit` rows, in key order, of those whose first key column is below a value."""
         where = f"FROM {table} WHERE {key.partition(',')[0]} < ?"

@@ -157,6 +157,18 @@ class Sqlite(Database):
         except (apsw.Error, UnicodeDecodeError) as error:
             raise self._failed(error) from None
 
+    def starts(self, table: str, ids: list[int], size: int) -> dict[int, bytes]:
+        """SQLite's `substr` reads the whole value, so it serves only to explain a failure or pass over a lost row."""
+        found = {}
+        try:
+            with contextlib.closing(self._db.blob_open("main", table, "data", ids[0], False)) as blob:
+                for number in ids:
+                    blob.reopen(number)
+                    found[number] = blob.read(size)
+        except apsw.Error:
+            return super().starts(table, ids, size)
+        return found
+
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         self._write("INSERT OR FAIL", table, rows)
 

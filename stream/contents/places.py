@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from headerlast.stream.contents.rows import Rows
 
-_LAST_TRANSACTION, _LAST_OPERATION = 0xFFFFF, 0xFFF
+LAST_TRANSACTION, LAST_OPERATION = 0xFFFFF, 0xFFF
 _ID = re.compile(r"([0-9]{19})-([0-9]{10})")
 
 
@@ -45,8 +45,8 @@ class Placed(Struct, gc=False):
 
 def place_of(ledger: int, position: int, operation: int | None, stage: Stage = Stage.TRANSACTIONS) -> int:
     if stage is Stage.TRANSACTIONS:
-        return ledger << 32 | (position + 1) << 12 | (_LAST_OPERATION if operation is None else operation)
-    return ledger << 32 | (_LAST_TRANSACTION << 12 if stage is Stage.REFUNDS else 0)
+        return ledger << 32 | (position + 1) << 12 | (LAST_OPERATION if operation is None else operation)
+    return ledger << 32 | (LAST_TRANSACTION << 12 if stage is Stage.REFUNDS else 0)
 
 
 def event_id(place: int, index: int) -> str:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from headerlast.consumers import Store
 from headerlast.consumers.archive import entries, event_table, index, merging
 from headerlast.consumers.archive.filters import EventFilter
+from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import events_in
 from headerlast.consumers.db.locations import connect
@@ -53,7 +54,8 @@ def test_a_damaged_event_table_is_read_within_its_bounds():
         table = bytes(table[: rng.choice([len(table), rng.randrange(len(table))])])
         try:
             event_table.entries_of(table, 0)
-            assert all(fields[4] in table for *_, fields in event_table.matches(table, 1, [EventFilter()]))
+            found = event_table.matches(Events(table, 0, 0, 0), index.place_of(2, 0, 1), [EventFilter()])
+            assert all(event.xdr in table for event in found)
         except ValueError:
             refused += 1
     assert 500 < refused < 1900
@@ -140,6 +142,22 @@ def test_a_damaged_event_table_is_found_and_never_served(db):
         assert "event table" in store.check()[0]
         with pytest.raises(DataError, match="damaged"):
             list(store.events())
+
+
+def test_a_lost_piece_of_events_is_named_and_never_passed_over(db):
+    run_ingest(Bytes(encode(eventful(20))), db)
+    piece = [n for n, data in rows(db, "SELECT * FROM pieces ORDER BY id") if events_in(data, 0)][1]
+    execute(db, "DELETE FROM pieces WHERE id = ?", piece)
+    with Store(db) as store, pytest.raises(DataError, match=f"ledger {piece >> index.POSITION_BITS} is damaged"):
+        list(store.events())
+
+
+def test_an_event_table_that_is_longer_than_the_first_read_is_read_whole(db, monkeypatch):
+    run_ingest(Bytes(encode(eventful(20))), db)
+    with Store(db) as store:
+        expected = list(store.events())
+        monkeypatch.setattr("headerlast.consumers.archive.events._HEAD_BYTES", 64)
+        assert list(store.events()) == expected != []
 
 
 def test_format_1_is_not_rewritten_and_drains_as_it_expires(db):

@@ -15,6 +15,8 @@ import trio.testing
 from headerlast.consumers import Consumer, Meter, consume
 from headerlast.consumers.archive import entries, event_table
 from headerlast.consumers.archive.filters import EventFilter, plain_filter
+from headerlast.consumers.archive.found import Events
+from headerlast.consumers.archive.index import place_of
 from headerlast.consumers.archive.pieces import hash_entries, table_of
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
@@ -69,8 +71,8 @@ def read_all(batch):
 def search(table):
     for stage in range(3):
         for filters in FILTERS:
-            event_table.matches(table, stage, filters)
-    return event_table.entries_of(table, 2 << 22)[0]
+            event_table.matches(Events(table, 0, 0, 0), place_of(2, 0, stage), filters)
+    return event_table.entries_of(table, place_of(2))[0]
 
 
 def walker(data):

@@ -24,7 +24,7 @@ from headerlast.consumers.archive.events import ArchivedEvent, EventFilter, Even
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.stream.contents.events import CONTRACT_EVENT, SYSTEM_EVENT
-from headerlast.stream.contents.places import event_id
+from headerlast.stream.contents.places import LAST_OPERATION, LAST_TRANSACTION, event_id
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.times import format_time
 from headerlast.stream.xdr.addresses import contract_id, contract_text
@@ -107,15 +107,15 @@ def event_json(event: ArchivedEvent, form: Form) -> EventReply:
     else:
         topics, value = event.topics, event.value
         form.size += len(event.xdr)
-    place = event.id
+    toid, number = event.id
     return (_JsonEventReply if form.json else EventReply)(
         _TYPE_NAMES[event.type],
         event.ledger,
         _time_text(event.close_time),
         contract_text(event.contract) if event.contract else "",
-        event_id(*place),
-        place.op,
-        place.tx,
+        event_id(toid, number),
+        toid & LAST_OPERATION,
+        toid >> 12 & LAST_TRANSACTION,
         event.tx_hash.hex(),
         event.successful,
         topics,
