@@ -37,8 +37,9 @@ class Lane(IntEnum):
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = {Lane.LOOKUPS: 2, Lane.SEARCHES: 2, Lane.LEDGERS: 2, Lane.VOLUMES: 2, Lane.STREAMS: 2}
 _INTERRUPT_SECONDS = 0.1
-# How long the loop may stand still for a lookup or a search.
-_STAND_SECONDS = 0.01
+# How long the loop may stand still for a lookup or a search. An ordinary search must fit even on a busy machine: once
+# it doesn't, the next ones run side by side, and their higher cost keeps the queue from draining.
+_STAND_SECONDS = 0.03
 # How long a thread with costly work keeps the interpreter from a lookup, which needs it dozens of times. Among
 # lookups alone, switching that often only wastes time.
 _SWITCH_SECONDS, _USUAL_SWITCH_SECONDS = 0.0005, sys.getswitchinterval()
