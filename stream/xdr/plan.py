@@ -6,8 +6,6 @@ an operation's events are told from the same type among diagnostic events.
 """
 
 import functools
-from array import array
-from itertools import chain
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
@@ -163,7 +161,7 @@ class Plan:
         entry = compiler.emit(self._part or self._root, paths, compiler.step(Op.DONE))
         assert len(compiler.marked) == len(self._columns), f"a path leads nowhere in {self._root}"
         self._choices = compiler.choices
-        steps, jumps = array("I", chain.from_iterable(compiler.steps)), array("I", compiler.jumps)
+        steps, jumps = compiler.steps, compiler.jumps
         return Machine(steps, jumps, entry, len(self._columns), limits.MAX_WALK_DEPTH, limits.MAX_WALK_MARKS)
 
     def walk(self, data: bytes, values: Spans | None = None, *, keep_rows: bool = False) -> list[Spans]:

@@ -1,7 +1,7 @@
 # "Releases the GIL" holds for all but small inputs.
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 class Op(IntEnum):
@@ -75,7 +75,7 @@ def strkey(version: int, payload: bytes) -> str:
 
 class Machine:
     def __init__(
-        self, steps: array[int], jumps: array[int], entry: int, columns: int, max_depth: int, max_marks: int
+        self, steps: Sequence[Sequence[int]], jumps: list[int], entry: int, columns: int, max_depth: int, max_marks: int
     ) -> None: ...
     def walk(self, data: bytes, values: Spans, keep_rows: bool = False) -> list[Spans]:
         """Check that each span is exactly one value, and return the marks by column. Releases the GIL."""

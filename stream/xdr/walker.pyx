@@ -14,6 +14,10 @@ include "spans.pxi"
 include "strkey.pxi"
 
 cdef extern from *:
+    """
+    #define keep_branch() __asm__ volatile("")
+    """
+    void keep_branch() nogil  # stops the compiler from turning a branch into arithmetic
     void prefetch "__builtin_prefetch"(const void*) nogil  # a hint: any address is safe
 
 cpdef enum Op:
@@ -37,7 +41,8 @@ cdef struct Step:
     uint32_t skip  # bytes that can hold anything, passed over first
     uint32_t a
     uint32_t b
-    uint32_t next
+    const Step* next
+    const Step* jump  # where the jump `b` leads
 
 cdef struct State:
     const unsigned char* data
@@ -52,15 +57,23 @@ cdef struct State:
 
 
 cdef class Machine:
-    cdef const uint32_t[::1] steps
-    cdef const uint32_t[::1] jumps
+    cdef Step* steps
     cdef uint32_t entry
     cdef size_t columns, max_depth, max_marks
 
-    def __init__(self, steps, jumps, uint32_t entry, size_t columns, size_t max_depth, size_t max_marks):
+    def __cinit__(self, list steps, list jumps, uint32_t entry, size_t columns, size_t max_depth, size_t max_marks):
+        cdef uint32_t op, skip, a, b, then, jump
         assert max_depth <= STACK_ENTRIES
-        self.steps, self.jumps, self.entry = steps, jumps, entry
-        self.columns, self.max_depth, self.max_marks = columns, max_depth, max_marks
+        self.entry, self.columns, self.max_depth, self.max_marks = entry, columns, max_depth, max_marks
+        self.steps = <Step*>calloc(len(steps), sizeof(Step))
+        if self.steps == NULL:
+            raise MemoryError
+        for i, (op, skip, a, b, then) in enumerate(steps):
+            jump = jumps[b] if op in (COUNT, LOOP, CALL) else 0
+            self.steps[i] = Step(op, skip, a, b, self.steps + then, self.steps + jump)
+
+    def __dealloc__(self):
+        free(self.steps)
 
     cdef void start(self, State* walk, uint32_t row, size_t at) noexcept nogil:
         walk.row, walk.at, walk.step, walk.depth = row, at, self.entry, 0
@@ -68,8 +81,7 @@ cdef class Machine:
     cdef Fault run(self, State* walk, size_t end) noexcept nogil:
         """Go on to the end of one value, and leave walk.at after it or at the fault."""
         cdef uint32_t* stack = walk.stack
-        cdef const Step* steps = <const Step*>&self.steps[0]
-        cdef const uint32_t* jumps = &self.jumps[0]
+        cdef const Step* steps = self.steps
         cdef const unsigned char* data = walk.data
         cdef const Step* step = steps + walk.step
         cdef uint64_t at = walk.at, step_at, size
@@ -89,7 +101,14 @@ cdef class Machine:
                     fault = BAD_VALUE
                     break
                 at += 4
-                step = steps + step.next + value
+                step = step.next
+                # Most values pick one of two arms. The processor guesses a branch, where a sum would wait for the read.
+                if value == 1:
+                    keep_branch()
+                    step += 1
+                elif value:
+                    keep_branch()
+                    step += value
             elif op == EXPECT:  # a: the lowest value; b: how many
                 if at + 4 > end:
                     break
@@ -97,7 +116,7 @@ cdef class Machine:
                     fault = BAD_VALUE
                     break
                 at += 4
-                step = steps + step.next
+                step = step.next
             elif op == OPAQUE or op == PADDED:  # a: the limit, or the fixed size
                 size = step.a
                 if op == OPAQUE:
@@ -114,7 +133,7 @@ cdef class Machine:
                 if size & 3 and word(data + at - 4) << (8 * (size & 3)):
                     fault = BAD_PADDING
                     break
-                step = steps + step.next
+                step = step.next
             elif op == COUNT:  # a: the limit; b: the jump to the first item; next: what follows the array
                 if at + 4 > end:
                     break
@@ -124,7 +143,7 @@ cdef class Machine:
                     break
                 at += 4
                 if value == 0:
-                    step = steps + step.next
+                    step = step.next
                     continue
                 if at + 4 * <uint64_t>value > end:  # no item is smaller than a word
                     break
@@ -133,21 +152,21 @@ cdef class Machine:
                     break
                 stack[depth] = value
                 depth += 1
-                step = steps + jumps[step.b]
+                step = step.jump
             elif op == LOOP:  # b and next: as for COUNT
                 stack[depth - 1] -= 1
                 if stack[depth - 1]:
-                    step = steps + jumps[step.b]
+                    step = step.jump
                 else:
                     depth -= 1
-                    step = steps + step.next
+                    step = step.next
             elif op == CALL:  # b: the jump to the type's first step
                 if depth == max_depth:
                     fault = TOO_DEEP
                     break
-                stack[depth] = step.next
+                stack[depth] = <uint32_t>(step.next - steps)
                 depth += 1
-                step = steps + jumps[step.b]
+                step = step.jump
             elif op == RETURN:
                 depth -= 1
                 step = steps + stack[depth]
@@ -157,7 +176,7 @@ cdef class Machine:
                     break
                 stack[depth] = <uint32_t>at
                 depth += 1
-                step = steps + step.next
+                step = step.next
             elif op == MARK:  # a: the column
                 if at > end:
                     break
@@ -170,7 +189,7 @@ cdef class Machine:
                     if not append(walk.columns + step.a, walk.row, stack[depth], at):
                         fault = NO_MEMORY
                         break
-                step = steps + step.next
+                step = step.next
             elif op == NO_ARM:  # a hole among a SWITCH's values
                 at -= 4
                 fault = BAD_VALUE
