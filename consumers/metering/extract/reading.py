@@ -6,9 +6,6 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import astuple
 
-# A meter's id, a contract and a device.
-SeriesName = tuple[int, str, str]
-
 
 class Claim(Struct, gc=False):
     """What an entry or event says, before the meter's rules. With a `problem`, no more than the device was read."""

@@ -10,7 +10,6 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
-from headerlast.consumers.metering.extract.reading import SeriesName
 from headerlast.consumers.metering.meter import Meter, is_valid_address
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.seen import seen_by
@@ -25,6 +24,8 @@ _LOOKS_LIKE_ADDRESS = re.compile(r"[GCMBLW][A-Z0-9]{39,}", re.IGNORECASE)
 # A device that never reported stands in as a series with an id from here on, which no store reaches.
 _FIRST_UNKNOWN = 10**11
 _SERIES_AT_ONCE = 20_000
+# A meter's id, a contract and a device.
+SeriesName = tuple[int, str, str]
 
 
 class Series(Struct, frozen=True, gc=False):

@@ -5,25 +5,25 @@ from libc.stdint cimport int64_t
 
 
 cdef class Series:
-    cdef readonly int64_t id
-    cdef int64_t next_sequence
+    cdef public int64_t id, next_sequence
     cdef public bint heavy
-
-    def __init__(self, int64_t id, int64_t next_sequence=0, bint heavy=False):
-        self.id, self.next_sequence, self.heavy = id, next_sequence, heavy
 
 
 def look_up(dict known not None, list meters not None, list contracts not None, list devices not None):
-    cdef list found = []
+    cdef list found = [], new = []
     cdef dict by_device = {}
     cdef Py_ssize_t i
     meter = contract = None
     for i in range(len(devices)):
         if meters[i] is not meter or contracts[i] is not contract:
             meter, contract = meters[i], contracts[i]
-            by_device = known.get((meter, contract)) or {}
-        found.append(by_device.get(devices[i]))
-    return found
+            by_device = known.setdefault((meter, contract), {})
+        series = by_device.get(devices[i])
+        if series is None:
+            series = by_device[devices[i]] = Series.__new__(Series)
+            new.append((meter, contract, devices[i], series))
+        found.append(series)
+    return found, new
 
 
 def take_numbers(list series not None):

@@ -2,18 +2,17 @@
 
 import zlib
 from collections import Counter, defaultdict
-from itertools import compress
-from operator import not_
-from typing import Any
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
-from headerlast.consumers.metering.extract.reading import Accepted, SeriesName
+from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.consumers.metering.rollup.numbering import Series, look_up
 
 # This many series take about 40 MB. Past it the cache starts afresh with the next ledger.
 _MAX_SERIES = 200_000
+# A meter's id, a contract, a device, and their series.
+_Named = tuple[int, str, str, Series]
 
 
 def checksum(number: int, meter: int, contract: str, device: str) -> int:
@@ -38,45 +37,40 @@ class SeriesCache:
 
     def find(self, readings: Accepted) -> list[Series]:
         """The series of each reading, which is created if it is new."""
-        names = readings.meters, readings.contracts, readings.devices
-        found: list[Any] = look_up(self._series, *names)
-        if all(found):
-            return found
-        missing = list(dict.fromkeys(compress(zip(*names), map(not_, found))))
-        if self._count < self._state.metering.series:
-            self._load(missing)
-            missing = [name for name in missing if name[2] not in self._series.get(name[:2], ())]
-        self._create(missing)
-        return self.find(readings)
+        found, blank = look_up(self._series, readings.meters, readings.contracts, readings.devices)
+        if blank:
+            if self._count < self._state.metering.series:
+                self._load(blank)
+            self._create([named for named in blank if not named[-1].id])
+            self._count += len(blank)
+        return found
 
-    def _keep(self, meter: int, contract: str, device: str, series: Series) -> None:
-        self._series.setdefault((meter, contract), {})[device] = series
-        self._count += 1
-
-    def _load(self, names: list[SeriesName]) -> None:
+    def _load(self, blank: list[_Named]) -> None:
         """Each is looked up by its whole name, so that a device's other series cost nothing."""
-        devices: dict[tuple[int, str], list[str]] = defaultdict(list)
-        for meter, contract, device in names:
-            devices[meter, contract].append(device)
+        devices: dict[tuple[int, str], dict[str, Series]] = defaultdict(dict)
+        for meter, contract, device, series in blank:
+            devices[meter, contract][device] = series
         for (meter, contract), some in devices.items():
             rows = self._db.query(
                 "SELECT id, device, coalesce((SELECT next FROM sequences WHERE sequences.series = s.id), 0)"
                 " + coalesce((SELECT count FROM spans WHERE spans.series = s.id), 0),"
                 " (SELECT 1 FROM heavy_series WHERE heavy_series.series = s.id)"
                 " FROM series s WHERE device = ANY(?) AND contract = ? AND meter = ?",
-                *(some, contract, meter),
+                *(list(some), contract, meter),
             )
             if rows and self._folded != self._state.metering.backlog.folded:
                 self._unfolded = Counter(series for series, _, _ in stored.unfolded(self._db, self._state))
                 self._folded = self._state.metering.backlog.folded
             for number, device, folded, heavy in rows:
-                self._keep(meter, contract, device, Series(number, folded + self._unfolded[number], bool(heavy)))
+                series = some[device]
+                series.id, series.next_sequence, series.heavy = number, folded + self._unfolded[number], bool(heavy)
 
-    def _create(self, names: list[SeriesName]) -> None:
-        metering = self._state.metering
-        rows = [(number, *name) for number, name in enumerate(names, metering.series + 1)]
-        for name, row in zip(names, rows):
-            self._keep(*name, Series(row[0]))
-            metering.series_checksums[name[0]] = metering.series_checksums.get(name[0], 0) + checksum(*row)
+    def _create(self, blank: list[_Named]) -> None:
+        metering, rows = self._state.metering, []
+        sums = metering.series_checksums
+        for number, (meter, contract, device, series) in enumerate(blank, metering.series + 1):
+            series.id = number
+            rows.append((number, meter, contract, device))
+            sums[meter] = sums.get(meter, 0) + checksum(number, meter, contract, device)
         metering.series += len(rows)
         self._db.insert("series", rows)
