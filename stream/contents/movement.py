@@ -83,7 +83,7 @@ def from_event(network: str, data: bytes, start: int, row: int, operation: int, 
         index,
         kind,
         contract,
-        _proven_asset(network, contract, last_topic) if len(last_topic) <= _MAX_ASSET_TOPIC_BYTES else None,
+        proven_asset(network, contract, last_topic),
         _unmuxed(sender) if sender else None,
         _unmuxed(recipient) if recipient else None,
         int.from_bytes(amount[4:], signed=True),
@@ -96,6 +96,11 @@ def from_event(network: str, data: bytes, start: int, row: int, operation: int, 
 def _unmuxed(address: bytes) -> str:
     text: str = address_text(_MUXED[address[7]] + address[16:]) if address[7] in _MUXED else address_text(address, 4)
     return text
+
+
+def proven_asset(network: str, contract: bytes, topic: bytes) -> str | None:
+    """The asset that a topic names, if this is its contract."""
+    return _proven_asset(network, contract, topic) if len(topic) <= _MAX_ASSET_TOPIC_BYTES else None
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -1,19 +1,20 @@
 """Finds which of a meter's contracts stand for classic assets, so that totals can go by the assets' names."""
 
-from collections.abc import Iterator
+from itertools import chain
 
 from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.stream.contents.events import event_head
-from headerlast.stream.contents.movement import Movement, from_event
+from headerlast.stream.contents.movement import proven_asset
 from headerlast.stream.contents.transfers import movements
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.xdr.scval import VALUE
 
 _MAX_CONTRACTS = 50_000
 
 
 class AssetNames:
-    """An asset's contract names the asset in every movement, so one transaction settles what a contract is."""
+    """An asset's contract names the asset in the last topic of every event, so one event settles what a contract is."""
 
     def __init__(self) -> None:
         self._names: dict[str, str | None] = {}
@@ -24,21 +25,19 @@ class AssetNames:
         contracts = set(readings.contracts)
         if new := {contract for contract in contracts if contract not in names}:
             last = dict(zip(readings.contracts, readings.positions))
-            rows = {contract: last[contract] - columns.first for contract in new}
-            moved = _some_movements(columns, rows)
-            names |= dict.fromkeys(new) | {contract_text(one.contract): one.asset for one in moved if one.asset}
+            names |= _names_in(columns, {contract: last[contract] - columns.first for contract in new})
         return {contract: name for contract in contracts if (name := names[contract])}
 
 
-def _some_movements(columns: Columns, rows: dict[str, int]) -> Iterator[Movement]:
-    """A movement of each contract, in its row. All of a row's are worked out only where no event gives one."""
-    data, events, left = columns.data, columns.events, dict(rows)
-    for row in set(rows.values()):
-        for start in events.pick(events.of_row(row)).starts():
-            emitter = event_head(data, start)[0]
-            contract = contract_text(emitter) if emitter else ""
-            if contract in left and (movement := from_event(columns.network, data, start, row, 0, 0)):
-                del left[contract]
-                yield movement
-    for row in set(left.values()):
-        yield from movements(columns, row=row)
+def _names_in(columns: Columns, rows: dict[str, int]) -> dict[str, str | None]:
+    """Each contract is looked for in its row, whose movements are worked out only where no event is the contract's."""
+    data, events, found = columns.data, columns.events, {}
+    starts = events.pick(chain.from_iterable(map(events.of_row, set(rows.values())))).starts()
+    for emitter, start in {data[at + 8 : at + 40]: at for at in starts if data[at + 7]}.items():
+        if (contract := contract_text(emitter)) in rows:
+            _, _, count, at = event_head(data, start)
+            topics = VALUE.machine.split(data, at, count)
+            found[contract] = proven_asset(columns.network, emitter, topics[-1]) if topics else None
+    for row in {row for contract, row in rows.items() if contract not in found}:
+        found |= {contract_text(one.contract): one.asset for one in movements(columns, row=row) if one.asset}
+    return dict.fromkeys(rows) | found
