@@ -111,16 +111,16 @@ class Cutter:
         self._counter = EventCounter(ledger)
         self._first = self._position = self._size = 0
         self._records: list[memoryview] = []
-        self._tables: list[bytes] = []
+        self._tables: list[memoryview] = []
 
     def feed(self, batch: Batch) -> list[Cut]:
         self._counter.runs.append(batch.entries)
-        cuts, view, ends = [], memoryview(batch.run.buffer), batch.record_ends
+        cuts, view, table, ends = [], memoryview(batch.run.buffer), memoryview(batch.table), batch.record_ends
         start, table_start = batch.run.start, 0
         while start < batch.run.end:
             last = min(bisect_left(ends, start + PIECE_BYTES - self._size), len(ends) - 1)
             self._records.append(view[start : ends[last]])
-            self._tables.append(batch.table[table_start : batch.table_ends[last]])
+            self._tables.append(table[table_start : batch.table_ends[last]])
             self._size += ends[last] - start
             start, table_start = ends[last], batch.table_ends[last]
             if self._size >= PIECE_BYTES:

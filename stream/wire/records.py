@@ -4,6 +4,7 @@ Parts that are Stellar's own types stay XDR. Bodies are checked for shape as the
 `TxRun`, which is walked later and in one go, on whichever thread has time.
 """
 
+import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -196,7 +197,7 @@ class Close(_Record, frozen=True):
         return ZERO + self.header.xdr + struct.pack(">Qq", self.live_state_bytes, self.write_fee)
 
 
-class TxSet(_Record, frozen=True):
+class TxSet(_Record, frozen=True, dict=True):
     """The tx set, with positions for envelopes: `phases`, or only `legacy` for a set from before protocol 20."""
 
     TYPE = 5
@@ -223,6 +224,12 @@ class TxSet(_Record, frozen=True):
         return cls(read_phases(body, 8, read_list))
 
     def _body(self) -> bytes:
+        return self._xdr
+
+    @functools.cached_property
+    def _xdr(self) -> bytes:
+        """Kept, since each stage of a pipeline asks for the record's size."""
+
         def write_list(positions: Positions) -> list[bytes]:
             return [struct.pack(f">{len(positions)}I", *positions)]
 
