@@ -33,8 +33,8 @@ _READERS_CACHE_BYTES = 16 * MIB
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
 _FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS, _RETRY_SECONDS = 1, 12, 0.005
 _SCAN_ROWS = 256
-# Rows go in with one statement for each of these counts, so that there are few statements and few to prepare.
-_ROWS_PER_STATEMENT = (64, 8, 1)
+# After each statement the writer has to win the GIL back, so rows go in together. Each count is prepared once.
+_ROWS_PER_STATEMENT, _PREPARED_STATEMENTS = 64, 512
 # Tests put a file system of their own here.
 VFS: str | None = None
 
@@ -91,7 +91,7 @@ class Sqlite(Database):
 
     def _open(self, write: bool) -> None:
         flags = apsw.SQLITE_OPEN_READWRITE | (apsw.SQLITE_OPEN_CREATE if write else 0)
-        self._db = apsw.Connection(self.path, flags, VFS)
+        self._db = apsw.Connection(self.path, flags, VFS, _PREPARED_STATEMENTS)
         self._resources.callback(self._db.close, True)
         if not write and not os.path.exists(f"{self.path}-wal") and not _is_writable(self.path):
             # SQLite would want to make its -wal and -shm files. Without them there is no writer to share them with.
@@ -179,20 +179,14 @@ class Sqlite(Database):
             self._write("REPLACE", table, rows)
 
     def _write(self, verb: str, table: str, rows: Sequence[Row], ending: str = "") -> None:
-        at = 0
         try:
-            for count in _ROWS_PER_STATEMENT:
-                while len(rows) - at >= count:
-                    sql, values = (
-                        _bulk(verb, table, len(rows[0]), count, ending),
-                        functools.reduce(iconcat, rows[at : at + count], list[Any]()),
-                    )
-                    try:
-                        self._db.execute(sql, values)
-                    except OverflowError:
-                        wide = list(map(_storable, values))
-                        self._db.execute(sql, wide)
-                    at += count
+            for at in range(0, len(rows), _ROWS_PER_STATEMENT):
+                some = rows[at : at + _ROWS_PER_STATEMENT]
+                sql, values = _bulk(verb, table, len(rows[0]), len(some), ending), functools.reduce(iconcat, some, [])
+                try:
+                    self._db.execute(sql, values)
+                except OverflowError:
+                    self._db.execute(sql, list(map(_storable, values)))
         except apsw.Error as error:
             raise self._failed(error) from None
 
