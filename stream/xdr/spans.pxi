@@ -21,7 +21,7 @@ cdef struct Column:
 
 cdef inline void* release_gil(size_t work_bytes) noexcept:
     """Only for work that outlasts the wait to get it back. No Python may be touched until `take_gil`."""
-    return PyEval_SaveThread() if work_bytes > 64 * 1024 else NULL
+    return PyEval_SaveThread() if work_bytes > 400 * 1024 else NULL
 
 
 cdef inline void take_gil(void* thread) noexcept:
