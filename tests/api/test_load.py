@@ -191,6 +191,9 @@ def test_the_wal_stays_bounded_beside_three_readers_that_always_overlap(seconds)
 def test_the_wal_stays_bounded_while_an_ingest_catches_up_beside_three_busy_clients(monkeypatch):
     monkeypatch.setattr(sqlite, "_CHECKPOINT_BYTES", MIB // 8)
     monkeypatch.setattr(sqlite, "_WAL_LIMIT_BYTES", MIB)
+    monkeypatch.setattr(sqlite, "_FIRST_WAIT_SECONDS", 30)
+    # The WAL holds a whole commit, and how many ledgers share one would depend on the machine's speed.
+    monkeypatch.setattr("headerlast.consumers.pipeline.engine._FLUSH_SECONDS", 0)
     run_ingest(Emulator("transfers", ledgers=1, txs=200), "store.db", meters=["transfers"])
     done, sizes = threading.Event(), []
 
@@ -206,4 +209,4 @@ def test_the_wal_stays_bounded_while_an_ingest_catches_up_beside_three_busy_clie
         finally:
             done.set()
         list(asking)
-    assert max(sizes) < os.path.getsize("store.db") / 2
+    assert max(sizes) < 1.5 * MIB < os.path.getsize("store.db") / 4
