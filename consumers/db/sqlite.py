@@ -182,7 +182,8 @@ class Sqlite(Database):
         try:
             for at in range(0, len(rows), _ROWS_PER_STATEMENT):
                 some = rows[at : at + _ROWS_PER_STATEMENT]
-                sql, values = _bulk(verb, table, len(rows[0]), len(some), ending), functools.reduce(iconcat, some, [])
+                sql = _bulk(verb, table, len(rows[0]), len(some), ending)
+                values = functools.reduce(iconcat, some, list[Any]())
                 try:
                     self._db.execute(sql, values)
                 except OverflowError:

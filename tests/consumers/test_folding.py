@@ -9,6 +9,7 @@ import pytest
 from headerlast.consumers import Meter, Store, ingestion
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.metering import Backlog, Log
+from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.rollup import appending, folding, headroom, series
 from headerlast.producers import Emulator
@@ -107,10 +108,16 @@ def test_a_ledger_changes_no_bucket_and_a_step_folds_one_sorted_row(db, monkeypa
 def test_a_ledger_loads_only_the_series_that_it_names(monkeypatch):
     chain = Ledgers().close(T0, *(reading("a", T0, 1, where=str(token)) for token in range(50)))
     run_ingest(chain.source(), "store.db")
-    loaded, make = [], series.Series
-    monkeypatch.setattr(series, "Series", lambda number, *rest: loaded.append(number) or make(number, *rest))
+    loaded, query = [], Sqlite.query
+
+    def noting(db, sql, *parameters):
+        found = query(db, sql, *parameters)
+        loaded.extend(row[0] for row in found if " FROM series " in sql)
+        return found
+
+    monkeypatch.setattr(Sqlite, "query", noting)
     run_ingest(chain.close(T0, reading("a", T0, 1, where="7"), reading("a", T0, 1, where="new")).source(), "store.db")
-    assert loaded == [8, 51]
+    assert loaded == [8]
 
 
 @pytest.mark.slow
