@@ -50,11 +50,12 @@ def test_pubnet_gives_its_transfers_and_every_transaction(db, ledgers, pubnet_lc
 
 @pytest.mark.parametrize("path", ["pubnet", "history/ledger-26154623.base64", "history/FCD285FF--53312000.xdr.zstd"])
 def test_inflow_and_outflow_are_the_transfers_with_or_without_classic_events(ledgers, path):
-    expected = {"inflow": {}, "outflow": {}}
+    expected, assets = {"inflow": {}, "outflow": {}}, {}
 
     class Sums(Consumer):
         def transactions(self, batch):
             for one in batch.transfers(kinds=["transfer", "mint", "burn", "clawback"]):
+                assets[one.contract] = one.asset
                 for meter, device in [("inflow", one.recipient), ("outflow", one.sender)]:
                     if device:
                         units, count = expected[meter].get((one.contract, device), (0, 0))
@@ -65,6 +66,7 @@ def test_inflow_and_outflow_are_the_transfers_with_or_without_classic_events(led
     assert {meter: totals("store.db", meter) for meter in expected} == expected
     with Store("store.db") as store:
         assert not any(volume.eventless for volume in store.volume())
+        assert {volume.contract: volume.asset for volume in store.volume()} == assets
 
 
 def test_a_list_of_paths_reads_payments_with_a_memo_and_inflow_adds_the_mints(ledgers):
