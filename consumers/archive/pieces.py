@@ -12,6 +12,7 @@ import zlib
 from array import array
 from bisect import bisect_left
 
+import zstandard
 from msgspec import Struct
 
 from headerlast.consumers.archive import entries, event_table
@@ -45,7 +46,20 @@ _FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
 
 Piece = tuple[int, bytes]  # its id, and what is stored
 
-_local = threading.local()
+
+class _Codecs(threading.local):
+    """Each thread's own.
+
+    To set up a decompressor costs as much as to read a table, and only `zstandard` can use one again. But it lets go
+    of the GIL twice as often to compress a piece.
+    """
+
+    def __init__(self) -> None:
+        self.compressor = zstd.ZstdCompressor(options=_COMPRESSION)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
 
 
 class Batch(Struct, frozen=True):
@@ -144,9 +158,7 @@ class Cutter:
 
 
 def compress(cuts: list[Cut]) -> list[Piece]:
-    if not hasattr(_local, "compressor"):
-        _local.compressor = zstd.ZstdCompressor(options=_COMPRESSION)
-    return [(cut.id, _compress(_local.compressor, cut)) for cut in cuts]
+    return [(cut.id, _compress(_codecs.compressor, cut)) for cut in cuts]
 
 
 def _compress(compressor: zstd.ZstdCompressor, cut: Cut) -> bytes:
@@ -166,15 +178,14 @@ def records_in(data: bytes, ledger: int) -> list[Record]:
 
 def content_of(data: bytes, ledger: int) -> tuple[bytes, int]:
     """A piece decompressed, and where its records start."""
-    decompressor, sealed = zstd.ZstdDecompressor(), _unseal(data, ledger)
+    sealed = _unseal(data, ledger)
+    # With room for all of an ordinary piece, it is decompressed in one pass and not copied.
+    stream = _codecs.decompressor.decompressobj(2 * PIECE_BYTES)
     try:
-        frame = memoryview(data)[_FRAME_START if sealed else 0 :]
-        # With the size as its limit, the decompressor takes less memory that the system must first clear.
-        size = zstd.get_frame_info(frame).decompressed_size
-        content = decompressor.decompress(frame, -1 if size is None else size + 1)
-    except (zstd.ZstdError, OverflowError) as error:
+        content = stream.decompress(memoryview(data)[_FRAME_START if sealed else 0 :])
+    except zstandard.ZstdError as error:
         raise damaged(ledger, str(error)) from None
-    if not decompressor.eof:
+    if not stream.eof:
         raise damaged(ledger, "a part is cut short")
     return content, _LABEL.unpack_from(sealed)[1] if sealed else 0
 
@@ -189,8 +200,8 @@ def events_in(data: bytes, ledger: int) -> Events | None:
     """The piece's head is enough."""
     if not (sealed := _unseal(data, ledger)):
         return None
-    _, _, close_time, fees, refunds = _LABEL.unpack_from(sealed)
-    return Events(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :]), close_time, fees, refunds)
+    _, size, *counts = _LABEL.unpack_from(sealed)
+    return Events(_codecs.decompressor.decompressobj(size + 1).decompress(sealed[_LABEL.size :]), *counts)
 
 
 def _unseal(data: bytes, ledger: int) -> memoryview | None:

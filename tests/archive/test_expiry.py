@@ -1,8 +1,11 @@
+import contextlib
 import shutil
 
 import pytest
 
 from headerlast.consumers import Consumer, Store
+from headerlast.consumers.archive import pieces
+from headerlast.producers import Emulator
 from headerlast.stream import DataError
 from tests.support.archives import execute
 from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
@@ -73,10 +76,24 @@ def test_the_check_finds_damage(db, damage, problem):
 
 def test_a_ledger_that_lost_any_piece_is_never_given_out():
     run_ingest(Bytes(encode(emulated(3))), "whole.db")
-    pieces = rows("whole.db", "SELECT id FROM pieces")
-    assert len(pieces) >= 6
-    for (piece,) in pieces:
+    ids = rows("whole.db", "SELECT id FROM pieces")
+    assert len(ids) >= 6
+    for (piece,) in ids:
         shutil.copy("whole.db", f"{piece}.db")
         execute(f"{piece}.db", "DELETE FROM pieces WHERE id = ?", piece)
         with Store(f"{piece}.db") as store, pytest.raises(DataError, match="a part is missing"):
             store.ledger_xdr(piece >> 20)
+
+
+def test_a_damaged_piece_leaves_no_trace_in_the_next_read():
+    run_ingest(Emulator("transfers", ledgers=1, txs=3), "store.db")
+    ((data,),) = rows("store.db", "SELECT data FROM pieces WHERE id = 2 << 20")
+    content, events = pieces.content_of(data, 2), pieces.events_in(data, 2)
+    assert events.table == content[0][: content[1]] != b""
+    for at in range(pieces.head_size(data), len(data), 7):
+        with pytest.raises(DataError, match="cut short"):
+            pieces.content_of(data[:at], 2)
+        assert pieces.events_in(data, 2) == events
+        with contextlib.suppress(DataError):  # some bits of a frame are unused
+            assert pieces.content_of(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], 2) == content
+        assert pieces.content_of(data, 2) == content
