@@ -27,12 +27,16 @@ def distributions(axes: Axes, runs: dict[str, "Run"]) -> None:
 
 
 def timeline(axes: Axes, runs: dict[str, "Run"]) -> None:
-    """The ledger with the median latency in each run."""
-    for row, (mode, run) in enumerate(runs.items()):
-        ledger = sorted(run.ledgers, key=lambda one: one["durable"] - one["close"])[len(run.ledgers) // 2]
+    """The ledger with the median latency in each run. Core takes as long in all, though a run may skip that wait."""
+    shown = {
+        mode: sorted(run.ledgers, key=lambda one: one["durable"] - one["close"])[len(run.ledgers) // 2]
+        for mode, run in runs.items()
+    }
+    closing = max(ledger["close"] - ledger["open"] for ledger in shown.values()) * 1000
+    for row, (mode, ledger) in enumerate(shown.items()):
         at = {name: (time - ledger["close"]) * 1000 for name, time in ledger.items()}
         first = row == 0
-        axes.barh(row, -at["open"], 0.6, at["open"], color="0.88", label="core closes the ledger" if first else None)
+        axes.barh(row, closing, 0.6, -closing, color="0.88", label="core closes the ledger" if first else None)
         sending = at["last_write"] - at["first_write"]
         axes.barh(
             row,
