@@ -3,12 +3,11 @@
 from itertools import chain
 
 from headerlast.consumers.metering.extract.reading import Accepted
-from headerlast.stream.contents.events import event_head
+from headerlast.stream.contents.events import event_head, event_parts
 from headerlast.stream.contents.movement import proven_asset
 from headerlast.stream.contents.transfers import movements
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr.addresses import contract_text
-from headerlast.stream.xdr.scval import VALUE
 
 _MAX_CONTRACTS = 50_000
 
@@ -31,12 +30,11 @@ class AssetNames:
 
 def _names_in(columns: Columns, rows: dict[str, int]) -> dict[str, str | None]:
     """Each contract is looked for in its row, whose movements are worked out only where no event is the contract's."""
-    data, events, found = columns.data, columns.events, {}
-    starts = events.pick(chain.from_iterable(map(events.of_row, set(rows.values())))).starts()
-    for emitter, start in {data[at + 8 : at + 40]: at for at in starts if data[at + 7]}.items():
-        if (contract := contract_text(emitter)) in rows:
-            _, _, count, at = event_head(data, start)
-            topics = VALUE.machine.split(data, at, count)
+    found, events = {}, columns.events
+    in_rows = events.pick(chain.from_iterable(map(events.of_row, set(rows.values())))).slices(columns.data)
+    for emitter, xdr in {event_head(xdr)[0]: xdr for xdr in in_rows}.items():
+        if emitter and (contract := contract_text(emitter)) in rows:
+            _, _, topics, _ = event_parts(xdr)
             found[contract] = proven_asset(columns.network, emitter, topics[-1]) if topics else None
     for row in {row for contract, row in rows.items() if contract not in found}:
         found |= {contract_text(one.contract): one.asset for one in movements(columns, row=row) if one.asset}
