@@ -118,6 +118,7 @@ def test_a_ledger_loads_only_the_series_that_it_names(monkeypatch):
     monkeypatch.setattr(Sqlite, "query", noting)
     run_ingest(chain.close(T0, reading("a", T0, 1, where="7"), reading("a", T0, 1, where="new")).source(), "store.db")
     assert loaded == [8]
+    assert rows("store.db", "SELECT max(id), count(*) FROM series") == [(51, 51)]
 
 
 @pytest.mark.slow
