@@ -28,9 +28,9 @@ from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream import Framer, Header, Network, Open, Record, TxRun
-from headerlast.stream.contents.places import Stage
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
 from headerlast.stream.networks import PASSPHRASES
+from headerlast.stream.tables.ids import Stage
 from headerlast.stream.xdr.addresses import contract_text
 from headerlast.stream.xdr.pack import u32, u64
 

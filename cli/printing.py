@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from headerlast.stream.contents.events import Event
 from headerlast.stream.errors import UsageError
+from headerlast.stream.tables.events import Event
 from headerlast.stream.text import printable, printable_json, spreadsheet_text
 
 Row = Mapping[str, Any]

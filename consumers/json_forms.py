@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from headerlast.consumers.metering.query.row import Volume
-from headerlast.stream.contents.transaction import Transaction
+from headerlast.stream.tables.transactions import Transaction
 from headerlast.stream.times import format_time
 
 _RENAMED = {"start": "from", "end": "to"}

@@ -19,10 +19,10 @@ from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Position, Waits
 from headerlast.consumers.summary import Summary
-from headerlast.stream.contents.closed import ClosedLedger
-from headerlast.stream.contents.token import parse_token
 from headerlast.stream.errors import GapError, UsageError
 from headerlast.stream.source import Bound, Request, Source
+from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.token import parse_token
 from headerlast.stream.wire.header import Header
 
 # Closed ledgers that wait for the loop. The pipeline's own queue, which is bounded in bytes, lies behind them.

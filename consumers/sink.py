@@ -10,10 +10,10 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.db.part import Extractor
-from headerlast.stream.contents.batch import TxBatch
-from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import ClosedLedger
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Open, Trailer
 

@@ -1,12 +1,5 @@
 """The record stream: its records, the transactions in them, its sources and its errors."""
 
-from headerlast.stream.contents.batch import TxBatch
-from headerlast.stream.contents.changes import Change
-from headerlast.stream.contents.closed import ClosedLedger
-from headerlast.stream.contents.events import Event
-from headerlast.stream.contents.operations import Operation
-from headerlast.stream.contents.transaction import Transaction
-from headerlast.stream.contents.transfers import Transfer
 from headerlast.stream.errors import (
     DataError,
     GapError,
@@ -17,6 +10,13 @@ from headerlast.stream.errors import (
 )
 from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Request, Source
+from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.changes import Change
+from headerlast.stream.tables.events import Event
+from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.operations import Operation
+from headerlast.stream.tables.transactions import Transaction
+from headerlast.stream.tables.transfers import Transfer
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import (

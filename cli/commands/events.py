@@ -13,7 +13,7 @@ from headerlast.consumers.archive.listing import Limit, list_events
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.json_forms import b64
 from headerlast.stream import xdr_to_json
-from headerlast.stream.contents.places import parse_event_id
+from headerlast.stream.tables.ids import parse_event_id
 from headerlast.stream.times import format_time
 
 

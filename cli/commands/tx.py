@@ -10,7 +10,7 @@ from headerlast.cli import options, printing
 from headerlast.consumers import Store
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream import Operation, RefusedError, Transaction, Transfer, xdr_to_json
-from headerlast.stream.contents.rows import memo_text, memo_type
+from headerlast.stream.tables.rows import memo_text, memo_type
 from headerlast.stream.text import printable
 
 _ASSET_DECIMALS = 7

@@ -14,8 +14,8 @@ from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSI
 from headerlast.consumers.archive.pieces import EventCounter, damaged, events_in, head_size, piece_id, table_of
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.stream.contents.events import CONTRACT_EVENT, SYSTEM_EVENT
-from headerlast.stream.contents.places import Stage
+from headerlast.stream.tables.events import CONTRACT_EVENT, SYSTEM_EVENT
+from headerlast.stream.tables.ids import Stage
 from headerlast.stream.xdr.pack import u32
 
 __all__ = ["ArchivedEvent", "EventFilter", "EventId", "Pattern", "find_events", "plain_filter"]

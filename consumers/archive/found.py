@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from headerlast.consumers.archive.filters import Fields
-from headerlast.stream.contents.events import Event, event_of
-from headerlast.stream.contents.places import LAST_TRANSACTION, event_id, parse_event_id
 from headerlast.stream.errors import UsageError
+from headerlast.stream.tables.events import Event, event_of
+from headerlast.stream.tables.ids import LAST_TRANSACTION, event_id, parse_event_id
 
 _LAST_WORD = 0xFFFF_FFFF
 

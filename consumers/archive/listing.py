@@ -14,9 +14,9 @@ from headerlast.consumers.archive.events import ArchivedEvent, EventFilter, Even
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
-from headerlast.stream.contents.places import parse_event_id
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.source import bound_of
+from headerlast.stream.tables.ids import parse_event_id
 from headerlast.stream.times import format_time, parse_time
 
 # A ledger or a time. A start may also be the id of the event to go on after.

@@ -7,8 +7,8 @@ from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_MASK
 from headerlast.consumers.archive.pieces import content_of, damaged, piece_id, records_in
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
-from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.limits import MAX_RECORD_BYTES
+from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.wire.records import Record, Tx, TxRun
 from headerlast.stream.xdr.walker import frame_run
 

@@ -9,12 +9,12 @@ from headerlast.consumers.archive.filters import EventFilter, Pattern, segment_o
 from headerlast.consumers.archive.listing import Limit, list_events
 from headerlast.consumers.archive.source import ArchiveSource
 from headerlast.consumers.db.readers import Queries
-from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_TYPES, SYSTEM_EVENT, Event
-from headerlast.stream.contents.filters import Filter, contract_ids, leading_topics, names
-from headerlast.stream.contents.transaction import Transaction
 from headerlast.stream.errors import UsageError
 from headerlast.stream.lcm.to_lcm import to_lcm
 from headerlast.stream.source import Bound, Source
+from headerlast.stream.tables.events import CONTRACT_EVENT, EVENT_TYPES, SYSTEM_EVENT, Event
+from headerlast.stream.tables.filters import Filter, contract_ids, leading_topics, names
+from headerlast.stream.tables.transactions import Transaction
 
 
 def parse_hash(tx_hash: str | bytes) -> bytes:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from headerlast.consumers.export.records import Scope
 from headerlast.consumers.export.tables import tables_named
 from headerlast.consumers.reading import read
-from headerlast.stream.contents.filters import Filter
 from headerlast.stream.errors import require_extra
 from headerlast.stream.source import Bound, Source
+from headerlast.stream.tables.filters import Filter
 
 if TYPE_CHECKING:
     import pyarrow

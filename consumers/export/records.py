@@ -5,14 +5,14 @@ from typing import Self
 
 from msgspec import Struct
 
-from headerlast.stream.contents import filters
-from headerlast.stream.contents.changes import Change
-from headerlast.stream.contents.closed import ClosedLedger
-from headerlast.stream.contents.events import Event
-from headerlast.stream.contents.filters import Filter
-from headerlast.stream.contents.operations import Operation
-from headerlast.stream.contents.transaction import Transaction
-from headerlast.stream.contents.transfers import Transfer
+from headerlast.stream.tables import filters
+from headerlast.stream.tables.changes import Change
+from headerlast.stream.tables.events import Event
+from headerlast.stream.tables.filters import Filter
+from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.operations import Operation
+from headerlast.stream.tables.transactions import Transaction
+from headerlast.stream.tables.transfers import Transfer
 
 _OF_OPERATIONS = ("contract", "system")
 

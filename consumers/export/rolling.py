@@ -10,7 +10,7 @@ from msgspec import Struct
 from headerlast.consumers.export.folder import HEADER_NOTE, Folder, partial_key
 from headerlast.consumers.export.parquet import Parquet
 from headerlast.consumers.export.tables import Table
-from headerlast.stream.contents.closed import ClosedLedger
+from headerlast.stream.tables.ledger import ClosedLedger
 
 
 class Written(Struct, frozen=True):

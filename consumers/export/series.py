@@ -15,10 +15,10 @@ from headerlast.consumers.export.tables import Table
 from headerlast.consumers.export.tally import Tally
 from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Position, Waits
-from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.errors import DataError, UsageError, require_extra
 from headerlast.stream.networks import name_of
 from headerlast.stream.source import Request, Source
+from headerlast.stream.tables.ledger import ClosedLedger
 from headerlast.stream.tasks import open_nursery
 
 _AGE_CHECK_SECONDS = 0.5

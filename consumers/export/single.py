@@ -14,9 +14,9 @@ from headerlast.consumers.export.tables import Table
 from headerlast.consumers.export.tally import Tally
 from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Waits
-from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.errors import DataError
 from headerlast.stream.source import Request, Source
+from headerlast.stream.tables.ledger import ClosedLedger
 
 
 class _Rows(ClosedSink):

@@ -20,11 +20,11 @@ from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Position, Sink, Waits
 from headerlast.consumers.summary import Summary, add_summary
-from headerlast.stream.contents.closed import ClosedLedger
 from headerlast.stream.errors import DataError, HeaderlastError
 from headerlast.stream.ledger.selection import check_repeat
 from headerlast.stream.ledger.verifier import check_chain
 from headerlast.stream.source import Request, Seekable, Source
+from headerlast.stream.tables.ledger import ClosedLedger
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Open
 

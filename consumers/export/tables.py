@@ -13,11 +13,11 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.export.records import Scope
-from headerlast.stream.contents import filters
-from headerlast.stream.contents.closed import ClosedLedger
-from headerlast.stream.contents.events import data_json, topics_json
-from headerlast.stream.contents.rows import memo_text, memo_type
 from headerlast.stream.errors import UsageError
+from headerlast.stream.tables import filters
+from headerlast.stream.tables.events import data_json, topics_json
+from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.rows import memo_text, memo_type
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.xdr.values import decoder
 

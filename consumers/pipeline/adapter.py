@@ -7,9 +7,9 @@ from typing import Any
 from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.sink import Position, Sink, Waits
-from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.wire.records import Eviction, Open, Trailer, Upgrade
 
 

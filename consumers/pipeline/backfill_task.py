@@ -14,10 +14,10 @@ from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.sink import Position, Sink, Waits
 from headerlast.consumers.summary import Summary
-from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Request, Seekable
+from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.wire.records import Open, Trailer
 
 

@@ -20,9 +20,9 @@ from msgspec.structs import replace
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.sink import Sink, Waits
 from headerlast.consumers.summary import Summary, count_ledger
-from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.ledger.selection import Repeat
 from headerlast.stream.ledger.verifier import Begin, Ledger, Verifier, at_once
+from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.wire.records import Close, Goodbye, Open, Trailer, TxRun, TxSet
 
 # While catching up, ledgers share a flush for this long.

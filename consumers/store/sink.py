@@ -20,10 +20,10 @@ from headerlast.consumers.db.part import Due, Extractor
 from headerlast.consumers.sink import Position, Sink, Waits
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
-from headerlast.stream.contents.batch import TxBatch
 from headerlast.stream.errors import UnavailableError
 from headerlast.stream.ledger.selection import check_repeat
 from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.wire.records import Open, Trailer
 
 _log = logging.getLogger("headerlast")

@@ -11,7 +11,7 @@ from headerlast.consumers.metering.extract.flows import Flows
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.transactions import invoke
-from headerlast.stream.contents.assets import contract_of
+from headerlast.stream.tables.assets import contract_of
 from headerlast.stream.xdr.pack import ONE, ZERO, array, u32
 from tests.support.building import NETWORK, T0, Bytes, Ledgers, address, contract, emulated, encode, key, run_consume
 

@@ -23,9 +23,9 @@ from headerlast.consumers.api.rpc.call import (
 from headerlast.consumers.archive.events import ArchivedEvent, EventFilter, EventId, Pattern, find_events
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.stream.contents.events import CONTRACT_EVENT, SYSTEM_EVENT
-from headerlast.stream.contents.places import LAST_OPERATION, LAST_TRANSACTION, event_id
 from headerlast.stream.errors import DataError, UsageError
+from headerlast.stream.tables.events import CONTRACT_EVENT, SYSTEM_EVENT
+from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION, event_id
 from headerlast.stream.times import format_time
 from headerlast.stream.xdr.addresses import contract_id, contract_text
 from headerlast.stream.xdr.scval import VALUE

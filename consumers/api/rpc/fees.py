@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from headerlast.consumers.api.rpc.call import Call, Json, NoParams
 from headerlast.consumers.archive import lookup
-from headerlast.stream.contents.rows import in_transaction
+from headerlast.stream.tables.rows import in_transaction
 from headerlast.stream.wire.records import TxRun
 from headerlast.stream.xdr.plan import Plan
 

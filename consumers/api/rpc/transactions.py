@@ -16,8 +16,8 @@ from headerlast.consumers.api.rpc.call import (
 )
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.queries import parse_hash
-from headerlast.stream.contents.events import events_xdr
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.events import events_xdr
 
 DEFAULT_TRANSACTIONS, MAX_TRANSACTIONS = 50, 200
 # A cursor holds a ledger, how many of its transactions were given, and the number 1.

@@ -3,10 +3,10 @@
 from itertools import chain
 
 from headerlast.consumers.metering.extract.reading import Accepted
-from headerlast.stream.contents.events import event_head, event_parts
-from headerlast.stream.contents.movement import proven_asset
-from headerlast.stream.contents.transfers import movements
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.events import event_head, event_parts
+from headerlast.stream.tables.movement import proven_asset
+from headerlast.stream.tables.transfers import movements
 from headerlast.stream.xdr.addresses import contract_text
 
 _MAX_CONTRACTS = 50_000

@@ -6,9 +6,9 @@ from headerlast.consumers.metering.extract.fields import symbol
 from headerlast.consumers.metering.extract.matching import AMOUNT, Matcher
 from headerlast.consumers.metering.extract.patterns import ANY_ADDRESS, Pattern, address
 from headerlast.consumers.metering.extract.reading import Claim
-from headerlast.stream.contents.movement import Movement, from_event
-from headerlast.stream.contents.transfers import eventless_movements
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.movement import Movement, from_event
+from headerlast.stream.tables.transfers import eventless_movements
 from headerlast.stream.xdr.addresses import contract_text
 
 _TRANSFER = symbol("transfer"), ANY_ADDRESS, ANY_ADDRESS

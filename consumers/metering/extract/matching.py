@@ -12,8 +12,8 @@ from headerlast.consumers.metering.extract.fields import UnreadableError
 from headerlast.consumers.metering.extract.patterns import ANY, Pattern, address, field
 from headerlast.consumers.metering.extract.reading import Claim
 from headerlast.consumers.metering.meter import Meter
-from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.events import CONTRACT_EVENT, EVENT_HEAD
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.pack import ONE, ZERO, read_opaque, u32
 

@@ -14,8 +14,8 @@ from headerlast.consumers.metering.meter import Meter, is_valid_address
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.seen import seen_by
 from headerlast.consumers.metering.registry import stored_meters
-from headerlast.stream.contents.assets import NATIVE, contract_of
 from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.tables.assets import NATIVE, contract_of
 from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.xdr.addresses import contract_id, contract_text

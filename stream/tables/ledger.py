@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from headerlast.stream.contents.batch import TxBatch
-from headerlast.stream.contents.changes import Change, Wanted, of_trailers
-from headerlast.stream.contents.methods import Contents
-from headerlast.stream.contents.rows import Rows
-from headerlast.stream.contents.token import token_of
-from headerlast.stream.contents.transaction import Transaction, transactions
 from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.changes import Change, Wanted, of_trailers
+from headerlast.stream.tables.methods import Contents
+from headerlast.stream.tables.rows import Rows
+from headerlast.stream.tables.token import token_of
+from headerlast.stream.tables.transactions import Transaction, transactions
 from headerlast.stream.wire.records import Trailer
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from headerlast.stream.contents import assets
-from headerlast.stream.contents.assets import NATIVE, name_of, payload_of
-from headerlast.stream.contents.changes import Change, Wanted, applied, entry_types
-from headerlast.stream.contents.movement import Movement
-from headerlast.stream.contents.operations import Operation, operation_types, operations
-from headerlast.stream.contents.rows import KEY_BYTES, Rows, account_before
+from headerlast.stream.tables import assets
+from headerlast.stream.tables.assets import NATIVE, name_of, payload_of
+from headerlast.stream.tables.changes import Change, Wanted, applied, entry_types
+from headerlast.stream.tables.movement import Movement
+from headerlast.stream.tables.operations import Operation, operation_types, operations
+from headerlast.stream.tables.rows import KEY_BYTES, Rows, account_before
 from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import ZERO, i64, u32
 from headerlast.stream.xdr.values import decoder

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from headerlast.stream.contents.enums import enum_names
-from headerlast.stream.contents.events import events_xdr
-from headerlast.stream.contents.methods import Contents
-from headerlast.stream.contents.rows import Memo, Rows
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
+from headerlast.stream.tables.enums import enum_names
+from headerlast.stream.tables.events import events_xdr
+from headerlast.stream.tables.methods import Contents
+from headerlast.stream.tables.rows import Memo, Rows
 from headerlast.stream.wire.records import Open, Tx, TxRun
 from headerlast.stream.xdr import pack
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, ClassVar
 
-from headerlast.stream.contents import changes, filters, transfers
-from headerlast.stream.contents.changes import Change, entry_types
-from headerlast.stream.contents.events import EVENT_TYPES, Event, events
-from headerlast.stream.contents.filters import Filter
-from headerlast.stream.contents.movement import KINDS
-from headerlast.stream.contents.operations import Operation, operation_types, operations
-from headerlast.stream.contents.places import in_ledger
-from headerlast.stream.contents.rows import Rows
-from headerlast.stream.contents.transfers import Transfer
+from headerlast.stream.tables import changes, filters, transfers
+from headerlast.stream.tables.changes import Change, entry_types
+from headerlast.stream.tables.events import EVENT_TYPES, Event, events
+from headerlast.stream.tables.filters import Filter
+from headerlast.stream.tables.ids import in_ledger
+from headerlast.stream.tables.movement import KINDS
+from headerlast.stream.tables.operations import Operation, operation_types, operations
+from headerlast.stream.tables.rows import Rows
+from headerlast.stream.tables.transfers import Transfer
 
 
 class Contents:

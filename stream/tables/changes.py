@@ -11,10 +11,10 @@ from collections.abc import Container, Iterator, Sequence
 
 from msgspec import Struct
 
-from headerlast.stream.contents.change_list import paired
-from headerlast.stream.contents.decoded import Decoded
-from headerlast.stream.contents.enums import enum_names
-from headerlast.stream.contents.rows import Rows, account_before
+from headerlast.stream.tables.change_list import paired
+from headerlast.stream.tables.decoded import Decoded
+from headerlast.stream.tables.enums import enum_names
+from headerlast.stream.tables.rows import Rows, account_before
 from headerlast.stream.wire.records import Eviction, Trailer, Upgrade
 from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import u32

@@ -11,12 +11,12 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from headerlast.stream.contents.assets import NATIVE, contract_of
-from headerlast.stream.contents.classic import derived
-from headerlast.stream.contents.movement import Movement, from_event
-from headerlast.stream.contents.places import Stage, event_id, in_stage, place_of
-from headerlast.stream.contents.rows import KEY_BYTES, Memo, Rows, account_before
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.assets import NATIVE, contract_of
+from headerlast.stream.tables.classic import derived
+from headerlast.stream.tables.ids import Stage, event_id, in_stage, place_of
+from headerlast.stream.tables.movement import Movement, from_event
+from headerlast.stream.tables.rows import KEY_BYTES, Memo, Rows, account_before
 from headerlast.stream.xdr.addresses import contract_text
 from headerlast.stream.xdr.plan import Plan
 

@@ -10,7 +10,7 @@ import re
 from hashlib import sha256
 from typing import Any
 
-from headerlast.stream.contents.rows import KEY_BYTES, account_before
+from headerlast.stream.tables.rows import KEY_BYTES, account_before
 from headerlast.stream.xdr.pack import ONE, ZERO, u32
 
 NATIVE = "native"

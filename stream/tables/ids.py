@@ -15,7 +15,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from headerlast.stream.contents.rows import Rows
+from headerlast.stream.tables.rows import Rows
 
 LAST_TRANSACTION, LAST_OPERATION = 0xFFFFF, 0xFFF
 _ID = re.compile(r"([0-9]{19})-([0-9]{10})")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from headerlast.stream.contents.methods import Contents
-from headerlast.stream.contents.rows import Rows
-from headerlast.stream.contents.transaction import Transaction, transactions
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.methods import Contents
+from headerlast.stream.tables.rows import Rows
+from headerlast.stream.tables.transactions import Transaction, transactions
 from headerlast.stream.wire.records import Open, TxRun
 
 

@@ -8,8 +8,8 @@ import functools
 
 from msgspec import Struct
 
-from headerlast.stream.contents.assets import contract_of, is_issuer
-from headerlast.stream.contents.events import CONTRACT_EVENT, EVENT_HEAD
+from headerlast.stream.tables.assets import contract_of, is_issuer
+from headerlast.stream.tables.events import CONTRACT_EVENT, EVENT_HEAD
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import ONE, ZERO, opaque, read_opaque, u32

@@ -4,9 +4,9 @@ from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
-from headerlast.stream.contents.decoded import Decoded
-from headerlast.stream.contents.enums import enum_names
-from headerlast.stream.contents.rows import Rows, account_before, in_transaction
+from headerlast.stream.tables.decoded import Decoded
+from headerlast.stream.tables.enums import enum_names
+from headerlast.stream.tables.rows import Rows, account_before, in_transaction
 from headerlast.stream.xdr.plan import Plan
 
 _OPERATIONS = Plan("TransactionEnvelope", in_transaction("operations.*"), in_transaction("operations.*.body"))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from headerlast.stream.contents.places import Placed, event_id
-from headerlast.stream.contents.rows import Rows
+from headerlast.stream.tables.ids import Placed, event_id
+from headerlast.stream.tables.rows import Rows
 from headerlast.stream.xdr.addresses import contract_text
 from headerlast.stream.xdr.pack import read_u32
 from headerlast.stream.xdr.plan import Plan
