@@ -1,5 +1,6 @@
 """The record stream: its records, the transactions in them, its sources and its errors."""
 
+from headerlast.stream.consent import ConsentError
 from headerlast.stream.errors import (
     DataError,
     GapError,
@@ -42,6 +43,7 @@ __all__ = [
     "Close",
     "ClosedLedger",
     "Component",
+    "ConsentError",
     "DataError",
     "Event",
     "Eviction",
