@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from headerlast.consumers import Volume
 from headerlast.stream import RefusedError, UnavailableError, UsageError
+from headerlast.stream.kept_files import refuse_to_replace
 
 _log = logging.getLogger("headerlast")
 _MAX_PANELS, _MAX_BARS = 8, 30
@@ -35,6 +36,7 @@ class Chart:
     def __init__(self, path: str, by: str | None) -> None:
         if not path.lower().endswith((".png", ".svg", ".pdf")):
             raise UsageError(f"can't write {path}: a chart's name ends in .png, .svg or .pdf")
+        refuse_to_replace(path)
         self._path, self._by = path, by
         self._largest: list[tuple[float, list[Volume]]] = []
         self._watched = 0

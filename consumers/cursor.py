@@ -9,10 +9,12 @@ from typing import Any, Self
 import apsw
 
 from headerlast.consumers.sink import Position
+from headerlast.stream import sqlite_locks
 from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.stream.kept_files import CURSORS_ID, refuse_to_replace
 from headerlast.stream.wire.header import Header
 
-_APPLICATION_ID = 0x484C4355  # "HLCU"
+_APPLICATION_ID = int.from_bytes(CURSORS_ID)
 _BUSY_MS = 10_000
 
 
@@ -22,6 +24,8 @@ class Bookmark:
     def __init__(self, name: str, path: str) -> None:
         self._name, self._path = name, path
         self._lock = threading.Lock()
+        refuse_to_replace(path, is_database=True)
+        sqlite_locks.guard(os.path.realpath(path))
         with self._failures():
             self._db = apsw.Connection(path)
             self._db.set_busy_timeout(_BUSY_MS)

@@ -22,6 +22,7 @@ from headerlast.consumers.db.locations import Location, is_postgres
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.errors import RefusedError, blame, gap
+from headerlast.stream.kept_files import Kind, kind_of, real_path
 from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Seekable, Send
 from headerlast.stream.wire.records import Network, Record, in_chunks
 
@@ -30,17 +31,13 @@ _log = logging.getLogger("headerlast")
 # A page ends with the ledger that reaches either size. The bytes are compressed ones.
 _PAGE_LEDGERS, _PAGE_BYTES = 64, 2 << 20
 _POLL_SECONDS, _RETRY_SECONDS = 0.02, 1
-_SQLITE_MARK = b"SQLite format 3\0"
 
 
 def names_store(name: str) -> bool:
-    """Whether a source's name is a database. A FIFO is not opened, since that would take bytes from it.
-
-    Ask before this process connects to the store: closing any descriptor of its file drops SQLite's locks.
-    """
-    if name != "-" and os.path.isfile(path := os.path.expanduser(name)):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            return file.read(len(_SQLITE_MARK)) == _SQLITE_MARK
+    """Whether a source's name is a database."""
+    with contextlib.suppress(OSError):
+        if name != "-" and kind_of(real_path(name)) not in (Kind.ABSENT, Kind.FOREIGN):
+            return True
     return is_postgres(name)
 
 

@@ -1,6 +1,7 @@
 """A store in one SQLite file, in WAL mode with every commit synced."""
 
 import contextlib
+import fcntl
 import functools
 import os
 import re
@@ -14,12 +15,13 @@ from typing import Any
 import apsw
 import msgspec
 
-from headerlast.consumers.db.database import Database, Row, damaged, foreign, no_store, replaced
-from headerlast.consumers.db.sqlite_files import APPLICATION_ID, Files, real_path, writers_lock
+from headerlast.consumers.db.database import Database, Row, damaged, foreign, locked, no_store, replaced
+from headerlast.stream import sqlite_locks
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
+from headerlast.stream.kept_files import LOCK_FILE, STORE_ID, Kind, kind_of, real_path, refuse_to_replace
 from headerlast.stream.limits import MIB
 
-_APPLICATION_ID = int.from_bytes(APPLICATION_ID)
+_APPLICATION_ID = int.from_bytes(STORE_ID)
 _BUSY_MS = 10_000
 _PAGE_BYTES = 4096
 # Holds all that a ledger of 9,000 transactions changes. A page that spills early and changes again makes the
@@ -62,6 +64,54 @@ def _is_writable(path: str) -> bool:
     return os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK)
 
 
+@contextlib.contextmanager
+def writers_lock(path: str, name: str) -> Iterator[None]:
+    """The lock has a file of its own, which stays in place while a restore replaces the database."""
+    lock = os.open(path + LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise locked(name) from None
+        yield
+    finally:
+        os.close(lock)
+
+
+class _Files:
+    """SQLite goes on reading and writing a file that has been deleted, so this looks at the path.
+
+    A file that was copied over in place keeps its inode. It shows by having shrunk, which a store never does, or
+    by having no WAL, as a backup doesn't. A `frozen` file must not change at all.
+    """
+
+    def __init__(self, path: str, suffixes: Sequence[str], *, frozen: bool) -> None:
+        self._path = path
+        self._frozen = frozen
+        self._seen = {name: os.stat(name) for name in (path, *(path + suffix for suffix in suffixes))}
+        self._kind = kind_of(path)
+        self.overwritten = False
+
+    def are_in_place(self) -> bool:
+        try:
+            now = {name: os.stat(name) for name in self._seen}
+            if not all(map(os.path.samestat, now.values(), self._seen.values())):
+                return False
+            new, old = now[self._path], self._seen[self._path]
+            if self._frozen:
+                return new.st_mtime_ns == old.st_mtime_ns and not os.path.exists(f"{self._path}-wal")
+            if new.st_ctime_ns != old.st_ctime_ns and (new.st_size < old.st_size or self._has_lost_its_wal()):
+                self.overwritten = True
+                return False
+        except OSError:
+            return False
+        self._seen = now
+        return True
+
+    def _has_lost_its_wal(self) -> bool:
+        return self._kind is Kind.STORE and kind_of(self._path) is not Kind.STORE
+
+
 class Sqlite(Database):
     def __init__(self, path: str, *, write: bool) -> None:
         if match := re.search(r"[\w+]+://|\b(host|dbname|password) *=", path):
@@ -81,6 +131,8 @@ class Sqlite(Database):
         self._writes, self._immutable = write, False
         if not write and not os.path.exists(self.path):
             raise no_store(path)
+        refuse_to_replace(path, is_database=True)
+        sqlite_locks.guard(self.path)
         self._resources = contextlib.ExitStack()
         with self._resources:
             try:
@@ -116,7 +168,7 @@ class Sqlite(Database):
         else:
             self._db.pragma("cache_size", -_READERS_CACHE_BYTES // 1024)
         self._db.pragma("query_only", not write)
-        self._files = Files(self.path, ("-wal", "-lock") if write else (), frozen=self._immutable)
+        self._files = _Files(self.path, ("-wal", LOCK_FILE) if write else (), frozen=self._immutable)
 
     def check_in_place(self) -> None:
         if self._files.are_in_place():

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, ClassVar
 
 from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.stream.kept_files import refuse_to_replace
 
 # An upload holds this many parts of 5 MiB in memory.
 _UPLOADS_AT_ONCE = 4
@@ -180,12 +181,16 @@ def scheme_of(target: str) -> str | None:
 
 
 def open_place(target: str) -> Place:
-    return Bucket(target) if scheme_of(target) else Local(Path(target).expanduser(), target)
+    if scheme_of(target):
+        return Bucket(target)
+    refuse_to_replace(target)
+    return Local(Path(target).expanduser(), target)
 
 
 def place_of_file(target: str) -> tuple[Place, str]:
     """The place that a file lies in, and its key there. Messages name the file."""
     if not scheme_of(target):
+        refuse_to_replace(target)
         path = Path(target).expanduser().resolve()  # a link keeps pointing at the file
         return Local(path.parent, target), path.name
     address, mark, options = target.partition("?")

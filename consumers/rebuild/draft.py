@@ -17,11 +17,12 @@ import msgspec
 
 from headerlast.consumers.db.database import LockedError, NoStoreError
 from headerlast.consumers.db.locations import Location, connect, is_postgres
-from headerlast.consumers.db.sqlite_files import real_path, writers_lock
+from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.rollup.pruning import advance_horizons
 from headerlast.stream.errors import UnavailableError
+from headerlast.stream.kept_files import real_path
 from headerlast.stream.source import Bound
 
 _log = logging.getLogger("headerlast")

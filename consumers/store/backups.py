@@ -11,11 +11,11 @@ from pathlib import Path
 
 from headerlast.consumers.db.database import Database, ForeignError, NoStoreError, foreign
 from headerlast.consumers.db.locations import DEFAULT_DB, Location, connect, is_postgres
-from headerlast.consumers.db.sqlite import Sqlite
-from headerlast.consumers.db.sqlite_files import Kind, kind_of, real_path, writers_lock
+from headerlast.consumers.db.sqlite import Sqlite, writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.store.store import Status, problems_of, status_of
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
+from headerlast.stream.kept_files import Kind, kind_of, real_path, refuse_to_replace
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -51,8 +51,7 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
             _copy_tables(source, state, target)
         else:
             path = _other_file(db, file)
-            # A store whose very header is damaged is still known by the lock file beside it.
-            if kind_of(path) is Kind.FOREIGN and not (os.path.isfile(path) and os.path.exists(f"{path}-lock")):
+            if kind_of(path) not in (Kind.ABSENT, Kind.BACKUP, Kind.STORE):
                 raise foreign(os.fspath(db))
             stack.enter_context(writers_lock(path, os.fspath(db)))
             _refuse_to_overwrite(db, replace)
@@ -79,6 +78,7 @@ def _other_file(target: Location, source: Location) -> str:
     path = real_path(target)
     if not is_postgres(source) and path in (real_path(source) + suffix for suffix in ("", "-lock", *_SIDE_FILES)):
         raise UsageError(f"{target} belongs to the store that is to be copied", hint="Name another file.")
+    refuse_to_replace(target, is_database=True)
     return path
 
 

@@ -9,6 +9,7 @@ import trio
 from headerlast.producers.files.reader import widen_pipe
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
+from headerlast.stream.kept_files import refuse_to_replace
 from headerlast.stream.lcm.to_lcm import mark, to_lcm
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Request, Source
@@ -101,6 +102,7 @@ class _Output:
     async def _open(self) -> int:
         """Open the target. That comes late, so that a source that can't be read costs no existing file."""
         while self._target != "-":
+            refuse_to_replace(self._target)  # again, since a store may have been made there meanwhile
             try:
                 fd = os.open(self._target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
             except OSError as error:
@@ -129,6 +131,8 @@ async def write(source: Source, request: Request, target: str, as_lcm: bool) -> 
     """
     if target == "-" and os.isatty(1):
         raise UsageError("refusing to write binary data to a terminal", hint="Pipe it to a command, or name a file.")
+    if target != "-":
+        refuse_to_replace(target)
     output, drained, patience = _Output(target, as_lcm), trio.Event(), trio.CancelScope(shield=True)
 
     async def drain() -> None:
