@@ -35,7 +35,7 @@ def stage(ledger: list[Record], network: str, spread: Callable = map) -> Verifie
 
 
 def verify(ledger: list[Record], network: str, spread: Callable = map) -> None:
-    stage(ledger, network, spread).close(ledger[-1], 0)
+    stage(ledger, network, spread).close(ledger[-1].header)
 
 
 def without_lengths(ledger: list[Record], bodies: bytes, network: str) -> None:
@@ -61,7 +61,7 @@ def times(name: str, ledger: list[Record], network: str) -> None:
     for layout, work in layouts.items():
         show(f"{name}: {layout}", median_seconds(work, 15) * 1000, "ms")
     close, staged = ledger[-1].encode(), (stage(ledger, network) for _ in range(15))
-    last = statistics.median(seconds(lambda v=v: v.close(next(Framer().feed(close)), 0)) for v in staged)
+    last = statistics.median(seconds(lambda v=v: v.close(next(Framer().feed(close)).header)) for v in staged)
     show(f"{name}: streamed, header last", last * 1000, "ms")
 
 

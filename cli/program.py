@@ -25,7 +25,7 @@ from headerlast.cli.commands import (
 )
 from headerlast.cli.running import tune_memory
 from headerlast.cli.streams import OutputError, guard_streams
-from headerlast.stream.errors import HeaderlastError
+from headerlast.stream.errors import HeaderlastError, reworded
 from headerlast.stream.text import printable
 
 _SECTIONS = {
@@ -60,10 +60,21 @@ def program() -> None:
     """
 
 
+def _flag(name: str, value: str) -> str:
+    """How the running command spells one of the library's options."""
+    context = click.get_current_context(silent=True)
+    command: click.Command = context.command if context else program
+    for argument in () if context else sys.argv[1:]:  # an error has left the command's context by now
+        command = getattr(command, "commands", {}).get(argument, command)
+    option = next((one for one in command.params if one.name == name and isinstance(one, click.Option)), None)
+    flag = option.opts[-1] if option else f"--{name.replace('_', '-')}"
+    return {"": flag, "True": flag, "False": f"--no-{flag[2:]}"}.get(value, f"{flag} {value}")
+
+
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(level + printable(record.getMessage()), file=sys.stderr, flush=True)
+        print(level + printable(reworded(record.getMessage(), _flag)), file=sys.stderr, flush=True)
 
 
 def _without_secrets(message: str) -> str:
@@ -97,7 +108,7 @@ def main() -> None:
         sys.exit(1)
     except HeaderlastError as error:
         lines = [f"error: {_without_secrets(error.message)}", *(error.hint or "").splitlines()]
-        print(*map(printable, lines), sep="\n", file=sys.stderr)
+        print(*(printable(reworded(line, _flag)) for line in lines), sep="\n", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         sys.exit(f"error: {printable(str(error))}")

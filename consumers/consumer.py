@@ -3,8 +3,8 @@
 from typing import Any
 
 from headerlast.consumers.cursor import Cursor
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Eviction, Open, Upgrade
 
 # What a method returns is awaited if it can be, and otherwise ignored.

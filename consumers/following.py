@@ -9,9 +9,9 @@ from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.consuming import consume
 from headerlast.consumers.cursor import Cursor
 from headerlast.stream.interrupts import require_trio
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import Transaction
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.wire.records import Open

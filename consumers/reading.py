@@ -19,9 +19,9 @@ from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Position, Waits
 from headerlast.consumers.summary import Summary
-from headerlast.stream.errors import GapError, UsageError
+from headerlast.stream.errors import UsageError
 from headerlast.stream.source import Bound, Request, Source
-from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.token import parse_token
 from headerlast.stream.wire.header import Header
 
@@ -30,7 +30,7 @@ _LEDGERS_AHEAD = 2
 # A user's source that is stuck in a blocking call is left behind after this long.
 _STOP_SECONDS = 10
 # A ledger, the failure that ended the run, or None for its end.
-_Item = ClosedLedger | BaseException | None
+_Item = Ledger | BaseException | None
 
 
 class Ledgers(Struct, frozen=True):
@@ -41,10 +41,10 @@ class Ledgers(Struct, frozen=True):
     cursor: Cursor | None
     after: Position | None
 
-    def __iter__(self) -> Iterator[ClosedLedger]:
+    def __iter__(self) -> Iterator[Ledger]:
         return _Loop(self)
 
-    def __aiter__(self) -> AsyncIterator[ClosedLedger]:
+    def __aiter__(self) -> AsyncIterator[Ledger]:
         return _Loop(self)
 
 
@@ -72,10 +72,9 @@ def read(
 
 
 def _position_of(text: str) -> Position:
-    """Of the header, only the fields that a later ledger is checked against are known."""
-    token = parse_token(text)
-    header = Header(token.sequence, token.hash, b"", token.close_time, token.version, b"", b"", (), False, b"")
-    return Position(token.known_network, header)
+    position = parse_token(text)
+    assert position.tip
+    return Position(position.network, position.tip)
 
 
 class _Reader(ClosedSink):
@@ -129,8 +128,6 @@ class _Reader(ClosedSink):
         try:
             trio.run(self._run)
         except BaseException as error:
-            if isinstance(error, GapError):  # whose hint is for a store
-                error.hint = "To take missing ledgers from a lake or an RPC server, pass `fill_from` to open_source."
             self._put(error)
         else:
             self._put(None)
@@ -150,7 +147,7 @@ class _Reader(ClosedSink):
         cursor = self._ledgers.cursor
         return cursor.bookmark.position() if cursor else self._ledgers.after
 
-    def take(self, ledger: ClosedLedger) -> Waits:
+    def take(self, ledger: Ledger) -> Waits:
         self._put(ledger)
         yield self._room.acquire()
 
@@ -172,7 +169,7 @@ class _Loop:
     def __aiter__(self) -> Self:
         return self
 
-    def __next__(self) -> ClosedLedger:
+    def __next__(self) -> Ledger:
         with self._closing_on_failure():
             self._finish()
             ledger = self._hand_over(self._reader.items.get()) if self.close.alive else None
@@ -180,7 +177,7 @@ class _Loop:
             raise StopIteration
         return ledger
 
-    async def __anext__(self) -> ClosedLedger:
+    async def __anext__(self) -> Ledger:
         with self._closing_on_failure():
             self._finish()
         while self.close.alive:
@@ -201,7 +198,7 @@ class _Loop:
             self._bookmark.move(*self._unfinished)
         self._unfinished = None
 
-    def _hand_over(self, item: _Item) -> ClosedLedger | None:
+    def _hand_over(self, item: _Item) -> Ledger | None:
         if isinstance(item, BaseException):
             raise item
         if item is None:

@@ -11,10 +11,9 @@ from msgspec import Struct
 
 from headerlast.consumers.db.part import Extractor
 from headerlast.stream.errors import UsageError
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.tables.batch import TxBatch
-from headerlast.stream.tables.ledger import ClosedLedger
-from headerlast.stream.wire.header import Header
+from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Open, Trailer
 
 Waits = Iterable[Awaitable[object]]
@@ -24,7 +23,7 @@ class Position(Struct, frozen=True):
     """The last ledger that a sink has. `first_ledger` is its first, where it knows that."""
 
     network: str | None
-    header: Header
+    header: Tip
     first_ledger: int = 0
 
 
@@ -35,6 +34,8 @@ class Sink:
     resumes = False
     # Whether one flush can make several commits durable.
     shares_flushes = False
+    # Whether the ledger that `commit` gets must have its contents, which are then held until the close.
+    reads_contents = False
 
     def position(self) -> Position | None:
         return None
@@ -97,21 +98,10 @@ class Sink:
 class ClosedSink(Sink):
     """A sink that wants each ledger whole, once it is verified."""
 
-    def take(self, ledger: ClosedLedger) -> Waits:
+    reads_contents = True
+
+    def take(self, ledger: Ledger) -> Waits:
         raise NotImplementedError
 
-    def open(self, ledger: Open) -> Waits:
-        self._batches: list[TxBatch] = []
-        self._trailers: list[Trailer] = []
-        return ()
-
-    def add(self, extract: TxBatch) -> Waits:
-        self._batches.append(extract)
-        return ()
-
-    def trailer(self, record: Trailer) -> Waits:
-        self._trailers.append(record)
-        return ()
-
     def commit(self, ledger: Ledger) -> Waits:
-        return self.take(ClosedLedger(ledger, self._batches, self._trailers))
+        return self.take(ledger)

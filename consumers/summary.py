@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.ledger import Ledger
 
 
 class Summary(Struct):

@@ -9,12 +9,11 @@ from headerlast.stream.errors import (
     UnavailableError,
     UsageError,
 )
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Request, Source
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.changes import Change
 from headerlast.stream.tables.events import Event
-from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.operations import Operation
 from headerlast.stream.tables.transactions import Transaction
 from headerlast.stream.tables.transfers import Transfer
@@ -41,7 +40,6 @@ from headerlast.stream.xdr.values import decode_xdr, xdr_to_json
 __all__ = [
     "Change",
     "Close",
-    "ClosedLedger",
     "Component",
     "ConsentError",
     "DataError",

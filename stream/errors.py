@@ -1,15 +1,24 @@
-"""Errors, sorted by whose fault they are. Each says what went wrong, where, and what to do."""
+"""Errors, sorted by whose fault they are. Each says what went wrong, where, and what to do.
+
+A message, a hint or a line of the log names an option as Python does, between backticks: `fill_from=`, `by="day"`
+or `standby=True`. The command line and the HTTP API put their own word in its place with `reworded`. Whoever knows
+better than an error's hint raises an error of its own, and never edits the one that it caught.
+"""
 
 import contextlib
 import importlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import ClassVar
+
+_OPTION = re.compile(r"`([a-z_]+)=([^`\n]*)`")
 
 
 class HeaderlastError(Exception):
     """The base of every error that headerlast raises on purpose.
 
-    `ledger` and `offset` (in bytes) locate the cause where it has a place; `hint` says what to do.
+    `ledger`, `offset` (in bytes) and the names in `inputs` locate the cause where it has a place; `hint` says what
+    to do.
     """
 
     exit_status: ClassVar[int] = 1
@@ -18,13 +27,22 @@ class HeaderlastError(Exception):
         self, message: str, *, ledger: int | None = None, offset: int | None = None, hint: str | None = None
     ) -> None:
         super().__init__(message)
-        self.message = message
+        self.inputs: list[str] = []
         self.ledger = ledger
         self.offset = offset
         self.hint = hint
 
+    @property
+    def message(self) -> str:
+        return ": ".join([*self.inputs, self.args[0]])
+
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+def reworded(text: str, word: Callable[[str, str], str]) -> str:
+    """`word` is given each option's name and its value, which is without quotes and may be empty."""
+    return _OPTION.sub(lambda match: word(match[1], match[2].strip('"')), text)
 
 
 class UsageError(HeaderlastError):
@@ -61,14 +79,14 @@ class RefusedError(HeaderlastError):
     """The store can't answer the question exactly, or doesn't hold what it names."""
 
 
-def gap(first: int, last: int, why: str) -> GapError:
+def gap(first: int, last: int, why: str, hint: str | None = None) -> GapError:
     missing = f"ledger {first} is" if first == last else f"ledgers {first} to {last} are"
     error = GapError(
         f"chain check failed: gap: {missing} missing: {why}",
         ledger=first,
-        hint="Fill the gap from a data lake, RPC server or files that hold it, into the same --db:\n"
-        f"  headerlast ingest SOURCE --start {first} --end {last}\n"
-        "With --fill-from SOURCE, a run fills its gaps by itself.",
+        hint=hint
+        or "Name a data lake, an RPC server or files that hold what is missing with `fill_from=`.\n"
+        f"Or read that source first, with `start={first}` and `end={last}`.",
     )
     error.last = last
     return error
@@ -92,7 +110,7 @@ def blame(name: object) -> Iterator[None]:
     try:
         yield
     except HeaderlastError as error:
-        error.message = f"{name}: {error.message}"
+        error.inputs.insert(0, str(name))
         raise
     except OSError as error:
         raise UnavailableError(f"can't read {name}: {error.strerror or error}") from None

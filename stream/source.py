@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from headerlast.stream.errors import UsageError
 from headerlast.stream.networks import passphrase_of
-from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Record
 
 # Ledger 1 has no meta.
@@ -40,7 +40,7 @@ class Request(Struct, frozen=True, kw_only=True):
     network: str | None = None
     start: Bound | None = None
     end: Bound | None = None
-    after: Header | None = None
+    after: Tip | None = None
 
     @classmethod
     def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":

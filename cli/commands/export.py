@@ -20,7 +20,7 @@ from headerlast.consumers.export.tables import TABLES, Table, tables_named
 from headerlast.consumers.export.tally import Tally
 from headerlast.consumers.export.targets import format_of
 from headerlast.consumers.pipeline.run import Options
-from headerlast.stream import DataError, GapError, Request, Source, UnavailableError, UsageError
+from headerlast.stream import Request, Source, UnavailableError, UsageError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.limits import MIB
 
@@ -83,16 +83,7 @@ def export(
         work = functools.partial(export_folder, source, tables, scope, output, limits, request, checking, tally)
     summary, streams = tally.summary, is_stream(output)
     bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, request.end)
-    try:
-        finished = run(work) if streams and sys.stdout.isatty() else run(work, bar)
-    except GapError as error:
-        error.hint = "Name a lake, RPC server or folder that holds these ledgers with --fill-from."
-        if not form and request.start is not None:
-            error.hint += "\nA table goes on from its last ledger, so --start must not lie past the next one."
-        raise
-    except DataError as error:  # the checks word their hints for `ingest`
-        error.hint = error.hint and error.hint.replace("a store of its own", "a folder of its own")
-        raise
+    finished = run(work) if streams and sys.stdout.isatty() else run(work, bar)
     if not finished and form and not streams:
         raise UnavailableError(
             "interrupted: the file was not written", hint="A folder keeps what is done, and can be resumed."

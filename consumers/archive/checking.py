@@ -75,7 +75,8 @@ def _verify(
             raise damaged(sequence, "an event table does not agree with its transactions")
     lookup.check_whole(stored, position + trailers)
     order.check(close)
-    return verifier.close(close, 0).header, runs + counter.runs
+    verifier.close(close.header)
+    return close.header, runs + counter.runs
 
 
 def _check_format_1_index(db: Database, segment: int, columns: Columns) -> None:

@@ -13,7 +13,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
 
 # A ledger deletes twice the rows that it is likely to add, and these, so that a backlog drains in bounded steps.

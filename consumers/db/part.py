@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Generic, TypeVar
 
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
 
 _Extract = TypeVar("_Extract")

@@ -22,7 +22,7 @@ from headerlast.consumers.export.records import Scope
 from headerlast.consumers.export.tables import TABLES
 from headerlast.consumers.sink import Position
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
-from headerlast.stream.ledger.verifier import other_chain
+from headerlast.stream.ledger.chain import other_chain
 from headerlast.stream.limits import MIB
 from headerlast.stream.wire.header import Header
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from headerlast.consumers.export.folder import HEADER_NOTE, Folder, partial_key
 from headerlast.consumers.export.parquet import Parquet
 from headerlast.consumers.export.tables import Table
-from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.ledger import Ledger
 
 
 class Written(Struct, frozen=True):
@@ -21,7 +21,7 @@ class Written(Struct, frozen=True):
 
 
 class _File:
-    def __init__(self, folder: Folder, table: Table, first: ClosedLedger) -> None:
+    def __init__(self, folder: Folder, table: Table, first: Ledger) -> None:
         self.draft = folder.place.draft(partial_key())
         self.encoder = Parquet(table, self.draft)
         self.opened, self.first, self.last, self.rows = time.monotonic(), first.sequence, first.header, 0
@@ -44,7 +44,7 @@ class Rolling:
         self._lock = threading.RLock()
         self._failure: BaseException | None = None
 
-    def add(self, ledger: ClosedLedger) -> None:
+    def add(self, ledger: Ledger) -> None:
         with self._writing():
             if self._failure:  # a later file would leave a hole
                 raise self._failure

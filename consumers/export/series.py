@@ -18,7 +18,7 @@ from headerlast.consumers.sink import ClosedSink, Position, Waits
 from headerlast.stream.errors import DataError, UsageError, require_extra
 from headerlast.stream.networks import name_of
 from headerlast.stream.source import Request, Source
-from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tasks import open_nursery
 
 _AGE_CHECK_SECONDS = 0.5
@@ -44,7 +44,7 @@ class _Series(ClosedSink):
     def owed(self) -> int | None:
         return self._owed
 
-    def take(self, ledger: ClosedLedger) -> Waits:
+    def take(self, ledger: Ledger) -> Waits:
         if not self._begun:
             self._folder.begin(self.table.name, ledger.network, ledger.header)
             self._begun = True

@@ -16,14 +16,14 @@ from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Waits
 from headerlast.stream.errors import DataError
 from headerlast.stream.source import Request, Source
-from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.ledger import Ledger
 
 
 class _Rows(ClosedSink):
     def __init__(self, table: Table, scope: Scope, encoder: Encoder, file: IO[bytes], tally: Tally) -> None:
         self._table, self._scope, self._encoder, self._file, self._tally = table, scope, encoder, file, tally
 
-    def take(self, ledger: ClosedLedger) -> Waits:
+    def take(self, ledger: Ledger) -> Waits:
         for chunk in self._table.chunks(ledger, self._scope):
             self._encoder.write(chunk)
             self._tally.rows[self._table.name] += len(chunk[0])

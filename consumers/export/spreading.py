@@ -21,11 +21,10 @@ from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.sink import ClosedSink, Position, Sink, Waits
 from headerlast.consumers.summary import Summary, add_summary
 from headerlast.stream.errors import DataError, HeaderlastError
-from headerlast.stream.ledger.selection import check_repeat
-from headerlast.stream.ledger.verifier import check_chain
+from headerlast.stream.ledger.chain import check_chain, check_repeat
 from headerlast.stream.source import Request, Seekable, Source
-from headerlast.stream.tables.ledger import ClosedLedger
-from headerlast.stream.wire.header import Header
+from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.wire.header import Header, Tip
 from headerlast.stream.wire.records import Open
 
 # A range is at least one file for each table, so it aims at enough transactions for files of a useful size.
@@ -38,10 +37,10 @@ class _Job(Struct, frozen=True):
 
     source: Seekable
     network: str | None
-    after: Header | None
+    after: Tip | None
     first: int
     folder: Folder
-    tips: dict[str, Header | None]
+    tips: dict[str, Tip | None]
     file_bytes: int
 
 
@@ -60,7 +59,7 @@ class _NeedsPrevious(Exception):
 
 
 class _Range(ClosedSink):
-    def __init__(self, job: _Job, ledgers: range, after: Header | None) -> None:
+    def __init__(self, job: _Job, ledgers: range, after: Tip | None) -> None:
         self._job, self._ledgers, self._after = job, ledgers, after
         self.done: _Done = _Done()
         self.tables = {
@@ -76,7 +75,7 @@ class _Range(ClosedSink):
             raise _NeedsPrevious
         return super().open(ledger)
 
-    def take(self, ledger: ClosedLedger) -> Waits:
+    def take(self, ledger: Ledger) -> Waits:
         header = ledger.header
         for tip in self._job.tips.values():
             if tip and tip.sequence == header.sequence:
@@ -96,7 +95,7 @@ def _read(job: _Job, sink: Sink, first: int, last: int, summary: Summary) -> Non
 class _Before(ClosedSink):
     header: Header | None = None
 
-    def take(self, ledger: ClosedLedger) -> Waits:
+    def take(self, ledger: Ledger) -> Waits:
         self.header = ledger.header
         return ()
 

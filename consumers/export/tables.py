@@ -16,7 +16,7 @@ from headerlast.consumers.export.records import Scope
 from headerlast.stream.errors import UsageError
 from headerlast.stream.tables import filters
 from headerlast.stream.tables.events import data_json, topics_json
-from headerlast.stream.tables.ledger import ClosedLedger
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.rows import memo_text, memo_type
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.xdr.values import decoder
@@ -25,7 +25,7 @@ from headerlast.stream.xdr.values import decoder
 _CHUNK_ROWS = 4096
 # A list of values for each column.
 Chunk = list[list[Any]]
-Values = Callable[[ClosedLedger, list[Any]], list[Any]]
+Values = Callable[[Ledger, list[Any]], list[Any]]
 
 
 class Kind(Enum):
@@ -51,10 +51,10 @@ class Column(Struct, frozen=True):
 
 class Table(Struct, frozen=True):
     name: str
-    records: Callable[[Scope, ClosedLedger], Iterable[Any]]
+    records: Callable[[Scope, Ledger], Iterable[Any]]
     columns: list[Column]
 
-    def chunks(self, ledger: ClosedLedger, scope: Scope) -> Iterator[Chunk]:
+    def chunks(self, ledger: Ledger, scope: Scope) -> Iterator[Chunk]:
         records = iter(self.records(scope, ledger))
         while some := list(islice(records, _CHUNK_ROWS)):
             yield [column.values(ledger, some) for column in self.columns]
@@ -66,7 +66,7 @@ def _field(
     """A column of each record's attribute, which is named as the column is unless `of` names it. None stays None."""
     get = attrgetter(of or name)
 
-    def values(ledger: ClosedLedger, records: list[Any]) -> list[Any]:
+    def values(ledger: Ledger, records: list[Any]) -> list[Any]:
         found = map(get, records)
         return list(found) if convert is None else [None if value is None else convert(value) for value in found]
 
@@ -89,7 +89,7 @@ def _json(name: str, type_name: str, of: str = "") -> Column:
     return _field(name, Kind.JSON, lambda xdr: decoder(type_name).json(xdr), of=of or f"{name}_xdr")
 
 
-def _close_times(ledger: ClosedLedger, records: list[Any]) -> list[Any]:
+def _close_times(ledger: Ledger, records: list[Any]) -> list[Any]:
     """A ledger may claim a time that no calendar holds."""
     return [ledger.close_time if ledger.close_time < LAST_SECOND else None] * len(records)
 

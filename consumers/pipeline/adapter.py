@@ -8,8 +8,8 @@ from headerlast.consumers.consumer import Consumer
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.sink import Position, Sink, Waits
 from headerlast.stream.errors import UsageError
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Eviction, Open, Trailer, Upgrade
 
 
@@ -28,6 +28,7 @@ class Adapter(Sink):
         self._consumer = consumer
         # Anything else under that name, such as a database's cursor, is the consumer's own business.
         self._bookmark = cursor.bookmark if isinstance(cursor, Cursor) else None
+        self.reads_contents = getattr(consumer.commit, "__func__", None) is not Consumer.commit
         self.resumes = self._bookmark is not None
 
     def position(self) -> Position | None:

@@ -15,9 +15,9 @@ from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.sink import Position, Sink, Waits
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.verifier import Ledger
 from headerlast.stream.source import Request, Seekable
 from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
 
 

@@ -15,14 +15,14 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.sink import Sink, Waits
 from headerlast.consumers.summary import Summary, count_ledger
 from headerlast.stream.ledger.selection import Repeat
-from headerlast.stream.ledger.verifier import Begin, Ledger, Verifier, at_once
+from headerlast.stream.ledger.verifier import Begin, Verifier, at_once
 from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Close, Goodbye, Open, Trailer, TxRun, TxSet
 
 # While catching up, ledgers share a flush for this long.
@@ -73,6 +73,8 @@ class Engine:
         self._awaited = 0  # transactions still to come
         self._prepared = self._awaits_tx_set = self._untidy = False
         self._had_tx_set = True
+        self._batches: list[TxBatch] | None = None
+        self._trailers: list[Trailer] = []
 
     def digest(self, run: TxRun, ledger: Open, first: int) -> Digest:
         """The part of a run's processing that any thread can do."""
@@ -87,8 +89,7 @@ class Engine:
                 yield from self._abort()
                 yield from self._open(step)
             elif isinstance(step, TimedClose):
-                assert self._verifier
-                yield from self._commit(self._verifier.close(step.record, step.received))
+                yield from self._commit(self._close(step))
             elif isinstance(step, Shipped):
                 yield from self._shipped(step)
             elif isinstance(step, Goodbye):
@@ -124,6 +125,8 @@ class Engine:
         self._verifier = Verifier(ledger, self.previous, str(self.network), hashes=self.verify, begin=self._begin)
         self._awaited, self._prepared, self._awaits_tx_set = ledger.tx_count, False, self._had_tx_set
         self._had_tx_set = False
+        self._opened, self._trailers = ledger, []
+        self._batches = [] if any(sink.reads_contents for sink in self._sinks) else None
         for sink in self.resumption.audience(ledger.sequence):
             self._pending.append(sink)
             yield from sink.open(ledger)
@@ -132,12 +135,15 @@ class Engine:
         assert self._verifier
         self._verifier.add(batch.columns)
         self._awaited -= len(batch)
+        if self._batches is not None:
+            self._batches.append(batch)
         for sink, extract in zip(self._pending, extracts):
             yield from sink.add(extract)
 
     def _trailer(self, record: Trailer) -> Waits:
         assert self._verifier
         self._verifier.note(record)
+        self._trailers.append(record)
         self._had_tx_set |= isinstance(record, TxSet)
         self._prepared = self._awaits_tx_set = False
         for sink in self._pending:
@@ -149,6 +155,21 @@ class Engine:
             for sink in self._pending:
                 yield from sink.prepare()
 
+    def _close(self, step: TimedClose) -> Ledger:
+        assert self._verifier
+        self._verifier.close(step.record.header)
+        batches, self._batches = self._batches, None
+        return Ledger(
+            str(self.network),
+            step.record,
+            self._opened.tx_count,
+            batches,
+            self._trailers,
+            unproven_transactions=self._verifier.unproven_transactions,
+            tx_set_checked=self._verifier.tx_set_checked,
+            received=step.received,
+        )
+
     def _shipped(self, shipped: Shipped) -> Waits:
         yield from self._open(shipped.opened)  # which checks the chain across ranges
         for sink in self._pending:
@@ -156,7 +177,8 @@ class Engine:
                 yield from sink.add(extract)
             for record in shipped.trailers:
                 yield from sink.trailer(record)
-        yield from self._commit(replace(shipped.ledger, received=time.monotonic()))
+        shipped.ledger.received = time.monotonic()
+        yield from self._commit(shipped.ledger)
 
     def _commit(self, ledger: Ledger) -> Waits:
         self.vouch(ledger)

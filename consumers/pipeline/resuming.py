@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from headerlast.consumers.sink import Sink
 from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.selection import check_repeat
-from headerlast.stream.ledger.verifier import check_chain
+from headerlast.stream.ledger.chain import check_chain, check_repeat
 from headerlast.stream.networks import name_of
 from headerlast.stream.source import Request
-from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Open
 
 
@@ -61,7 +60,7 @@ class Resumption:
         known = {position.header.hash for position in self._held if position.header.sequence == sequence}
         return known | set(filter(None, (sink.known_hash(sequence) for sink in self.sinks)))
 
-    def check_known(self, header: Header) -> None:
+    def check_known(self, header: Tip) -> None:
         """Refuse a ledger that a sink has under another hash."""
         for known in self.known_hashes(header.sequence):
             check_repeat(header, known, header)

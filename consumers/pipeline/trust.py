@@ -3,10 +3,11 @@
 import re
 
 from headerlast.stream.errors import DataError, RefusedError, UsageError
+from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.selection import Repeat, select
-from headerlast.stream.ledger.verifier import Ledger, check_chain
 from headerlast.stream.source import Request, Source
-from headerlast.stream.wire.header import Header
+from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Close, Record
 
 _HASH_BYTES = 32
@@ -51,7 +52,7 @@ class Trust:
         if self._vouched is not None and (at < 0 or self._vouched[at : at + _HASH_BYTES] != ledger.hash):
             raise _failed(sequence, "the source changed it between the two passes")
 
-    def check_end(self, last: Header | None) -> None:
+    def check_end(self, last: Tip | None) -> None:
         if last is None or last.sequence != self.ledger:
             raise _failed(self.ledger, "the source ends before it" if last else "the source does not reach back to it")
         self.check_known({last.hash})

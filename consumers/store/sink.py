@@ -21,9 +21,9 @@ from headerlast.consumers.sink import Position, Sink, Waits
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UnavailableError
-from headerlast.stream.ledger.selection import check_repeat
-from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.ledger.chain import check_repeat
 from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
 
 _log = logging.getLogger("headerlast")

@@ -21,8 +21,9 @@ from headerlast.consumers.metering.registry import save_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.consumers.store.settings import Settings
 from headerlast.stream.errors import DataError
+from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.verifier import Ledger, check_chain
+from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.wire.records import Open, Trailer
 

@@ -14,7 +14,7 @@ from headerlast.stream.lcm.sections import sections
 from headerlast.stream.lcm.window import Arrival, Piece, Window
 from headerlast.stream.ledger.walked import WalkedRun
 from headerlast.stream.networks import PASSPHRASES, name_of
-from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.header import Header, Tip
 from headerlast.stream.wire.records import Close, Eviction, Legacy, Network, Open, Record, Upgrade
 from headerlast.stream.xdr.pack import read_u32, u32
 from headerlast.stream.xdr.plan import Plan
@@ -120,7 +120,7 @@ class Lcm:
         tx_set = self._read_tx_set()
         return Pairing(tx_set, self._sections.tx_set.spans(tx_set), network, legacy=self._version == 0)
 
-    def records(self, network: str, previous: Header | None) -> Iterator[Record]:
+    def records(self, network: str, previous: Tip | None) -> Iterator[Record]:
         """Its records. `previous` gives the protocol of a ledger that upgrades it."""
         header, pairing = self.header, self._pairing(network)
         runs = map(functools.partial(self._run, pairing, network), self._outcomes())
@@ -144,7 +144,7 @@ class Lcm:
         self.read_to_end()
         return list(map(Upgrade, self._tail["upgrades"], self._tail["upgrade_changes"]))
 
-    def _protocol(self, previous: Header | None) -> int:
+    def _protocol(self, previous: Tip | None) -> int:
         """Only the tail tells whether a proposed upgrade was applied, so OPEN waits for it in such a ledger."""
         proposed = any(Upgrade(upgrade).changes_version for upgrade in self.header.upgrades)
         if not (proposed and any(upgrade.changes_version for upgrade in self._upgrades())):
@@ -157,22 +157,20 @@ class Lcm:
         except KeyError:
             actual = self._network_of(outcomes)
             if actual not in (None, network):
-                cause = f"it is from {name_of(str(actual))}, not {name_of(network)}"
-                raise self.refused(cause, _WRONG_NETWORK) from None
-            hint = f"It was read as {name_of(network)}. If it comes from another network, pass --network."
+                raise self.refused(
+                    f"it is from {name_of(str(actual))}, not {name_of(network)}", "Check `network=`."
+                ) from None
+            hint = f"It was read as {name_of(network)}. If it comes from another network, pass `network=`."
             raise self.refused("its envelopes and results don't pair one to one by hash", hint) from None
         if run.end > limits.MAX_RECORD_BYTES and len(run.bodies()) < run.count:
             raise self.refused("one of its transactions is over the limit of 64 MiB for a record")
         return run
 
 
-_WRONG_NETWORK = "Check --network, and give each network a store of its own."
-
-
 class LcmConverter:
     """Turns a series of LCMs into a record stream, and works out their network if it is not given."""
 
-    def __init__(self, network: str | None = None, previous: Header | None = None) -> None:
+    def __init__(self, network: str | None = None, previous: Tip | None = None) -> None:
         self.network = network
         self.waiting: list[Lcm] = []
         self._previous = previous
@@ -183,7 +181,7 @@ class LcmConverter:
         if self.network is None and lcm.tx_count:
             self.network = lcm.known_network()
             if self.network is None:
-                raise lcm.refused(f"it is from none of {', '.join(PASSPHRASES)}", "Pass its passphrase as --network.")
+                raise lcm.refused(f"it is from none of {', '.join(PASSPHRASES)}", "Pass its passphrase as `network=`.")
         if self.network is None:
             lcm.read_to_end()
         self.waiting.append(lcm)
@@ -205,4 +203,4 @@ class LcmConverter:
 
     def finish(self) -> None:
         if self.waiting:
-            raise UsageError("the ledgers hold no transaction to tell their network by", hint="Pass --network.")
+            raise UsageError("the ledgers hold no transaction to tell their network by", hint="Pass `network=`.")

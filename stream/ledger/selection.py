@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UsageError, gap
-from headerlast.stream.ledger.verifier import other_chain
-from headerlast.stream.networks import name_of
+from headerlast.stream.ledger.chain import check_network, check_repeat
 from headerlast.stream.source import FIRST_LEDGER, Request, Source
 from headerlast.stream.times import format_time
 from headerlast.stream.wire.framing import up_to_error
@@ -27,14 +26,6 @@ class Repeat(Struct, frozen=True):
     """Stands for a whole ledger that the reader already has."""
 
     header: Header
-
-
-def check_repeat(header: Header, known_hash: bytes | None, tip: Header) -> None:
-    """Refuse a ledger at or below the tip that can't be of the tip's chain."""
-    if known_hash not in (None, header.hash):
-        raise other_chain(header.sequence, "its hash differs from the one already seen for it")
-    if header.close_time > tip.close_time:
-        raise other_chain(header.sequence, f"it closed later than ledger {tip.sequence}, the last one seen")
 
 
 def warn_if_late(request: Request, sequence: int, close_time: int) -> None:
@@ -102,11 +93,7 @@ class Selection:
         return max(start, FIRST_LEDGER) if isinstance(start, int) else None
 
     def _announce(self, network: str) -> Iterator[Record]:
-        if self._network not in (None, network):
-            raise DataError(
-                f"wrong network: the source is {name_of(network)}, not {name_of(str(self._network))}",
-                hint="Check --network, and give each network a store of its own.",
-            )
+        check_network("the source is", network, self._network)
         self._network = network
         if not self._announced:
             self._announced = True
@@ -115,7 +102,7 @@ class Selection:
     def _open(self, record: Open) -> Iterator[Record]:
         request, last = self._request, self._last
         if self._network is None:
-            raise UsageError("the stream does not say which network it is from", hint="Pass --network.")
+            raise UsageError("the stream does not say which network it is from", hint="Pass `network=`.")
         yield from self._announce(self._network)
         self.done = request.exceeds(record.sequence, record.close_time)
         self._repeating = last is not None and record.sequence <= last.sequence

@@ -9,72 +9,18 @@ from collections.abc import Callable
 from hashlib import sha256
 from itertools import chain
 
-from msgspec import Struct
-
-from headerlast.stream.errors import DataError, gap
+from headerlast.stream.errors import DataError
+from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.ledger.walked import WholeTxSet, hash_of
 from headerlast.stream.networks import name_of
-from headerlast.stream.wire.header import Header
-from headerlast.stream.wire.records import Close, Legacy, Open, Trailer, TxSet, Upgrade
+from headerlast.stream.wire.header import Header, Tip
+from headerlast.stream.wire.records import Legacy, Open, Trailer, TxSet, Upgrade
 from headerlast.stream.xdr.pack import optional_i64, u32
 
 # Up to this protocol, core rewrites the events in V4 meta after it has hashed them.
 _LAST_PROTOCOL_WITH_REWRITTEN_EVENTS = 23
 Begin = Callable[[Callable[[], bytes]], Callable[[], bytes]]
-
-
-class Ledger(Struct, frozen=True):
-    """A ledger that has closed and passed its checks.
-
-    `unproven_transactions` have events that core rewrote after hashing them. `tx_set_checked` is false if
-    the stream had no TX_SET, which leaves signatures and base fees unchecked.
-    """
-
-    network: str
-    close: Close
-    transactions: int
-    unproven_transactions: int
-    tx_set_checked: bool
-    # When its CLOSE was read, on time.monotonic()'s clock.
-    received: float
-
-    @property
-    def header(self) -> Header:
-        return self.close.header
-
-    @property
-    def sequence(self) -> int:
-        return self.close.header.sequence
-
-    @property
-    def hash(self) -> bytes:
-        return self.close.header.hash
-
-    @property
-    def close_time(self) -> int:
-        return self.close.header.close_time
-
-
-def check_chain(previous: Header | None, sequence: int, previous_hash: bytes) -> None:
-    if previous is None:
-        return
-    if sequence > previous.sequence + 1:
-        raise gap(previous.sequence + 1, sequence - 1, f"ledger {sequence} follows ledger {previous.sequence}")
-    if sequence <= previous.sequence:
-        raise DataError(
-            f"ledger {sequence} fails the chain check: it follows ledger {previous.sequence}", ledger=sequence
-        )
-    if previous_hash != previous.hash:
-        raise other_chain(sequence, f"its previousLedgerHash is not the hash of ledger {previous.sequence}")
-
-
-def other_chain(sequence: int, cause: str) -> DataError:
-    return DataError(
-        f"ledger {sequence} fails the chain check: {cause}",
-        ledger=sequence,
-        hint="It belongs to another chain, such as a network that was reset. Each chain needs a store of its own.",
-    )
 
 
 def at_once(work: Callable[[], bytes]) -> Callable[[], bytes]:
@@ -95,7 +41,7 @@ class Verifier:
     """
 
     def __init__(
-        self, ledger: Open, previous: Header | None, network: str, *, hashes: bool = True, begin: Begin = at_once
+        self, ledger: Open, previous: Tip | None, network: str, *, hashes: bool = True, begin: Begin = at_once
     ) -> None:
         check_chain(previous, ledger.sequence, ledger.previous_hash)
         self._open = ledger
@@ -154,8 +100,7 @@ class Verifier:
                 raise self._failed("tx set", f"the base fee of transaction {wrong} is not its component's")
         return self._begin(functools.partial(_rebuilt_hash, tx_set, self._open.previous_hash, self._envelopes))
 
-    def close(self, record: Close, received: float) -> Ledger:
-        header = record.header
+    def close(self, header: Header) -> None:
         protocol = self._check_header(header)
         if self._hashes:
             self._check_hashes(header)
@@ -164,14 +109,15 @@ class Verifier:
                 raise self._failed(
                     "events", f"the events of transaction {min(wrong)} don't match the hash in its result"
                 )
-        return Ledger(
-            self._network,
-            record,
-            self._open.tx_count,
-            len(self._unproven),
-            self._tx_set is not None,
-            received,
-        )
+
+    @property
+    def unproven_transactions(self) -> int:
+        """How many have events that core rewrote after hashing them."""
+        return len(self._unproven)
+
+    @property
+    def tx_set_checked(self) -> bool:
+        return self._tx_set is not None
 
     def _check_header(self, header: Header) -> int:
         """Return the protocol that the transactions applied under."""
@@ -195,7 +141,9 @@ class Verifier:
 
     def _check_hashes(self, header: Header) -> None:
         if self._results.digest() != header.result_hash:
-            hint = f"The stream was read as {name_of(self._network)}. If it comes from another network, pass --network."
+            hint = (
+                f"The stream was read as {name_of(self._network)}. If it comes from another network, pass `network=`."
+            )
             raise self._failed("results", "txSetResultHash differs", hint)
         if header.empty_tx_set:
             if any(header.tx_set_hash) or self._open.tx_count:

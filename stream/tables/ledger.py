@@ -1,46 +1,68 @@
-"""A whole ledger, as `read` gives it."""
+"""The ledger that `read`, `follow`, a consumer and a store are all given."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from headerlast.stream.ledger.verifier import Ledger
+from headerlast.stream.errors import UsageError
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.changes import Change, Wanted, of_trailers
 from headerlast.stream.tables.methods import Contents
 from headerlast.stream.tables.rows import Rows
 from headerlast.stream.tables.token import token_of
 from headerlast.stream.tables.transactions import Transaction, transactions
-from headerlast.stream.wire.records import Trailer
+from headerlast.stream.wire.records import Close, Trailer
 
 
-class ClosedLedger(Contents):
+class Ledger(Contents):
     """A ledger that has closed and passed its checks, with all that it holds. Iterate over it for each `Transaction`.
 
-    `close_time` is in Unix seconds, and `network` is the passphrase.
+    `close_time` is in Unix seconds, `network` is the passphrase, and `transactions` is their number.
+    `unproven_transactions` of them have events that core rewrote after hashing them. `tx_set_checked` is false if
+    the stream had no TX_SET, which leaves signatures and base fees unchecked. `received` is when its CLOSE was read,
+    on the clock of `time.monotonic`.
     """
 
     _WHOLE_LEDGER = True
 
-    def __init__(self, ledger: Ledger, batches: Sequence[TxBatch], trailers: Sequence[Trailer]) -> None:
-        self.network, self.header = ledger.network, ledger.header
-        self.sequence, self.hash, self.close_time = ledger.sequence, ledger.hash, ledger.close_time
-        self._rows = [Rows(batch.columns) for batch in batches]
-        self._trailers = tuple(trailers)
+    def __init__(
+        self,
+        network: str,
+        close: Close,
+        transactions: int,
+        batches: Sequence[TxBatch] | None,
+        trailers: Sequence[Trailer] = (),
+        *,
+        unproven_transactions: int = 0,
+        tx_set_checked: bool = False,
+        received: float = 0,
+    ) -> None:
+        """`batches` is None in a run where nothing reads contents, so that each batch can be freed once it is used."""
+        self.network, self.close, self.transactions = network, close, transactions
+        self.header = header = close.header
+        self.sequence, self.hash, self.close_time = header.sequence, header.hash, header.close_time
+        self.unproven_transactions, self.tx_set_checked, self.received = unproven_transactions, tx_set_checked, received
+        self._rows = None if batches is None else [Rows(batch.columns) for batch in batches]
+        self._trailers = () if batches is None else tuple(trailers)
 
     def __repr__(self) -> str:
-        return f"<ClosedLedger {self.sequence} with {len(self)} transactions>"
+        return f"<Ledger {self.sequence} with {len(self)} transactions>"
 
     def __len__(self) -> int:
-        return sum(len(rows.range) for rows in self._rows)
+        return self.transactions
 
     def __bool__(self) -> bool:
         """True even without transactions, so that `if ledger:` tells a ledger from None."""
         return True
 
     def __iter__(self) -> Iterator[Transaction]:
-        return chain.from_iterable(map(transactions, self._rows))
+        return chain.from_iterable(map(transactions, self._batches()))
 
     def _batches(self) -> Sequence[Rows]:
+        if self._rows is None:
+            raise UsageError(
+                f"the contents of ledger {self.sequence} were not kept, since only a store took it",
+                hint="Pass a Consumer in `consumers=`, and read them in its `commit`.",
+            )
         return self._rows
 
     def _last_changes(self, wanted: Wanted, *, evictions: bool) -> Iterator[Change]:
@@ -48,5 +70,5 @@ class ClosedLedger(Contents):
 
     @property
     def token(self) -> str:
-        """A short ASCII text. Store it with what you took from this ledger, and give it to `read` to go on after it."""
+        """A short ASCII text. Store it with what you took from this ledger, and pass it as `after` to go on."""
         return token_of(self.network, self.header)

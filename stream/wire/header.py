@@ -24,14 +24,19 @@ _HEADER = Plan(
 )
 
 
-class Header(Struct, frozen=True):
-    """A ledger's header. `close_time` is in Unix seconds, and `upgrades` are the proposed ones, as XDR."""
+class Tip(Struct, frozen=True):
+    """As much of a ledger as the next one is checked against. `close_time` is in Unix seconds."""
 
     sequence: int
     hash: bytes
-    previous_hash: bytes
     close_time: int
     version: int
+
+
+class Header(Tip, frozen=True):
+    """A ledger's header. `upgrades` are the proposed ones, as XDR."""
+
+    previous_hash: bytes
     tx_set_hash: bytes
     result_hash: bytes
     upgrades: tuple[bytes, ...]

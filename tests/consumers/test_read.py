@@ -127,7 +127,7 @@ def test_a_token_resumes_its_own_chain_and_no_other():
     for other, said in [
         (source(emulated(8, seed=2)), "another chain"),
         (source(emulated(8, seed=2)[4:]), "chain check"),
-        (source(CHAIN[6:]), "ledgers 6 to 7 are missing.*\n.*`fill_from` to open_source"),
+        (source(CHAIN[6:]), "ledgers 6 to 7 are missing.*\n.*`fill_from=`"),
         (Emulator(ledgers=8, network="testnet"), "network"),
     ]:
         with pytest.raises(DataError, match=said):

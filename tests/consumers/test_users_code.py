@@ -8,8 +8,8 @@ import threading
 import pytest
 import trio
 
-from headerlast.consumers import Consumer, Cursor, Store, consume, follow, ingest
-from headerlast.stream import DataError, UsageError
+from headerlast.consumers import Consumer, Cursor, Store, consume, follow, ingest, read
+from headerlast.stream import DataError, Ledger, UsageError
 from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
 
 CHAIN = emulated(6)
@@ -129,3 +129,32 @@ def test_a_closed_cursor_says_so():
         assert cursor.ledger is None
     with pytest.raises(UsageError, match="is closed"):
         assert cursor.ledger
+
+
+def test_every_entry_point_gives_the_same_ledger():
+    def facts(ledger):
+        return type(ledger), ledger.token, ledger.transactions, [tx.hash for tx in ledger], list(ledger.changes())
+
+    async def followed():
+        async with follow(source()) as ledgers:
+            return [facts(await pending.closed()) async for pending in ledgers]
+
+    class Keeper(Consumer):
+        def extract(self, batch):
+            return None
+
+        def commit(self, ledger):
+            committed.append(facts(ledger))
+
+    committed = []
+    run_ingest(source(), "store.db", consumers=[Keeper()])
+    assert committed == trio.run(followed) == list(map(facts, read(source())))
+    assert {row[0] for row in committed} == {Ledger} and [len(row[3]) for row in committed] == [8] * 6
+
+
+def test_a_store_alone_keeps_no_contents():
+    reported = []
+    run_ingest(source(), "store.db", on_commit=reported.append)
+    assert [len(one.ledger) for one in reported] == [8] * 6
+    with pytest.raises(UsageError, match="contents of ledger 2 were not kept"):
+        list(reported[0].ledger.transfers())

@@ -88,8 +88,8 @@ def test_another_chain_a_gap_and_other_filters_are_refused():
     for source, flags, error, message in [
         (OTHER, [], DataError, "ledger 6 fails the chain check"),
         (OTHER[5:], [], DataError, "ledger 7 fails the chain check(.|\n)*a folder of its own"),
-        (CHAIN[7:], [], GapError, "ledgers 7 to 8 are missing(.|\n)*--fill-from"),
-        (CHAIN, ["--start", 9], GapError, "ledgers 7 to 8 are missing(.|\n)*--start must not"),
+        (CHAIN[7:], [], GapError, "ledgers 7 to 8 are missing(.|\n)*`fill_from=`"),
+        (CHAIN, ["--start", 9], GapError, "ledgers 7 to 8 are missing(.|\n)*`start=7`"),
         (CHAIN, ["--network", "testnet"], DataError, "out belongs to standalone"),
         (CHAIN, ["--account", address("bob")], UsageError, "other contracts or accounts"),
     ]:

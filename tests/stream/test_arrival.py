@@ -40,7 +40,7 @@ def outcome(source):
         events += zip([len(rows) + row for row in columns.events.rows()], columns.events.slices(columns.data))
         inner = columns.inner_hashes_by_row()
         rows += [(columns.hash(n), inner.get(n), columns.proven[n], columns.record(n)) for n in range(columns.count)]
-    verifier.close(close, 0)
+    verifier.close(close.header)
     return b"".join(record.encode() for record in records), rows, events
 
 

@@ -141,7 +141,7 @@ def test_a_header_field_that_no_record_repeats_is_caught_by_the_next_ledger():
 
 
 def test_a_skipped_ledger_is_a_gap(two_ledgers):
-    with pytest.raises(GapError, match="ledger 4 is missing(.|\n)*ingest SOURCE --start 4 --end 4"):
+    with pytest.raises(GapError, match="ledger 4 is missing(.|\n)*`start=4` and `end=4`"):
         run_ingest(Bytes(encode([*CHAIN[:2], CHAIN[3]])), "store.db", meters=["transfers"])
     assert contents("store.db") == two_ledgers
 
@@ -162,7 +162,7 @@ def test_a_stream_cut_at_any_byte_leaves_the_ledger_before():
 
 def test_types_0_to_4_alone_ingest():
     bare = encode([[r for r in ledger if not isinstance(r, TxSet)] for ledger in CHAIN], network=None)
-    with pytest.raises(UsageError, match="--network"):
+    with pytest.raises(UsageError, match="`network=`"):
         run_ingest(Bytes(bare), "store.db")
     with pytest.raises(DataError, match="results check(.|\n)*read as testnet"):
         run_ingest(Bytes(bare), "store.db", network="testnet")

@@ -5,7 +5,6 @@ from collections import Counter
 
 from headerlast.consumers import Consumer
 from headerlast.producers import open_source
-from headerlast.stream import ClosedLedger
 from tests.support.building import run_consume
 
 
@@ -13,19 +12,8 @@ class Keeper(Consumer):
     def __init__(self):
         self.ledgers = []
 
-    def open(self, ledger):
-        self.batches, self.trailers = [], []
-
-    def transactions(self, batch):
-        self.batches.append(batch)
-
-    def upgrade(self, upgrade):
-        self.trailers.append(upgrade)
-
-    eviction = upgrade
-
     def commit(self, ledger):
-        self.ledgers.append(ClosedLedger(ledger, self.batches, self.trailers))
+        self.ledgers.append(ledger)
 
 
 def read(source, **options):

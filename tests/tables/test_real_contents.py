@@ -14,7 +14,7 @@ from stellar_sdk import FeeBumpTransactionEnvelope, TransactionEnvelope
 from stellar_sdk.xdr import TransactionResultCode
 
 from headerlast.producers import open_source
-from headerlast.stream import ClosedLedger, Ledger, Open, TxBatch, TxRun, UsageError
+from headerlast.stream import Ledger, Open, TxBatch, TxRun, UsageError
 from headerlast.stream.wire.records import Close
 from headerlast.stream.xdr.pack import ZERO
 from headerlast.stream.xdr.plan import Plan
@@ -49,7 +49,7 @@ def rebuilt(ledger, records, size):
     opened = Open(header.sequence, header.previous_hash, header.close_time, header.version, len(records))
     runs = {at: TxRun.join([tx.encode() for tx in records[at : at + size]]) for at in range(0, len(records), size)}
     batches = [TxBatch(run, opened, first, ledger.network) for first, run in runs.items()]
-    return ClosedLedger(Ledger(ledger.network, Close(header), len(records), 0, False, 0), batches, []), batches
+    return Ledger(ledger.network, Close(header), len(records), batches), batches
 
 
 CLASSIC_EVENTS = Plan("TransactionMeta", "v4.operations.*.events", "v4.events", "v4.sorobanMeta")

@@ -11,9 +11,8 @@ def test_a_token_holds_the_place_and_tells_the_network():
     token = parse_token(f" {text}\r\n")
     assert text.isascii() and len(text) <= 83
     for field in ("sequence", "close_time", "version", "hash"):
-        assert getattr(token, field) == getattr(header, field)
-    assert token.is_of(NETWORK) and not token.is_of("another") and token.known_network == NETWORK
-    assert parse_token(token_of("another", header)).known_network is None
+        assert getattr(token.tip, field) == getattr(header, field)
+    assert token.network == NETWORK and parse_token(token_of("another", header)).network is None
 
 
 def test_a_damaged_token_is_refused():
