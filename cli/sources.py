@@ -1,17 +1,24 @@
 """The arguments and flags that name a source, and the source that they stand for."""
 
 import functools
+import itertools
+import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from headerlast.cli.options import bound, parsed, together
 from headerlast.consumers.archive.source import ArchiveSource, names_store
 from headerlast.producers import open_source
+from headerlast.producers.sources import assign_headers
 from headerlast.stream.errors import UsageError
 from headerlast.stream.source import Source
+
+_SOURCE, _FILL_FROM = "HEADERLAST_SOURCE", "HEADERLAST_FILL_FROM"
 
 
 class _Name(click.types.StringParamType):
@@ -41,16 +48,18 @@ _ACCESS = together(
         metavar="'NAME: VALUE'",
         envvar="HEADERLAST_HEADER",
         show_envvar=True,
-        help="Send this to each http(s):// source.",
+        help="Send this to the http(s):// source. With several, write NAME@HOST.",
     ),
     click.option("--tls-ca", metavar="FILE", help="The authority of a tls:// source, in place of the system's."),
     certificate,
 )
 _FLAGS = together(
-    click.argument("sources", metavar="SOURCE...", type=_Name(), nargs=-1, required=True, envvar="HEADERLAST_SOURCE"),
+    click.argument("sources", metavar="SOURCE...", type=_Name(), nargs=-1, required=True, envvar=_SOURCE),
     _START,
     click.option("--end", type=parsed("ledger|date", bound), help="The last ledger, or the time to stop before."),
-    click.option("--network", help="pubnet, testnet, futurenet, standalone or a passphrase. Usually worked out."),
+    click.option(
+        "--network", help="pubnet (mainnet), testnet, futurenet, standalone or a passphrase. Usually worked out."
+    ),
     click.option(
         "--follow", is_flag=True, help="Wait for more at the end of a lake, a store, a FIFO or a growing file."
     ),
@@ -59,7 +68,7 @@ _FLAGS = together(
         type=_Name(),
         multiple=True,
         metavar="SOURCE",
-        envvar="HEADERLAST_FILL_FROM",
+        envvar=_FILL_FROM,
         show_envvar=True,
         help="Take missing ledgers from this lake, RPC server, store or folder.",
     ),
@@ -74,8 +83,9 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
     def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
         options = {name: flags.pop(name) for name in ("follow", "fill_from", "tls_ca", "tls_cert", "tls_key")}
         names = _with_stores(sources, follow=options["follow"])
-        options["fill_from"] = _with_stores(options["fill_from"])
-        command(source=open_source(*names, headers=dict(map(_split_header, header)), **options), **flags)
+        headers = _headers(header, [*sources, *options["fill_from"]])
+        options["fill_from"] = _with_stores(options["fill_from"], follow=True)
+        command(source=open_source(*names, headers=headers, **options), **flags)
 
     return _FLAGS(run)
 
@@ -89,7 +99,7 @@ def with_optional_source(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
         options = {name: flags.pop(name) for name in ("tls_ca", "tls_cert", "tls_key")}
-        names, headers = _with_stores(sources), dict(map(_split_header, header))
+        names, headers = _with_stores(sources), _headers(header, sources)
         command(source=open_source(*names, headers=headers, **options) if names else None, **flags)
 
     return together(click.argument("sources", metavar="[SOURCE]...", nargs=-1), _START, _ACCESS)(run)
@@ -103,12 +113,20 @@ def _with_stores(names: Sequence[str], *, follow: bool = False) -> list[str | So
     ]
 
 
-def _split_header(text: str) -> tuple[str, str]:
-    name, _, value = text.partition(":")
-    # The text may be a key, so the message leaves it out. Without quotes, the key would be taken for a file's name.
-    if not value.strip():
-        raise UsageError("a header has no value", hint="Write --header 'NAME: VALUE', with the quotes.")
-    return name.strip(), value.strip()
+def _headers(lines: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    headers = {}
+    for line in lines:
+        match = re.fullmatch(r"([^:@]*(?:@(?:\[.*?\]|[^:]*)(?::\d+(?=\s*:))?)?)\s*:\s*(\S.*)", line, re.DOTALL)
+        # The text may be a key, so the message leaves it out. Without quotes, the key would be taken for a file's name.
+        if not match:
+            raise UsageError("a header has no value", hint="Write --header 'NAME: VALUE', with the quotes.")
+        headers[match[1].strip()] = match[2].strip()
+    from_environment = click.get_current_context().get_parameter_source("header") == ParameterSource.ENVIRONMENT
+    if from_environment and assign_headers(headers, names):
+        # Such a key may be meant for a server that the environment names, even if this command reads another.
+        others = (_Name().split_envvar_value(os.environ.get(name, "")) for name in (_SOURCE, _FILL_FROM))
+        assign_headers(headers, [*names, *itertools.chain(*others)])
+    return headers
 
 
 def typed(name: str) -> Any:

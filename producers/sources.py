@@ -1,4 +1,4 @@
-"""From what a user names to a source."""
+"""From what a user names to a source. httpx and obstore are imported only for the sources that need them."""
 
 import functools
 import logging
@@ -11,23 +11,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.producers.files.source import Files
-from headerlast.producers.filling import Filled, advanced
+from headerlast.producers.joining import Chain, Filled
 from headerlast.producers.lake.layout import is_lake
 from headerlast.producers.pipes.source import Pipe, can_follow
 from headerlast.producers.sockets import tls
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream.errors import UnavailableError, UsageError
-from headerlast.stream.source import Request, Send, Source
-from headerlast.stream.wire.records import Record
+from headerlast.stream.networks import well_known
+from headerlast.stream.source import Source
 
 _log = logging.getLogger("headerlast")
 Name = str | os.PathLike[str] | Source
-_SOCKETS, _WEB = ("tcp", "tls", "unix"), ("http", "https")
+_SOCKETS, _WEB, _BUCKETS = ("tcp", "tls", "unix"), ("http", "https"), ("s3", "gs")
 
 
 class _Options(Struct, frozen=True):
-    live: bool  # whether the run goes on without end, so that a lake's late batches are worth waiting for
-    headers: Mapping[str, str]
+    patient: bool  # whether the run goes on without end, so that a lake's late batches are worth waiting for
+    headers: Mapping[str, Mapping[str, str]]  # by the name of their source
     tls_files: tuple[tls.File, tls.File, tls.File]
 
 
@@ -40,30 +40,47 @@ def open_source(
     tls_cert: str | os.PathLike[str] | None = None,
     tls_key: str | os.PathLike[str] | None = None,
 ) -> Source:
-    """The source for one or more names: `-`, a file, FIFO or folder, a socket, a lake, an RPC URL or a `Source`.
+    """The source for one or more names: a network's, `-`, a path, a socket, a lake, an RPC URL or a `Source`.
 
     Files that stand together are taken in ledger order. Other sources are taken in turn, each from where the
     last ended. With `follow`, the last one waits for more at its end. No ledger is read yet.
 
-    Ledgers that these sources lack are taken from `fill_from`, which is one name or several. `headers` go to
-    each `http(s)://` source. A `tls://` server must have a certificate of the authority in `tls_ca`, or else of
-    one that the system trusts. It is shown `tls_cert`, whose key is in that file or in `tls_key`.
+    Ledgers that these sources lack are taken from `fill_from`, which is one name or several. `headers` go to the
+    `http(s)://` server among all these. With several such servers, each header names its own, as in
+    `{"X-Api-Key@rpc.example.org": key}`. A `tls://` server must have a certificate of the authority in `tls_ca`, or
+    else of one that the system trusts. It is shown `tls_cert`, whose key is in that file or in `tls_key`.
     """
     if not names:
         raise UsageError("name at least one source")
-    then_a_server = len(names) > 1 and _scheme_of(names[-1]) in (*_SOCKETS, *_WEB)
-    options = _Options(follow or then_a_server, headers or {}, (tls_ca, tls_cert, tls_key))
+    several = [fill_from] if isinstance(fill_from, str | os.PathLike | Source) else fill_from
+    fillers = several if fill_from else ()
+    schemes = set(map(scheme_of, (*names, *fillers)))
+    if tls_ca and "tcp" in schemes and "tls" not in schemes:
+        raise UsageError("`tls_ca=` guards only a tls:// source, and tcp:// is not encrypted")
+    endless = scheme_of(names[-1]) in (*_SOCKETS, *_WEB) and len(names) > 1
+    options = _Options(
+        follow or endless or bool(_network_named(names[-1])),
+        assign_headers(headers or {}, [*names, *fillers]),
+        (tls_ca, tls_cert, tls_key),
+    )
     sources = _open_all(names, follow, options)
     if follow and (isinstance(last := sources[-1], Files) or (isinstance(last, Pipe) and not last.follow)):
-        _log.warning(
-            "--follow has no effect on %s: it follows a lake, a FIFO, or one file of marked LCMs or records", names[-1]
-        )
-    if fill_from:
-        fillers = [fill_from] if isinstance(fill_from, str | os.PathLike | Source) else fill_from
+        followed = "a lake, a store, a FIFO, or one file of marked LCMs or records"
+        _log.warning("`follow=True` has no effect on %s: it follows %s", names[-1], followed)
+    if fillers:
         # A lake may lag behind the source, so it is waited for. Files are read as they are.
-        filler = _any_of(*_open_all(fillers, False, replace(options, live=True), follow_lakes=True))
+        filler = _any_of(*_open_all(fillers, False, replace(options, patient=True), follow_lakes=True))
         sources = [Filled(source, filler) for source in sources]
     return sources[0] if len(sources) == 1 else Chain(sources)
+
+
+def assign_headers(headers: Mapping[str, str], names: Sequence[Name]) -> dict[str, dict[str, str]]:
+    """For each URL among the names, the headers that are meant for it."""
+    if not (urls := [str(name) for name in names if scheme_of(name) in _WEB]):
+        return {}
+    from headerlast.producers.web import headers_for
+
+    return {url: headers_for(url, headers, urls) for url in urls}
 
 
 def _any_of(filler: Source, *others: Source) -> Source:
@@ -73,8 +90,14 @@ def _any_of(filler: Source, *others: Source) -> Source:
     return Chain([Filled(filler, rest := _any_of(*others)), rest]) if others else filler
 
 
-def _scheme_of(name: Name) -> str | None:
+def scheme_of(name: Name) -> str | None:
     return match[1].lower() if isinstance(name, str) and (match := re.match(r"\s*(\w+)://", name)) else None
+
+
+def _network_named(name: Name) -> str | None:
+    """A file of that name wins."""
+    network = well_known(name) if isinstance(name, str) and not os.path.lexists(name) else None
+    return None if network == "standalone" else network
 
 
 def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_lakes: bool = False) -> list[Source]:
@@ -83,6 +106,11 @@ def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_
         last = index == len(names)
         if isinstance(name, Source):
             sources.append(name)
+            continue
+        if network := _network_named(name):
+            from headerlast.producers.remote import open_network
+
+            sources.append(open_network(network, follow=last, patient=options.patient))
             continue
         source = _open_one(os.fspath(name), last and (follow or follow_lakes), options)
         if isinstance(source, Path):
@@ -99,32 +127,26 @@ def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_
     return sources
 
 
-def _open_one(name: str, follow: bool, options: _Options) -> Source | Path:
+def _open_one(given: str, follow: bool, options: _Options) -> Source | Path:
     """A path that is no lake is left to the caller."""
-    # httpx and obstore are imported only for the sources that need them.
-    scheme = _scheme_of(name)
-    name = f"{scheme}:{name.strip().partition(':')[2]}" if scheme else name
+    scheme = scheme_of(given)
+    name = f"{scheme}:{given.strip().partition(':')[2]}" if scheme else given
     if scheme in _SOCKETS:
         endpoint, secure = tls.parse_address(name)
         connect = functools.partial(tls.connect, endpoint, tls.client_context(*options.tls_files)) if secure else None
-        if options.tls_files[0] and not secure:
-            _log.warning("%s is read without TLS: for that, write tls://", endpoint)
         return Subscription(tls.address_text(endpoint, secure), connect or endpoint.connect)
-    if scheme in _WEB:
-        from headerlast.producers.web import open_url
-
-        return open_url(name, options.headers, follow=follow, patient=options.live)
-    if scheme not in (None, "s3", "gs"):
+    if scheme not in (None, *_WEB, *_BUCKETS):
         kinds = "Use a path, tcp, tls, unix, s3, gs, http or https."
         raise UsageError(f"{scheme}:// is not a kind of source", hint=kinds)
     if name == "-":
         return Pipe(None)
     path = Path(name).expanduser()
     if scheme or is_lake(path, follow=follow):
-        from headerlast.producers.lake.objects import Objects
-        from headerlast.producers.lake.source import Lake
+        from headerlast.producers.remote import open_lake, open_url
 
-        return Lake(Objects(name if scheme else path), follow=follow, patient=options.live)
+        if scheme in _WEB:
+            return open_url(name, options.headers.get(given, {}), follow=follow, patient=options.patient)
+        return open_lake(name if scheme else path, follow=follow, patient=options.patient)
     try:
         path.stat()
     except OSError as error:
@@ -137,36 +159,3 @@ def _open_one(name: str, follow: bool, options: _Options) -> Source | Path:
         hint = f"For a socket, write tcp://{name}" if re.fullmatch(r"[\w.-]+:\d+", name) else None
         raise UnavailableError(f"can't read {name}: {error.strerror}", hint=hint) from None
     return path
-
-
-class Chain(Source):
-    """Sources in turn, each from where the last ended."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
-        self.finite = all(source.finite for source in sources)
-        self.repeatable = all(source.repeatable for source in sources)
-        self._current = sources[0]
-        self._stopping = False
-
-    def stop(self) -> bool:
-        self._stopping = self._current.stop()
-        return self._stopping
-
-    @property
-    def reconnects(self) -> int:  # type: ignore[override]
-        return sum(source.reconnects for source in self.sources)
-
-    async def produce(self, request: Request, send: Send) -> None:
-        async def track(records: list[Record]) -> None:
-            nonlocal request
-            request = advanced(request, records)
-            self.last_ledger = max(source.last_ledger or 0 for source in self.sources) or None
-            await send(records)
-
-        self._stopping = False
-        for source in self.sources:
-            self._current = source
-            await source.produce(request, track)
-            if self._stopping:
-                return

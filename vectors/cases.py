@@ -48,6 +48,7 @@ def valid() -> Iterator[Vector]:
     yield case("joined", "Two files joined, so NETWORK comes again.", a, START, b)
     yield case("reopened", "A ledger starts again after its first TX.", a, *b.records[:2], b, c)
     yield case("abandoned", "GOODBYE comes inside a ledger.", a, *b.records[:2], Goodbye(0))
+    yield case("resumed", "The stream goes on with NETWORK after GOODBYE.", a, *b.records[:2], Goodbye(0), START, b)
     yield case("repeated", "Two ledgers come again, and are skipped.", a, b, *a.records, *b.records, c)
 
     make = Maker()

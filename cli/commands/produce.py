@@ -12,9 +12,11 @@ from headerlast.cli import options
 from headerlast.cli.running import progress, run
 from headerlast.cli.sources import certificate, typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
-from headerlast.stream import Close, Record, Request, Source, UnavailableError, UsageError
+from headerlast.producers.sources import scheme_of
+from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.limits import MIB
-from headerlast.stream.source import Send, Wrapper
+from headerlast.stream.source import Request, Send, Source, Wrapper
+from headerlast.stream.wire.records import Close, Record
 
 _client_ca = click.option("--tls-client-ca", metavar="FILE", help="Serve only subscribers of this authority.")
 _timing = options.together(
@@ -113,7 +115,9 @@ def _take_timing(flags: dict[str, Any]) -> dict[str, Any]:
 
 def _send(source: Source, target: str, **flags: Any) -> bool:
     counted = _Counted(source)
-    flags |= {name: typed(name) for name in ("tls_cert", "tls_key")}  # a relay shows one certificate to both sides
+    # A relay shows one certificate to both sides. If neither speaks TLS, `publish` refuses it.
+    if target.startswith("tls://") or "tls" not in map(scheme_of, (*typed("sources"), *typed("fill_from"))):
+        flags |= {name: typed(name) for name in ("tls_cert", "tls_key")}
     # In a pipeline the command that reads from us has the terminal, and a server has no end to count towards.
     quiet = target == "-" or "://" in target
     beside = [] if quiet else [progress(lambda: (counted.count, counted.latest), source, flags["end"])]

@@ -7,8 +7,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
-from headerlast.producers.files.content import Item, read_content
-from headerlast.producers.files.lcm_forms import NotLedgersError
+from headerlast.producers.files.forms import Item, NotLedgersError, read_content
 from headerlast.producers.files.pumping import pump
 from headerlast.producers.files.reader import read_fd
 from headerlast.stream.errors import UsageError, blame

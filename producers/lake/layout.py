@@ -14,8 +14,6 @@ CONFIG_KEY = ".config.json"
 # Galexie wrote the second before the standard settled on the first.
 SUFFIXES = (".xdr.zst", ".xdr.zstd")
 _LAST_LEDGER = 0xFFFFFFFF
-# What a URL says in place of a `.config.json`.
-LAYOUT_OPTIONS = ("ledgers_per_batch", "batches_per_partition")
 # A batch's name or, with its slash, a partition's.
 NAME = r"[0-9A-F]{8}--\d{1,10}(?:-\d{1,10})?(?:/|\.xdr\.zstd?)"
 _PARTITION = re.compile(r"[0-9A-F]{8}--(\d{1,10})-(\d{1,10})/")

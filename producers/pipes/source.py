@@ -9,8 +9,7 @@ import threading
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from headerlast.producers.files.content import read_content
-from headerlast.producers.files.lcm_forms import NotLedgersError
+from headerlast.producers.files.forms import NotLedgersError, read_content
 from headerlast.producers.files.pumping import pump
 from headerlast.producers.files.reader import Reader
 from headerlast.producers.files.source import open_input, to_records
@@ -72,7 +71,9 @@ class Pipe(Source):
         if not inlet.stopped:
             converter.finish()
         elif converter.waiting:
-            _log.warning("dropped the ledgers so far, since they hold nothing to tell their network by: pass --network")
+            _log.warning(
+                "dropped the ledgers so far, since they hold nothing to tell their network by: pass `network=`"
+            )
 
     def _one_writer(self, inlet: Inlet, converter: LcmConverter) -> Iterator[list[Record]]:
         splices = Splices(inlet.read)

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable
 from hashlib import sha256
 
-from headerlast.producers.files.content import COMPRESSED
+from headerlast.producers.files.forms import COMPRESSED
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
 from headerlast.stream.xdr.plan import Plan, ShapeError

@@ -7,26 +7,31 @@ for a slow subscriber: it falls out of the window and is told so.
 import contextlib
 import logging
 import math
+import os
 import ssl
+import tempfile
+from bisect import bisect_left
+from collections import deque
 from itertools import groupby
+from typing import IO
 
 import trio
 
-from headerlast.producers.sockets.backlog import Backlog
-from headerlast.producers.sockets.held import not_held
 from headerlast.producers.sockets.tls import Accepted
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Request, Source
 from headerlast.stream.tasks import open_nursery
-from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, Subscribe
+from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, Subscribe, held
 
 _log = logging.getLogger("headerlast")
+# What a chunk costs to hold, beside its bytes.
+_CHUNK_OVERHEAD_BYTES = 128
 # Five ledgers of 9,000 transactions, or a quarter of an hour of pubnet.
 WINDOW_BYTES = 256 * limits.MIB
 MAX_SUBSCRIBERS = 64
-# Peers that have not subscribed yet have places of their own, so that they can't keep subscribers out.
+# Peers that have not subscribed yet have a limit of their own, so that they can't keep subscribers out.
 _MAX_HANDSHAKES = 256
 HANDSHAKE_SECONDS = 5
 # A subscriber that takes nothing for this long can't even be told why it is dropped.
@@ -35,6 +40,80 @@ STALL_SECONDS = 60
 _IDLE_CHECK_SECONDS = 10
 _FIRST_PROBE_SECONDS = 0.05
 _SUBSCRIBE_BYTES = len(Subscribe(0).encode())
+
+
+class Backlog:
+    """What a server has to send, as numbered chunks of whole records. Each ledger starts a chunk.
+
+    The newest ledgers stay in `window_bytes` of memory, and always the last one. Older ledgers are dropped or, with
+    `keep_all`, moved to a temporary file.
+    """
+
+    def __init__(self, window_bytes: int, *, keep_all: bool) -> None:
+        self._window_bytes = window_bytes
+        self._keep_all = keep_all
+        self._spool: IO[bytes] | None = None
+        self._chunks: dict[int, bytes | tuple[int, int]] = {}  # or its size and offset in the spool
+        self._ledgers: list[tuple[int, int]] = []  # each held ledger, and its first chunk
+        self._in_memory: deque[int] = deque()  # the first chunk of each ledger that is in memory
+        self._bytes = 0
+        self.end = 0  # the number of the next chunk
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def open_ledger(self, sequence: int) -> None:
+        if self._ledgers and self._ledgers[-1][0] == sequence:  # it starts again
+            self._ledgers.pop()
+        self._ledgers.append((sequence, self.end))
+        self._in_memory.append(self.end)
+
+    def append(self, chunk: bytes) -> None:
+        self._chunks[self.end] = chunk
+        self._bytes += len(chunk) + _CHUNK_OVERHEAD_BYTES
+        self.end += 1
+        while self._bytes > self._window_bytes and len(self._in_memory) > 1:
+            self._retire(self._in_memory.popleft(), self._in_memory[0])
+
+    def _retire(self, first: int, end: int) -> None:
+        for number in range(first, end):
+            chunk = self._chunks.pop(number)
+            assert isinstance(chunk, bytes)
+            self._bytes -= len(chunk) + _CHUNK_OVERHEAD_BYTES
+            if self._keep_all:
+                self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115
+                self._chunks[number] = len(chunk), self._spool.tell()
+                self._spool.write(chunk)
+        if self._spool:
+            self._spool.flush()
+        elif self._ledgers[0][1] < end:
+            del self._ledgers[0]
+
+    @property
+    def held(self) -> range:
+        return range(self._ledgers[0][0], self._ledgers[-1][0] + 1) if self._ledgers else range(0)
+
+    def find(self, sequence: int) -> int | None:
+        """The first chunk of the oldest held ledger that is not before `sequence`."""
+        index = bisect_left(self._ledgers, (sequence, 0))
+        return self._ledgers[index][1] if index < len(self._ledgers) else None
+
+    def read(self, first: int, enough: int) -> list[bytes] | None:
+        """Chunks from `first` on, up to about `enough` bytes; None if they were dropped."""
+        chunks = []
+        for number in range(first, self.end):
+            chunk = self._chunks.get(number)
+            if chunk is None:
+                return None
+            if isinstance(chunk, tuple):
+                assert self._spool
+                chunk = os.pread(self._spool.fileno(), *chunk)
+            chunks.append(chunk)
+            enough -= len(chunk)
+            if enough <= 0:
+                break
+        return chunks
 
 
 class Server:
@@ -77,7 +156,7 @@ class Server:
                 elif isinstance(record, Open):
                     self._backlog.open_ledger(record.sequence)
                     self._store(record.encode())
-                elif not isinstance(record, Goodbye | Repeat):  # a repeated OPEN will abandon the ledger
+                elif not isinstance(record, Goodbye | Repeat):  # the next OPEN will give up a pending ledger
                     encoded.append(record.encode())
             if not is_open and encoded and self._backlog.held:
                 self._store(b"".join(encoded))
@@ -88,7 +167,7 @@ class Server:
         try:
             self._backlog.append(chunk)
         except OSError as error:
-            hint = "Point TMPDIR at a disk with room for the whole source, or narrow it with --start and --end."
+            hint = "Point TMPDIR at a disk with room for the whole source, or narrow it with `start=` and `end=`."
             raise UnavailableError(f"can't keep ledgers for late subscribers: {error.strerror}", hint=hint) from None
 
     async def handle(self, stream: trio.abc.Stream) -> None:
@@ -157,7 +236,8 @@ class Server:
             with trio.move_on_at(probe_at if gone.is_set() else math.inf):
                 await self._changed.park()
         if Subscribe.OLDEST < first < backlog.held.start:
-            return not_held(backlog.held)
+            why = f"it holds only ledgers {backlog.held.start} to {backlog.held[-1]}"
+            return [held(backlog.held), Goodbye(Reason.NOT_HELD, why)]
         while (chunks := backlog.read(position, limits.CHUNK_BYTES)) is not None:
             if chunks:
                 position += len(chunks)
@@ -184,5 +264,6 @@ class Server:
 
 
 async def _send(stream: trio.abc.Stream, data: bytes) -> None:
-    with trio.fail_after(STALL_SECONDS):
-        await stream.send_all(data)
+    for at in range(0, len(data), limits.CHUNK_BYTES):  # in pieces, so that a slow link is no stall
+        with trio.fail_after(STALL_SECONDS):
+            await stream.send_all(memoryview(data)[at : at + limits.CHUNK_BYTES])

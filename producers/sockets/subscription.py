@@ -9,20 +9,18 @@ from typing import TypeVar
 
 import trio
 
-from headerlast.producers.backoff import Backoff
-from headerlast.producers.sampling import sample
-from headerlast.producers.sockets.held import oldest_in
+from headerlast.producers.retrying import Backoff
 from headerlast.stream import limits
 from headerlast.stream.errors import GapError, HeaderlastError, UnavailableError, blame, gap
 from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source
 from headerlast.stream.wire.framing import Framer, up_to_error
-from headerlast.stream.wire.records import Close, Goodbye, Open, Reason, Record, Subscribe, Unknown
+from headerlast.stream.wire.records import Close, Goodbye, Open, Reason, Record, Subscribe, header_only, oldest_held
 
 _log = logging.getLogger("headerlast")
 # Six ledgers' time. A server that is silent for longer may be dead, and a needless reconnect loses nothing.
 SILENCE_SECONDS = 30
 _MAX_BACKOFF_SECONDS = 5
-_SAMPLE_SECONDS = 2
+_COMPARE_SECONDS = 2
 
 
 class _LostError(Exception):
@@ -65,22 +63,22 @@ class Subscription(Source):
                     _log.warning("%s: %s%s; trying again until it answers", self._name, lost, advice)
                 await send([Goodbye(Reason.FINISHED)])  # abandons a pending ledger, which will come again
             if request.after and not self._opened and (finished or silent):
-                await self._sample(request.after.sequence, send)
+                await self._compare_chains(request.after.sequence, send)
             if finished:
                 return
             await self._backoff.wait()
             self.reconnects += 1
 
-    async def _sample(self, tip: int, send: Send) -> None:
+    async def _compare_chains(self, tip: int, send: Send) -> None:
         """A server with nothing new may be behind the reader, or on a chain that was reset: one ledger tells."""
         framer, header = Framer(), None
-        with contextlib.suppress(_LostError, HeaderlastError), trio.move_on_after(_SAMPLE_SECONDS):
+        with contextlib.suppress(_LostError, HeaderlastError), trio.move_on_after(_COMPARE_SECONDS):
             async with await _guarded(self._connect()) as stream:
                 await _guarded(stream.send_all(Subscribe(Subscribe.OLDEST).encode()))
                 while not header and (data := await _guarded(stream.receive_some(limits.CHUNK_BYTES))):
                     header = next((r.header for r in framer.feed(bytes(data)) if isinstance(r, Close)), None)
         if header and header.sequence <= tip:
-            await send(sample(header))
+            await send(header_only(header))
 
     async def _listen(self, send: Send) -> None:
         oldest = pending = None
@@ -89,7 +87,7 @@ class Subscription(Source):
                 passed, self._heard = list[Record](), True
                 for record in records:
                     if isinstance(record, Open):
-                        # A relay has no record for giving up a ledger, as when core died in it and skips it.
+                        # On a socket GOODBYE would end the connection, so another OPEN gives up the pending ledger.
                         if pending not in (None, record.sequence):
                             passed.append(Goodbye(Reason.FINISHED))
                         pending = record.sequence
@@ -97,7 +95,7 @@ class Subscription(Source):
                     elif isinstance(record, Close):
                         self._wanted, pending = max(self._wanted, record.header.sequence + 1), None
                         self._backoff.reset()
-                    elif isinstance(record, Unknown) and (held := oldest_in(record)):
+                    elif held := oldest_held(record):
                         oldest = held
                         continue  # it speaks of this connection, so no relay may pass it on
                     passed.append(record)
@@ -106,7 +104,7 @@ class Subscription(Source):
                     if goodbye.reason == Reason.FINISHED:
                         return
                     with blame(self._name):
-                        raise self._explain(goodbye, oldest or oldest_in(goodbye))
+                        raise self._explain(goodbye, oldest)
         raise _CutError
 
     async def _receive(self) -> AsyncGenerator[list[Record], None]:
@@ -147,9 +145,9 @@ async def _guarded(step: Awaitable[_T]) -> _T:
 def _check_tls(cause: BaseException | None) -> None:
     """Raise for the failures of TLS that no new connection mends."""
     if isinstance(cause, ssl.SSLCertVerificationError):
-        hint = "Use the host name that its certificate has, and name its authority with --tls-ca."
+        hint = "Use the host name that its certificate has, and name its authority with `tls_ca=`."
         raise UnavailableError(f"the server's certificate is refused: {cause.verify_message}", hint=hint) from None
     reason = (getattr(cause, "reason", None) or "").lower().replace("_", " ")
     if re.search("alert.*(certificate|unknown ca|decrypt error|handshake failure)", reason):
-        hint = "Pass --tls-cert and --tls-key, from the authority that the server trusts."
+        hint = "Pass `tls_cert=` and `tls_key=`, from the authority that the server trusts."
         raise UnavailableError(f"the server refuses this subscriber: {reason}", hint=hint) from None

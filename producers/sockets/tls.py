@@ -45,7 +45,7 @@ def _context(purpose: ssl.Purpose, ca: File, cert: File, key: File) -> ssl.SSLCo
         with _loading(cert, key):
             context.load_cert_chain(cert, key, no_password)
     elif key:
-        raise UsageError("--tls-key needs --tls-cert")
+        raise UsageError("`tls_key=` needs `tls_cert=`")
     return context
 
 
@@ -57,7 +57,7 @@ def client_context(ca: File, cert: File, key: File) -> ssl.SSLContext:
 def server_context(client_ca: File, cert: File, key: File) -> ssl.SSLContext:
     """With a `client_ca`, only subscribers with a certificate of that authority get in."""
     if not cert:
-        raise UsageError("a tls:// server needs a certificate", hint="Pass --tls-cert and --tls-key.")
+        raise UsageError("a tls:// server needs a certificate", hint="Pass `tls_cert=` and `tls_key=`.")
     context = _context(ssl.Purpose.CLIENT_AUTH, client_ca, cert, key)
     context.verify_mode = ssl.CERT_REQUIRED if client_ca else ssl.CERT_NONE
     return context

@@ -1,6 +1,6 @@
 """Which record may come next. Producers and consumers share this one table.
 
-stream = { NETWORK | ledger } [ GOODBYE ]
+stream = { NETWORK | ledger | GOODBYE NETWORK } [ GOODBYE ]
 ledger = OPEN  TX * txCount  [ TX_SET ]  { UPGRADE }  [ EVICTION ]  [ LEGACY ]  CLOSE
 """
 
@@ -35,6 +35,7 @@ class Order:
         self._bytes = self._spare = 0  # since the last CLOSE
 
     def check(self, record: Record) -> None:
+        self._ended &= not isinstance(record, Network)
         if self._ended and not isinstance(record, Unknown):
             raise self._error(f"{record.NAME} follows GOODBYE")
         if isinstance(record, Open):

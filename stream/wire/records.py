@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # A piece of a tx set with this many envelopes stays in the processor's cache until it is hashed.
 _PIECE_ENVELOPES = 512
+_HELD_TYPE = 0x484C0005
 _TX = Plan(
     "TransactionResultMetaV2",
     *("tx", "result", "baseFee", "feeProcessing", "txApplyProcessing", "postTxApplyFeeProcessing"),
@@ -330,7 +331,7 @@ class Reason(IntEnum):
 
 
 class Goodbye(_Record, frozen=True):
-    """The stream ends, and a pending ledger with it."""
+    """The stream ends, and a pending ledger with it. Another may follow, from its NETWORK on."""
 
     TYPE = 0x484C0004
     NAME = "GOODBYE"
@@ -364,6 +365,27 @@ class Unknown(Struct, frozen=True):
 # What stands between a ledger's transactions and its CLOSE.
 Trailer = TxSet | Upgrade | Eviction | Legacy
 Record = Open | TxRun | Trailer | Close | Network | Subscribe | Goodbye | Unknown
+
+
+def held(ledgers: range) -> Unknown:
+    """HELD says which ledgers a server has. Only a subscriber has a use for it: to all others it is unknown."""
+    return Unknown(_HELD_TYPE, struct.pack(">II", ledgers.start, ledgers[-1]))
+
+
+def oldest_held(record: Record) -> int | None:
+    """The first ledger that a HELD names, or None for any other record."""
+    if isinstance(record, Unknown) and record.type == _HELD_TYPE and len(record.body) >= 8:
+        return pack.read_u32(record.body)
+    return None
+
+
+def header_only(header: Header) -> list[Record]:
+    """A ledger from below the reader's tip, by which it can tell a server that lags from one on another chain.
+
+    Only the header of such a ledger is looked at. The GOODBYE allows it to come out of turn.
+    """
+    opened = Open(header.sequence, header.previous_hash, header.close_time, header.version, 0)
+    return [Goodbye(Reason.FINISHED), opened, Close(header)]
 
 
 def size_of(record: Record) -> int:

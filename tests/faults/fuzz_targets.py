@@ -21,10 +21,9 @@ from headerlast.consumers.archive.pieces import hash_entries, table_of
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.meters import reading_key, reading_value
-from headerlast.producers.files.content import read_content
+from headerlast.producers.files.forms import read_content
 from headerlast.producers.files.reader import Reader
-from headerlast.producers.sockets.backlog import Backlog
-from headerlast.producers.sockets.server import Server
+from headerlast.producers.sockets.server import Backlog, Server
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import Goodbye, HeaderlastError, Open, Request, Subscribe, TxBatch, TxRun, Unknown
 from headerlast.stream.compression import zstd

@@ -31,8 +31,7 @@ from headerlast.consumers import Consumer, Cursor, ingest
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.producers import CoreTiming, Emulator, Paced
-from headerlast.producers.sockets.backlog import Backlog
-from headerlast.producers.sockets.server import Server
+from headerlast.producers.sockets.server import Backlog, Server
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import Close, Request, Subscribe, UnavailableError
 from headerlast.stream.tasks import open_nursery

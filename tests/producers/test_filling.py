@@ -1,3 +1,4 @@
+import json
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -6,9 +7,9 @@ import pytest
 import trio
 
 from headerlast.consumers import consume
-from headerlast.producers import Emulator, filling, open_source
+from headerlast.producers import Emulator, joining, open_source, publish
 from headerlast.producers.lake import source as lake_source
-from headerlast.producers.rpc import pages
+from headerlast.producers.rpc import client as rpc_client
 from headerlast.stream import DataError, GapError, UsageError
 from headerlast.stream.lcm.to_lcm import mark
 from headerlast.stream.wire.records import Goodbye, Reason
@@ -18,7 +19,7 @@ from tests.support.building import T0, Bytes, emulated, encode, run_consume, run
 from tests.support.core import Core
 from tests.support.fake_rpc import FakeRpc
 from tests.support.lakes import lcms_of, write_lake
-from tests.support.processes import cli
+from tests.support.processes import cli, started
 from tests.support.stores import status, totals
 
 CHAIN = emulated(40)
@@ -51,7 +52,7 @@ def test_gaps_at_the_start_inside_and_at_the_end_are_filled(filler):
 
 
 def test_a_lakes_holes_and_a_servers_short_history_are_filled(filler, monkeypatch):
-    monkeypatch.setattr(pages, "_TRIES", 2)
+    monkeypatch.setattr(rpc_client, "_TRIES", 2)
     monkeypatch.setattr(lake_source, "LATE_SECONDS", 0)
     lake = write_lake(Path("lake"), part(5, 10) | part(15, 20))
     with FakeRpc(part(30, 41)) as server:
@@ -59,7 +60,7 @@ def test_a_lakes_holes_and_a_servers_short_history_are_filled(filler, monkeypatc
 
 
 def test_what_one_filler_lacks_is_asked_of_the_next(filler, monkeypatch):
-    monkeypatch.setattr(pages, "_TRIES", 2)
+    monkeypatch.setattr(rpc_client, "_TRIES", 2)
     with FakeRpc(part(9, 41)) as short:
         for first in (short.url, Bytes(encode(CHAIN[6:8]))):
             assert run_consume(open_source(Bytes(HOLED), fill_from=[first, filler])).ledgers == 40
@@ -89,6 +90,33 @@ async def test_a_relay_whose_core_died_in_a_ledger_and_skips_it_leaves_a_plain_g
         assert (await consume(open_source(address, fill_from=Bytes(encode(CHAIN))), end=9)).ledgers == 8
 
 
+@pytest.mark.parametrize("form", ["records", "lcm"])
+async def test_so_does_one_that_writes_to_a_pipe_or_a_file(form):
+    died = Bytes(encode([*CHAIN[:3], (*CHAIN[3][:2], Goodbye(Reason.FINISHED)), *CHAIN[6:8]]))
+    await publish(died, "relayed", form=form)
+    with pytest.raises(GapError, match="ledgers 5 to 7 are missing"):
+        await consume(open_source("relayed"))
+    assert (await consume(open_source("relayed", fill_from=Bytes(encode(CHAIN))))).ledgers == 8
+
+
+@pytest.mark.slow
+def test_ingest_behind_a_relay_outlives_a_core_that_dies_in_a_ledger_and_waits_for_a_store_that_lags():
+    os.mkfifo(PIPE)
+    run_ingest(Bytes(encode(CHAIN[:4])), "lagging.db")
+    with (
+        started("replay", PIPE, "--follow", "--speed", "max") as relay,
+        started("ingest", "-", "--fill-from", "lagging.db", "--end", 9, "--json", stdin=relay.stdout) as ingest,
+    ):
+        core = Core(PIPE, part(2, 5))
+        assert core.run(crash_after=lambda data: len(data) - 8 if core.delivered == 4 else None) == "crashed"
+        assert [json.loads(ingest.stdout.readline())["ledger"] for _ in range(3)] == [2, 3, 4]
+        Core(PIPE, part(8, 9)).run()
+        assert json.loads(ingest.stdout.readline())["ledger"] == 5
+        run_ingest(Bytes(encode(CHAIN[:6])), "lagging.db")
+        assert ingest.wait() == 0, ingest.stderr.read()
+    assert status("headerlast.db").last_ledger == 9
+
+
 def test_a_filler_is_checked_like_any_source_and_may_lack_the_ledgers_too():
     with pytest.raises(DataError, match="another chain"):
         run_consume(open_source(Bytes(HOLED), fill_from=Emulator(ledgers=40, seed=2)))
@@ -99,7 +127,7 @@ def test_a_filler_is_checked_like_any_source_and_may_lack_the_ledgers_too():
 
 
 async def test_a_filler_that_lags_is_waited_for_and_does_not_hold_up_a_stop(monkeypatch, caplog):
-    monkeypatch.setattr(filling, "_STOP_SECONDS", 0.05)
+    monkeypatch.setattr(joining, "_STOP_SECONDS", 0.05)
     os.mkfifo(PIPE)
     core, lake = Core(PIPE, part(2, 4)), write_lake(Path("lake"), part(2, 6))
     async with following(fill_from=lake) as reached:

@@ -142,6 +142,17 @@ async def test_a_server_that_shuts_us_out_is_neither_a_gap_nor_a_quiet_lake(capl
             await reached(6)
 
 
+async def test_a_batch_that_a_server_misses_for_a_moment_is_no_gap_however_old(caplog, monkeypatch):
+    monkeypatch.setattr(lake_source, "_LATE_LEDGERS", 0)
+    monkeypatch.setattr(lake_source, "BRIEF_SECONDS", 60)
+    write_lake(LAKE, part(2, 4) | part(6, 40))
+    with web() as (url, _):
+        async with following(f"{url}/lake") as reached:
+            await said(caplog, "lacks ledger 5; waiting")
+            write_lake(LAKE, part(5, 5))
+            await reached(40)
+
+
 def test_a_url_of_neither_kind_is_refused():
     with web() as (url, _), pytest.raises(UnavailableError, match=r"HTTP 501(.|\n)*If it is a lake"):
         span(f"{url}/nothing")

@@ -15,7 +15,7 @@ import trio
 
 from headerlast.consumers import ingest
 from headerlast.producers import open_source, publish
-from headerlast.producers.files.content import read_content
+from headerlast.producers.files.forms import read_content
 from headerlast.producers.files.reader import Reader
 from headerlast.producers.files.source import to_records
 from headerlast.producers.pipes import inlet
@@ -222,4 +222,4 @@ def test_follow_says_so_where_it_has_no_effect(caplog):
     Path("folder/chain.gz").write_bytes(gzip.compress(marked(2, 4)))
     for name in ("folder", "folder/chain.gz"):
         assert run_consume(open_source(name, follow=True)).ledgers == 3
-        assert f"--follow has no effect on {name}:" in caplog.text
+        assert f"`follow=True` has no effect on {name}:" in caplog.text

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from headerlast.producers import open_source
-from headerlast.producers.rpc import client as rpc_client
+from headerlast.producers import open_source, retrying, web
 from headerlast.stream import DataError, GapError, UnavailableError
 from tests.support.building import T0, Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.fake_rpc import FakeRpc
@@ -23,7 +22,7 @@ def part(first, last):
 
 
 def test_a_faulty_server_gives_the_same_store(pubnet_lcms, pubnet_contents, monkeypatch):
-    monkeypatch.setattr(rpc_client, "TIMEOUT_SECONDS", 2)
+    monkeypatch.setattr(web, "TIMEOUT_SECONDS", 2)
     with FakeRpc(pubnet_lcms, "pubnet", ["stall", 429, 503, None, "cut", "html", 504]) as server:
         run_ingest(
             open_source(server.url),
@@ -83,12 +82,14 @@ def test_a_reset_network_is_noticed():
 
 @pytest.mark.slow
 def test_api_keys_reach_no_log_error_or_store(caplog, monkeypatch):
-    caplog.set_level(logging.INFO)
-    monkeypatch.setattr(rpc_client, "_FIRST_CONTACT_TRIES", 2)
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr(retrying, "_TRIES", 2)
     said = []
     with FakeRpc(part(2, 9), faults=[500]) as server:
         url = server.url.replace("//", "//user:SECRET1@") + "/v1/SECRET2?apikey=SECRET3"
         run_ingest(open_source(url), "store.db", start=2, end=9)
+        server.redirect = 307, "/moved/SECRET4?signature=SECRET5"
+        run_consume(open_source(server.url), start=2, end=3)
         for bad in (url.replace("v1", "revoked"), url.replace(str(server.server_port), str(free_port()))):
             with pytest.raises(UnavailableError, match=r"RPC server http://127\.0\.0\.1:") as raised:
                 run_consume(open_source(bad))

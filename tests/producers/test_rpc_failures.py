@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 import trio
 
-from headerlast.producers import backoff, open_source
+from headerlast.producers import open_source, retrying
 from headerlast.producers.rpc import source as rpc_source
-from headerlast.producers.rpc.polling import Polling
+from headerlast.producers.rpc.source import Polling
 from headerlast.stream import DataError, GapError, UnavailableError, UsageError
 from tests.producers.test_rpc import LCMS, part
 from tests.support.building import T0, Bytes, emulated, encode, run_consume, run_ingest
@@ -28,7 +28,7 @@ def waits(monkeypatch):
         asked.append(at_least)
         await trio.lowlevel.checkpoint()
 
-    monkeypatch.setattr(backoff.Backoff, "wait", wait)
+    monkeypatch.setattr(retrying.Backoff, "wait", wait)
     monkeypatch.setattr(rpc_source.Polling, "found", lambda self, asked_at: asked_at)
     monkeypatch.setattr(rpc_source.Polling, "missed", lambda self, asked_at: asked_at)
     return asked
@@ -62,6 +62,21 @@ def test_a_rate_limit_inside_a_200_is_waited_on_with_the_same_page(error, waits)
     with FakeRpc(LCMS, faults=[error] * 5) as server:
         assert read(server) == 29
     assert page_sizes(server)[:6] == [8] * 6 and waits == [1] * 5
+
+
+@pytest.mark.parametrize("status", [400, 404, 405, 410, 421, 501])
+def test_any_status_passes_once_the_server_has_answered(status):
+    with FakeRpc(LCMS, faults=[None, *[status] * 9]) as server:
+        assert read(server) == 29
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_key_that_is_refused_again_and_again_ends_the_run(status):
+    with FakeRpc(LCMS, faults=[None, status, status]) as server:
+        assert read(server) == 29
+        server.faults = [None, *[status] * 9]
+        with pytest.raises(UnavailableError, match=f"can't read the RPC server .*: HTTP {status}"):
+            read(server)
 
 
 @pytest.mark.parametrize("odd", [{"result": None}, {"error": {"code": None, "message": None}}, {"error": []}], ids=str)
@@ -140,7 +155,7 @@ def test_a_replica_that_lags_is_not_another_chain():
 def test_a_store_with_no_archive_is_a_lasting_error():
     run_ingest(Bytes(encode(emulated(3))), "store.db", archive=False)
     with listening("serve", "--db", "store.db", "--listen", "127.0.0.1:0") as (_, url):
-        with pytest.raises(UsageError, match="keeps no archive(.|\n)*--no-archive"):
+        with pytest.raises(UsageError, match="keeps no archive(.|\n)*archive=False"):
             run_consume(open_source(url), start=2, end=4)
 
 

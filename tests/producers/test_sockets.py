@@ -16,7 +16,7 @@ import trio.testing
 from headerlast.consumers import consume, ingest
 from headerlast.producers import Emulator, open_source, publish
 from headerlast.producers.sockets import server
-from headerlast.producers.sockets.backlog import Backlog
+from headerlast.producers.sockets.server import Backlog
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import (
     Close,
@@ -297,15 +297,9 @@ async def test_a_server_says_in_a_record_which_ledgers_it_holds():
     assert (held.type, bytes(held.body), goodbye.reason) == (0x484C0005, bytes([0, 0, 0, 31] * 2), 1)
 
 
-@pytest.mark.parametrize(
-    "ending",
-    [
-        [Unknown(0x484C0005, bytes([0, 0, 0, 20, 0, 0, 0, 30])), Goodbye(1, "other words")],
-        [Goodbye(1, "it holds only ledgers 20 to 30")],
-    ],
-    ids=["record", "words"],
-)
-async def test_a_subscriber_names_the_gap_from_that_record_or_from_an_older_servers_words(ending):
+async def test_a_subscriber_names_the_gap_from_that_record():
+    ending = [Unknown(0x484C0005, bytes([0, 0, 0, 20, 0, 0, 0, 30])), Goodbye(1, "it holds ledgers 9 to 30")]
+
     async def connect():
         near, far = trio.testing.memory_stream_pair()
         await far.send_all(encode([ending]))

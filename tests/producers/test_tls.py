@@ -41,7 +41,7 @@ async def test_a_servers_certificate_is_checked():
     async with serving(SOURCE, "tls://0", tls_cert="server.pem") as address:
         assert address.startswith("tls://127.0.0.1:")
         for authority in (None, "other-ca.pem"):
-            with pytest.raises(UnavailableError, match="certificate is refused(.|\n)*--tls-ca"):
+            with pytest.raises(UnavailableError, match="certificate is refused(.|\n)*tls_ca="):
                 await read(address, tls_ca=authority)
         assert await read(address, tls_ca="ca.pem") == 5
     async with serving(SOURCE, "tls://0", tls_cert="misnamed.pem") as address:
@@ -52,7 +52,7 @@ async def test_a_servers_certificate_is_checked():
 async def test_a_server_may_ask_for_certificates_and_a_refused_subscriber_hears_why():
     async with serving(SOURCE, "tls://0", tls_cert="server.pem", tls_client_ca="ca.pem") as address:
         for certificate in (None, "stranger.pem"):
-            with pytest.raises(UnavailableError, match="refuses this subscriber(.|\n)*--tls-cert"):
+            with pytest.raises(UnavailableError, match="refuses this subscriber(.|\n)*tls_cert="):
                 await read(address, tls_ca="ca.pem", tls_cert=certificate)
         assert await read(address, tls_ca="ca.pem", tls_cert="client.crt", tls_key="client.key") == 5
 
@@ -77,11 +77,17 @@ async def test_a_wrong_scheme_is_pointed_out(caplog, monkeypatch):
         ("tls://0", {"tls_cert": "absent.pem"}, "can't use absent.pem"),
         ("tls://0", {"tls_cert": "server.crt", "tls_key": "client.key"}, "must be the certificate's"),
         ("tcp://0", {"tls_client_ca": "ca.pem"}, "guards only a tls:// target"),
+        ("tcp://0", {"tls_cert": "server.pem"}, "guards only a tls:// target"),
     ],
 )
 async def test_files_that_cant_serve_are_refused_at_once(target, options, cause):
     with pytest.raises(UsageError, match=cause):
         await publish(SOURCE, target, **options)
+
+
+def test_an_authority_for_a_socket_without_tls_is_refused():
+    with pytest.raises(UsageError, match="not encrypted"):
+        open_source("tcp://127.0.0.1:1", tls_ca="ca.pem")
 
 
 @pytest.mark.slow

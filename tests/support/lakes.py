@@ -8,12 +8,11 @@ from headerlast.stream import Tx, TxRun
 from headerlast.stream.compression import zstd
 from headerlast.stream.lcm.to_lcm import to_lcm
 from headerlast.stream.networks import PASSPHRASES
-from tests.support.building import NETWORK
 
 
-def lcms_of(ledgers):
+def lcms_of(ledgers, network="standalone"):
     runs = ([TxRun.join([r.encode()]) if isinstance(r, Tx) else r for r in ledger] for ledger in ledgers)
-    return {records[0].sequence: to_lcm(records, NETWORK) for records in runs}
+    return {records[0].sequence: to_lcm(records, PASSPHRASES[network]) for records in runs}
 
 
 def batch(lcms):

@@ -1,4 +1,4 @@
-"""Fills one source's gaps from another.
+"""Joins sources: one after another, or one to fill the gaps of another.
 
 A gap shows in one of two ways: a pipe just opens a later ledger, and a server or lake raises `GapError`. Either
 way the missing ledgers are sent first, so the reader sees one chain and checks them like any others.
@@ -6,24 +6,24 @@ way the missing ledgers are sent first, so the reader sees one chain and checks 
 
 import logging
 import math
+from collections.abc import Sequence
 from datetime import datetime
 
 import trio
 from msgspec.structs import replace
 
-from headerlast.producers.backoff import Backoff
+from headerlast.producers.retrying import Backoff
 from headerlast.stream.errors import GapError, UnreachableError, gap
 from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, select
 from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record
 
 _log = logging.getLogger("headerlast")
-_MAX_BACKOFF_SECONDS = 30
 # How long a stop waits for a gap to be filled. The ledgers behind it can't be committed before that.
 _STOP_SECONDS = 3
 
 
-def advanced(request: Request, records: list[Record]) -> Request:
+def _advanced(request: Request, records: list[Record]) -> Request:
     """What a reader still wants once it has been sent these records."""
     for record in records:
         if isinstance(record, Network):
@@ -62,7 +62,7 @@ class Filled(Wrapper):
         async def forward(records: list[Record]) -> None:
             nonlocal request
             if records:
-                request = advanced(request, records)
+                request = _advanced(request, records)
                 await send(records)
 
         async def refill(selected: list[Record | Repeat]) -> None:
@@ -71,7 +71,7 @@ class Filled(Wrapper):
         async def fill(last: int, why: str) -> None:
             last = min(last, request.end) if isinstance(request.end, int) else last
             _log.warning("%s: filling the gap up to ledger %d", why, last)
-            backoff = Backoff(_MAX_BACKOFF_SECONDS)
+            backoff = Backoff()
             with trio.CancelScope(deadline=self._deadline) as self._filling:
                 while True:
                     try:
@@ -92,7 +92,7 @@ class Filled(Wrapper):
             nonlocal inside  # an error from in here is the filler's or the reader's, and no gap of the source
             inside, sent = True, 0
             for index, record in enumerate(records):
-                if isinstance(record, Open) and self._skips(advanced(request, records[sent:index]), record):
+                if isinstance(record, Open) and self._skips(_advanced(request, records[sent:index]), record):
                     await forward(records[sent:index])
                     sent = index
                     await fill(record.sequence - 1, f"the source has ledger {record.sequence} next")
@@ -110,3 +110,36 @@ class Filled(Wrapper):
                     await fill(error.last, "the source does not hold the next ledger")
                     if request.after is before:
                         raise
+
+
+class Chain(Source):
+    """Sources in turn, each from where the last ended."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = sources
+        self.finite = all(source.finite for source in sources)
+        self.repeatable = all(source.repeatable for source in sources)
+        self._current = sources[0]
+        self._stopping = False
+
+    def stop(self) -> bool:
+        self._stopping = self._current.stop()
+        return self._stopping
+
+    @property
+    def reconnects(self) -> int:  # type: ignore[override]
+        return sum(source.reconnects for source in self.sources)
+
+    async def produce(self, request: Request, send: Send) -> None:
+        async def track(records: list[Record]) -> None:
+            nonlocal request
+            request = _advanced(request, records)
+            self.last_ledger = max(source.last_ledger or 0 for source in self.sources) or None
+            await send(records)
+
+        self._stopping = False
+        for source in self.sources:
+            self._current = source
+            await source.produce(request, track)
+            if self._stopping:
+                return

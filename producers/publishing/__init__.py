@@ -1,1 +1,0 @@
-"""Sends a source to a file, a pipe or a socket."""
