@@ -16,7 +16,7 @@ from headerlast.consumers import Meter, Summary
 from headerlast.consumers.pipeline.backfill_task import Task, run_task
 from headerlast.consumers.pipeline.engine import Engine
 from headerlast.consumers.pipeline.resuming import Resumption
-from headerlast.consumers.store.settings import Settings
+from headerlast.consumers.store.retentions import Retentions
 from headerlast.consumers.store.sink import StoreSink
 from headerlast.consumers.store.writer import Writer
 from headerlast.producers import Emulator, open_source
@@ -49,7 +49,7 @@ def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
     """Ledgers a second for a worker alone and for the writer alone, and the KB that pass between them for each."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Writer(f"{folder}/bench.db", [Meter("transfers")], Settings(archive=False))) as writer,
+        contextlib.closing(Writer(f"{folder}/bench.db", [Meter("transfers")], Retentions(archive=False))) as writer,
     ):
         task = Task(
             source=open_source(lake), ledgers=ledgers, request=Request(), verify=True, extractor=writer.extractor

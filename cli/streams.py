@@ -51,15 +51,3 @@ def guard_streams() -> None:
         io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=line_buffering)
         for raw, line_buffering in ((_Output(1, "w", False), by_line), (_Messages(2, "w", False), True))
     )
-
-
-def ask(question: str) -> bool | None:
-    """None if nobody is at a terminal. The answer is read from there, since standard input may carry ledgers."""
-    try:
-        if os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
-            return None
-        with open("/dev/tty") as terminal:
-            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-            return terminal.readline().strip().lower() in ("y", "yes")
-    except OSError:
-        return None

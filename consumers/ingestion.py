@@ -12,7 +12,7 @@ from headerlast.consumers.pipeline.adapter import Adapter, waits_for
 from headerlast.consumers.pipeline.run import Options, run
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.sink import Waits
-from headerlast.consumers.store.settings import Settings
+from headerlast.consumers.store.retentions import Retentions
 from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
@@ -33,6 +33,7 @@ async def ingest(
     hourly_retention: int | str | None = None,
     ledger_retention: int | str | None = None,
     archive: bool | None = None,
+    yes: bool = False,
     consumers: Sequence[Consumer] = (),
     on_commit: Callable[[Committed], object] | None = None,
     standby: bool = False,
@@ -48,22 +49,20 @@ async def ingest(
     """Verify a source's ledgers and commit them to a store: a SQLite path or a `postgresql://` URL.
 
     The store remembers its meters and retentions (seconds, or text such as `7d`), so what is left out stays as
-    it was. A meter is a `Meter`, or a built-in one as `NAME` or `NAME:CONTRACT,CONTRACT`. `on_commit` is called
-    once a ledger is durable: on the pipeline's thread, or in trio if it is async. `standby` waits for another
-    writer's lock. The rest is as for `consume`.
+    it was. A shorter retention deletes for good, so it raises `ConsentError` unless `yes` is set. A meter is a `Meter`,
+    or a built-in one as `NAME` or `NAME:CONTRACT,CONTRACT`. `on_commit` is called once a ledger is durable: on the
+    pipeline's thread, or in trio if it is async. `standby` waits for another writer's lock. The rest is as for
+    `consume`.
     """
     require_trio("ingest")
-    settings = Settings.of(
-        raw_retention=raw_retention,
-        hourly_retention=hourly_retention,
-        ledger_retention=ledger_retention,
-        archive=archive,
+    retentions = Retentions.of(
+        raw=raw_retention, hourly=hourly_retention, ledgers=ledger_retention, archive=archive, yes=yes
     )
     request, counts = Request.of(network, start, end), summary or Summary()
     options = Options(verify=verify, trust=trust, workers=workers, scheduler=scheduler)
     adapters = list(map(Adapter, consumers))
     definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]
-    open_writer = functools.partial(Writer, db, definitions, settings)
+    open_writer = functools.partial(Writer, db, definitions, retentions)
     opened: list[Writer] = []
 
     def take_lock() -> Waits:
@@ -88,7 +87,5 @@ async def ingest(
 
 
 def _warn(writer: Writer, start: Bound | None) -> None:
-    for loss in writer.losses:
-        _log.warning("%s", loss)
     if isinstance(start, int) and max(start, FIRST_LEDGER) < (first := writer.state.first_ledger or 0):
         _log.warning("the store starts at ledger %s and grows only forward: earlier ones need a new store", first)

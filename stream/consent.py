@@ -17,7 +17,7 @@ class ConsentError(UsageError):
 def require_consent(losses: Sequence[str], yes: bool) -> None:
     """Call this before the first change. With consent, the losses are logged as warnings."""
     if losses and not yes:
-        error = ConsentError("; ".join(losses), hint="Nothing was changed. To go on, pass yes=True.")
+        error = ConsentError("; ".join(losses), hint="Nothing was changed. To go on, pass `yes=True`.")
         error.losses = tuple(losses)
         raise error
     for loss in losses:

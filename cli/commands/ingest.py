@@ -8,19 +8,20 @@ from typing import Any
 
 import click
 
-from headerlast.cli import options, printing
+from headerlast.cli import consent, options, printing
 from headerlast.cli.commands.verify import caveats, describe
 from headerlast.cli.running import progress, run
 from headerlast.cli.sources import typed, with_source
-from headerlast.cli.streams import OutputError, ask
+from headerlast.cli.streams import OutputError
 from headerlast.consumers import Committed, Meter, Store, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
-from headerlast.consumers.store.settings import Settings
+from headerlast.consumers.store.retentions import parse_retention
 from headerlast.stream import Source, UnavailableError, UsageError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.transport import Endpoint
 
 _log = logging.getLogger("headerlast")
+_RETENTION = options.parsed("duration", parse_retention)
 
 
 @click.command()
@@ -34,13 +35,11 @@ _log = logging.getLogger("headerlast")
     help="readings (default), transfers, inflow or outflow, for all contracts or these.",
 )
 @click.option("--meters", "files", multiple=True, metavar="FILE", help="Meters from a TOML file.")
-@click.option(
-    "--raw-retention", type=options.DURATION, help="How long single readings are kept (7d); 0 for not at all."
-)
-@click.option("--hourly-retention", type=options.DURATION, help="How long hourly buckets are kept (400d).")
-@click.option("--ledger-retention", type=options.DURATION, help="How long the archive keeps a ledger (7d).")
+@click.option("--raw-retention", type=_RETENTION, help="How long single readings are kept (7d); 0 for not at all.")
+@click.option("--hourly-retention", type=_RETENTION, help="How long hourly buckets are kept (400d).")
+@click.option("--ledger-retention", type=_RETENTION, help="How long the archive keeps a ledger (7d).")
 @click.option("--archive/--no-archive", default=None, help="Whether to keep ledgers and find transactions (yes).")
-@click.option("--yes", is_flag=True, help="Don't ask before a shorter retention deletes anything.")
+@consent.yes
 @click.option("--no-verify", is_flag=True, help="Skip the hash checks.")
 @options.checking
 @click.option("--standby", is_flag=True, help="If another writer has the store, wait and take over.")
@@ -66,8 +65,6 @@ def ingest(
         raise UsageError("--scheduler reads a lake to its present end: follow it in a later run, without the flag")
     summary = Summary()
     meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
-    if not yes and sys.stderr.isatty():
-        _confirm_losses(flags)
     listeners = [_print_json] if as_json else []
 
     def report(committed: Committed) -> None:
@@ -96,23 +93,12 @@ def ingest(
             **flags,
         )
         bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"])
-        run(work, bar, done=lambda: summary.ledgers)
+        consent.with_consent(lambda yes: run(lambda: work(yes=yes), bar, done=lambda: summary.ledgers), yes)
     print(
         *_outcome(summary, bool(flags["trust"]), no_verify),
         sep="\n",
         file=sys.stderr if as_json else sys.stdout,
     )
-
-
-def _confirm_losses(flags: dict[str, Any]) -> None:
-    losses = Settings.of(**{name: flags[name] for name in Settings.__struct_fields__}).losses_at(flags["db"])
-    for loss in losses:
-        _log.warning("%s", loss)
-    if losses and ask("Go on?") is False:
-        raise UsageError(
-            "nothing was changed", hint="A duration with no unit is in seconds, and m is minutes: try 30d."
-        )
-    _log.addFilter(lambda record: record.getMessage() not in losses)  # the writer would say the same again
 
 
 def _print_json(committed: Committed) -> None:

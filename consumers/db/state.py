@@ -66,6 +66,8 @@ class State(Struct, kw_only=True):
     network: str | None = None
     first_ledger: int | None = None
     tip: StoredLedger | None = None
+    # While the store has no ledger: the network and the ledger at which a run began.
+    began: tuple[str, int] | None = None
     transactions: int = 0
     archive: ArchiveState = msgspec.field(name="archive part", default_factory=ArchiveState)
     metering: MeteringState = msgspec.field(name="metering part", default_factory=MeteringState)

@@ -19,7 +19,7 @@ from headerlast.consumers.db.state import State, stored_text
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.registry import save_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
-from headerlast.consumers.store.settings import Settings
+from headerlast.consumers.store.retentions import Retentions
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.columns import Columns
@@ -65,12 +65,12 @@ class Extractors(Extractor[Sequence[Any]]):
 class Writer:
     """Holds the store's lock until it is closed.
 
-    The settings and any new meters are saved with the first ledger, so that a run on the wrong store changes nothing.
+    The retentions and any new meters are saved with the first ledger, so a run on the wrong store changes nothing.
     """
 
-    def __init__(self, location: Location, meters: Sequence[Meter], settings: Settings) -> None:
+    def __init__(self, location: Location, meters: Sequence[Meter], retentions: Retentions) -> None:
         self.db = connect(location, write=True)
-        self._settings = settings
+        self._retentions = retentions
         # A compressor waits for the GIL between pieces, and meanwhile the other can work.
         self._compressor = ThreadPoolExecutor(2, "headerlast-compressor")
         self._unflushed: list[Committed] = []
@@ -79,8 +79,8 @@ class Writer:
         self._until = 0
         try:
             stored = State.load(self.db)
-            self.losses = settings.losses(stored)
             self.meters = with_meters(self.db, stored, meters)
+            retentions.review(stored)
             self._reload()
         except BaseException:
             self.close()
@@ -94,7 +94,7 @@ class Writer:
         """Forget all that is in memory, and go on from what the database shows."""
         self._stored = stored_text(self.db)
         self.state = state = State.parse(self.db, self._stored)
-        self._settings.apply(state)
+        self._retentions.apply(state)
         self.tip = state.tip.header if state.tip else None
         self._rollup = Rollup(self.db, state, self.meters)
         self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._compressor, self._until)]
@@ -136,6 +136,14 @@ class Writer:
             self._stored = self.state.save(self.db)
             self._end()
 
+    def note_start(self, network: str, sequence: int) -> None:
+        """Make a store that has no ledger yet remember where it begins. Nothing else of this run is saved."""
+        with self.db.transaction(write=True):
+            state = State.load(self.db)
+            state.began = network, sequence
+            state.save(self.db)
+        self._reload()
+
     def open(self, ledger: Open) -> None:
         check_chain(self.tip, ledger.sequence, ledger.previous_hash)
         if ledger.close_time >= LAST_SECOND:
@@ -170,7 +178,7 @@ class Writer:
             part.commit(ledger)
         state, tally = self.state, self._rollup.tally
         state.network, state.first_ledger = ledger.network, state.first_ledger or ledger.sequence
-        state.transactions += ledger.transactions
+        state.transactions, state.began = state.transactions + ledger.transactions, None
         self._stored = state.save(self.db)
         if self._unflushed:
             self.db.query("RELEASE SAVEPOINT ledger")

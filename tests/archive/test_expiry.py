@@ -28,7 +28,7 @@ def test_the_archive_expires_in_bounded_steps(db):
 
     run_ingest(Bytes(encode(chain[:100])), db)
     before = sizes()
-    run_ingest(Bytes(encode(chain[100:101])), db, ledger_retention="50s")
+    run_ingest(Bytes(encode(chain[100:101])), db, ledger_retention="50s", yes=True)
     assert status(db).archive_first_ledger == 92
     assert all(0 < old - new <= bound for old, new, bound in zip(before, sizes(), (16, 70)))
     with Store(db) as store:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from headerlast.stream import ConsentError, UsageError
 from tests.support.building import Bytes, emulated, encode, run_ingest
 from tests.support.processes import COMMAND, cli, listening, started
 from tests.support.stores import status
@@ -30,7 +31,7 @@ def without_reader():
 @pytest.mark.parametrize("closing", ["<&- >&- 2>&-", "2>&1"])
 def test_ingest_goes_on_without_its_output(closing):
     with without_reader() as pipe:
-        command = ["sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "ingest", "chain", "--json", "--raw-retention", "30"]
+        command = ["sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "ingest", "chain", "--json", "--raw-retention", "30s"]
         assert subprocess.run(command, stdout=pipe, timeout=120).returncode == 0
     assert status("headerlast.db").last_ledger == 31
 
@@ -62,12 +63,38 @@ def at_a_terminal(typed, *flags):
 
 def test_a_shorter_retention_says_what_it_deletes_and_asks_first():
     run_ingest(Bytes(encode(CHAIN[:20])), "headerlast.db")
-    before, flags = status("headerlast.db"), ("--raw-retention", "30", "--hourly-retention", "24m")
+    before, flags = status("headerlast.db"), ("--raw-retention", "30s", "--hourly-retention", "24m")
     exit_status, shown = at_a_terminal(b"\n", *flags)
     assert "kept for 30 seconds, not 7 days: all from before 2026-01-01T18:59:30Z will be deleted" in shown
     assert "kept for 24 minutes, not 400 days" in shown and "Go on? [y/N]" in shown
     assert (exit_status, status("headerlast.db")) == (2, before)
     exit_status, shown = at_a_terminal(b"y\n", *flags)
     assert (exit_status, shown.count("30 seconds"), status("headerlast.db").raw_retention) == (0, 1, 30)
-    assert at_a_terminal(b"n\n", "--raw-retention", "20", "--yes")[0] == 0
-    assert "the archive of ledgers 2 to 31 will be deleted" in cli("ingest", "chain", "--no-archive").stderr
+    assert at_a_terminal(b"n\n", "--raw-retention", "20s", "--yes")[0] == 0
+
+
+def test_off_a_terminal_and_in_python_nothing_is_deleted_without_consent(db):
+    run_ingest(Bytes(encode(CHAIN[:20])), db)
+    before = status(db)
+    said = cli("ingest", "chain", "--db", db, "--no-archive", expect=2).stderr
+    assert "the archive of ledgers 2 to 21 will be deleted" in said and "pass --yes" in said
+    for shorter in ({"raw_retention": 0}, {"hourly_retention": "30d"}, {"ledger_retention": 3600}, {"archive": False}):
+        with pytest.raises(ConsentError, match="yes=True") as refusal:
+            run_ingest(Bytes(encode(CHAIN)), db, **shorter)
+        assert len(refusal.value.losses) == 1 and status(db) == before
+    run_ingest(Bytes(encode(CHAIN)), db, ledger_retention="1h", yes=True)
+    assert run_ingest(Bytes(encode(CHAIN)), db, ledger_retention="1h", raw_retention="8d").skipped
+
+
+@pytest.mark.parametrize(
+    ("retention", "cause"),
+    [
+        ({"ledger_retention": "30"}, "has no unit"),
+        ({"hourly_retention": "24m"}, "can't be kept for 24 minutes while raw readings are kept for 7 days"),
+        ({"raw_retention": "500d"}, 'hourly_retention="500d"'),
+    ],
+)
+def test_a_retention_that_would_not_mean_what_it_says_is_refused_even_with_consent(retention, cause):
+    with pytest.raises(UsageError, match=cause):
+        run_ingest(Bytes(encode(CHAIN[:2])), "store.db", yes=True, **retention)
+    run_ingest(Bytes(encode(CHAIN[:2])), "store.db", raw_retention="0")

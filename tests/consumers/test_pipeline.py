@@ -143,7 +143,7 @@ def test_a_store_keeps_to_one_network_and_one_unbroken_chain(db):
         ),
     ]:
         with pytest.raises(error, match=cause):
-            run_ingest(other, db, meters=["transfers"], raw_retention=0, archive=False)
+            run_ingest(other, db, meters=["transfers"], raw_retention=0, archive=False, yes=True)
     with pytest.raises(DataError, match="belongs to standalone, not pubnet"):
         run_ingest(source(), db, network="pubnet")
     assert contents(db) == before

@@ -67,7 +67,7 @@ def test_a_rebuilt_meter_equals_one_that_was_right_from_the_start(db, seed, monk
         grow(chain, made, random)
         for source in chain.source(), chain.source():  # the second has no ledger, so it moves no horizon
             raw, hourly = random.choice((0, HOUR, 20 * HOUR, 9 * DAY)), random.choice((HOUR, DAY, 9 * DAY))
-            runs.append((source, {"raw_retention": raw, "hourly_retention": hourly}))
+            runs.append((source, {"raw_retention": raw, "hourly_retention": max(raw, hourly), "yes": True}))
             run_ingest(source, db, meters=[meter, BYSTANDER], **runs[-1][1])
 
     def compare(name):

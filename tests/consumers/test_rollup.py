@@ -101,6 +101,7 @@ def test_a_backlog_drains_at_the_bounded_rate_and_a_silent_devices_too(db, monke
         db,
         raw_retention="1h",
         hourly_retention="1h",
+        yes=True,
         on_commit=lambda c: pruned.append(c.pruned_readings),
     )
     assert pruned == [25, 55, *[25] * 8, 20, 0]
@@ -116,7 +117,7 @@ def test_hours_drain_at_a_bounded_rate(db, monkeypatch):
     chain = Ledgers().close(T0 + DAY, *(reading("a", T0 + n * HOUR, 1) for n in range(20)))
     run_ingest(chain.source(), db)
     fold(db)
-    run_ingest(chain.close(T0 + 3 * DAY).source(), db, raw_retention=0, hourly_retention="1d")
+    run_ingest(chain.close(T0 + 3 * DAY).source(), db, raw_retention=0, hourly_retention="1d", yes=True)
     assert rows(db, "SELECT count(*) FROM hours") == [(13,)]
 
 

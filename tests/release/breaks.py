@@ -13,4 +13,6 @@ class Break(NamedTuple):
     edit: tuple[str, str] | None = None
 
 
-BREAKS = []
+BREAKS = [
+    Break("Pass --yes, or yes=True, to shorten a store's retention or to turn its archive off."),
+]

@@ -52,13 +52,15 @@ class Model:
                 (self.accepted if counts else self.rejected).append(
                     (address(device), time if counts else self.last, units)
                 )
+        raw = rng.choice([0, 1000, DAY, 30 * DAY, 30 * DAY])
         ingest(
             self.chain.source(),
             db,
             meters=[Meter("readings", max_lateness=self.lateness)],
             ledger_retention="400d",
-            raw_retention=rng.choice([0, 1000, DAY, 30 * DAY, 30 * DAY]),
-            hourly_retention=rng.choice([DAY + 7, *[400 * DAY] * 4]),
+            raw_retention=raw,
+            hourly_retention=max(raw, rng.choice([DAY + 7, *[400 * DAY] * 4])),
+            yes=True,
         )
         fold(db, rng.choice([0, 1, 100]))
 
