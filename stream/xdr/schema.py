@@ -9,8 +9,10 @@ bytes mean, for the decoder.
 """
 
 import functools
+import importlib.resources
 import importlib.util
 import re
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from msgspec import Struct
@@ -180,15 +182,22 @@ def _name_inline_types(name: str, outer: Type, types: dict[str, Type]) -> None:
 @functools.cache
 def definitions() -> dict[str, Type]:
     """Every named type."""
-    sdk = importlib.util.find_spec("stellar_sdk")
-    assert sdk is not None and sdk.origin is not None
-    folder = Path(sdk.origin).with_name("xdr")
+    folder = _sdk_files() / "xdr"
+    if not (folder / "constants.py").is_file():
+        raise ImportError("stellar-sdk is installed without its .py files, from which the XDR types are read")
     # Inline structs and unions are quoted again, without a name, in classes of their own.
     quote = re.compile(rb'XDR Source Code::\s+((?:typedef|struct \w|enum \w|union (?!switch)).*?)"""', re.S)
-    quotes = (quote.search(path.read_bytes()) for path in folder.glob("*.py"))
+    quotes = (quote.search(file.read_bytes()) for file in folder.iterdir() if file.name.endswith(".py"))
     source = "\n".join(match[1].decode() for match in quotes if match)
     source += Path(__file__).with_name("records.x").read_text()
     source = re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL)
-    constants = re.findall(r"const (\w+) = (\w+);", (folder / "constants.py").read_text())
+    constants = re.findall(r"const (\w+) = (\w+);", (folder / "constants.py").read_text("utf-8"))
     constants += re.findall(r"\b(\w+)\s*=\s*(-?\w+)", source)
     return _Parser(source, dict(constants)).definitions()
+
+
+def _sdk_files() -> Traversable:
+    """The SDK's files, in a folder or a zip archive. The module that stands for it here is never run."""
+    spec = importlib.util.find_spec("stellar_sdk")
+    assert spec is not None
+    return importlib.resources.files(importlib.util.module_from_spec(spec))
