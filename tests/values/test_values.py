@@ -2,6 +2,7 @@ import gc
 import random
 import subprocess
 import sys
+import sys
 import threading
 import tracemalloc
 
@@ -94,7 +95,8 @@ def test_the_deepest_values_are_built_written_and_freed_on_a_small_stack():
             gc.collect()
             del whole
 
-    threading.stack_size(128 * 1024)
+    # Python 3.13 itself needs up to 512 KB to free any dictionaries that are nested so deep.
+    threading.stack_size((512 if sys.version_info[:2] == (3, 13) else 128) * 1024)
     try:
         thread = threading.Thread(target=decode)
         thread.start()
