@@ -1,6 +1,5 @@
 """`serve`."""
 
-import contextlib
 import functools
 import gc
 import logging
@@ -15,7 +14,6 @@ import trio
 from headerlast.cli import options
 from headerlast.cli.running import run
 from headerlast.consumers.api.cors import parse_origin
-from headerlast.consumers.db.readers import Readers
 from headerlast.stream.errors import require_extra
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.transport import Endpoint
@@ -57,7 +55,8 @@ def serve(
     import stellar_sdk  # noqa: F401 (or the first request that names an address would stall all others to load it)
 
     from headerlast.consumers.api import server
-    from headerlast.consumers.api.app import Settings
+    from headerlast.consumers.api.app import ServerOptions
+    from headerlast.consumers.api.pools import ServedStore
 
     async def lead(serve_on: _Serve) -> None:
         async with Endpoint.parse(listen).listen() as (listeners, bound), open_nursery() as nursery:
@@ -77,7 +76,7 @@ def serve(
             nursery.cancel_scope.cancel()
 
     gc.freeze()  # a collection that looks at every imported module would hold up requests
-    settings = Settings(db, origins, max_lag, shared=processes > 1 or bool(inherited))
-    with contextlib.closing(Readers(db)) as readers:
-        serve_on = functools.partial(server.serve, settings, readers)
+    chosen = ServerOptions(origins, max_lag, shared=processes > 1 or bool(inherited))
+    with ServedStore(db) as store:
+        serve_on = functools.partial(server.serve, store, chosen)
         run(lambda: follow(serve_on) if inherited else lead(serve_on))

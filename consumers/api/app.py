@@ -1,7 +1,6 @@
 """The read API's routes, the limits of a request, and the status of each kind of failure."""
 
 import asyncio
-import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -12,20 +11,18 @@ from aiohttp import web
 from msgspec import Struct
 
 from headerlast.consumers.api import streams
+from headerlast.consumers.api.connections import BusyError, Connections
 from headerlast.consumers.api.cors import cors_headers
 from headerlast.consumers.api.feed import Feed
-from headerlast.consumers.api.load.connections import BusyError, Connections
-from headerlast.consumers.api.load.lanes import Job, Lane, Lanes
 from headerlast.consumers.api.messages import GoneError
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names
+from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.rpc import jsonrpc
-from headerlast.consumers.api.rpc.call import Call, NoParams, RpcError
-from headerlast.consumers.api.rpc.status import get_health
+from headerlast.consumers.api.rpc.call import Call, Json, NoParams, RpcError
+from headerlast.consumers.api.rpc.methods import get_health
 from headerlast.consumers.api.volume_page import volume_page
-from headerlast.consumers.db.locations import Location
 from headerlast.consumers.json_forms import to_json
-from headerlast.consumers.store.store import status_of
-from headerlast.stream.errors import DataError, RefusedError, UnavailableError
+from headerlast.stream.errors import DataError, RefusedError, UnavailableError, reworded
 
 _log = logging.getLogger("headerlast")
 MAX_BODY_BYTES = 64 * 1024
@@ -33,16 +30,16 @@ MAX_BODY_BYTES = 64 * 1024
 MAX_REQUESTS = 128
 BODY_SECONDS = 10
 _READING = ("GET", "HEAD")
+_RENAMED = {"start": "from", "end": "to", "True": "true", "False": "false"}
 _FAILURES = (ParameterError, GoneError, RefusedError, BusyError, DataError, UnavailableError)
 
 
-class Settings(Struct, frozen=True):
+class ServerOptions(Struct, frozen=True):
     """`origins` are the sites whose scripts may call us, and `max_lag` is in seconds.
 
     `shared` says that other processes accept on the same sockets.
     """
 
-    db: Location
     origins: tuple[str, ...] = ()
     max_lag: int | None = None
     shared: bool = False
@@ -63,14 +60,19 @@ def _query(request: web.BaseRequest) -> QueryParams:
     return QueryParams(request.rel_url.raw_query_string)
 
 
+def _in_query_words(text: str) -> str:
+    """Spells the options that an error names as the parameters of a request."""
+    return reworded(text, lambda name, value: f"{_RENAMED.get(name, name)}={_RENAMED.get(value, value)}")
+
+
 def _explain(error: Exception) -> web.Response:
     if isinstance(error, ParameterError):
         name, cause = error.args
-        return _json({"error": f"bad parameter {name!r}: {cause}", "parameter": name}, 400)
+        return _json({"error": f"bad parameter {name!r}: {_in_query_words(cause)}", "parameter": name}, 400)
     if isinstance(error, GoneError):
         return _json(error.explanation(), 410)
     if isinstance(error, RefusedError):
-        return _json({"error": error.message, "hint": error.hint}, 422)
+        return _json({"error": _in_query_words(error.message), "hint": error.hint and _in_query_words(error.hint)}, 422)
     if isinstance(error, BusyError):
         reply = _json({"error": str(error)}, 503)
         reply.headers["Retry-After"] = "1"
@@ -83,10 +85,10 @@ def _explain(error: Exception) -> web.Response:
 
 
 class App:
-    def __init__(self, settings: Settings, lanes: Lanes, feed: Feed) -> None:
-        self._settings, self._lanes = settings, lanes
+    def __init__(self, store: ServedStore, options: ServerOptions, pools: Pools, feed: Feed) -> None:
+        self._store, self._options, self._pools = store, options, pools
         self.connections = Connections(self._handle)
-        self._streams = streams.Streams(self.connections, lanes, feed)
+        self._streams = streams.Streams(store, self.connections, pools, feed)
         self._routes = {
             "/": _Route(("POST",), self._rpc),
             "/volume": _Route(_READING, self._volume),
@@ -97,7 +99,7 @@ class App:
         }
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        shared = cors_headers(self._settings.origins, request.method, request.headers)
+        shared = cors_headers(self._options.origins, request.method, request.headers)
         with self.connections.serving(request):
             try:
                 return await self._route(request, shared)
@@ -143,39 +145,36 @@ class App:
         if len(body) > MAX_BODY_BYTES:
             return _last(_json({"error": f"a request is limited to {MAX_BODY_BYTES} bytes"}, 413))
         batch = jsonrpc.Batch(body)
-        reply = await self._lanes.run(batch.lane, functools.partial(self._answer, batch))
+
+        def answer() -> bytes:
+            if batch.rebuilds_ledgers:  # its reply would be refused once it is made
+                self.connections.need_room()
+            return batch.answer(self._store, self._options.max_lag)
+
+        reply = await self._pools.run(batch.pool, answer)
         return _json(reply) if reply else web.Response(status=204)
 
-    def _answer(self, batch: jsonrpc.Batch, job: Job) -> bytes:
-        if batch.rebuilds_ledgers:  # its reply would be refused once it is made
-            self.connections.need_room()
-        return batch.answer(job, self._settings.max_lag)
-
     async def _volume(self, request: web.BaseRequest) -> web.Response:
-        def read(job: Job) -> bytes:
-            with job.snapshot() as (db, state):
-                return msgspec.json.encode(volume_page(db, state, query))
+        def read() -> web.Response:
+            with self._store.snapshot() as (db, state):
+                return _json(volume_page(db, state, query))
 
         query = _query(request)
-        return _json(await self._lanes.run(Lane.VOLUMES, read))
+        return await self._pools.run(Pool.VOLUMES, read)
 
     async def _status(self, request: web.BaseRequest) -> web.Response:
-        def read(job: Job) -> dict[str, Any]:
-            with job.snapshot() as (db, state):
-                return to_json(status_of(db, state))
-
         check_names(_query(request), ())
-        return _json(await self._lanes.run(Lane.LOOKUPS, read))
+        return _json(to_json(await self._pools.run(Pool.LOOKUPS, self._store.status)))
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
         """`getHealth` for a load balancer that can only send a GET and look at the status."""
 
-        def read(job: Job) -> dict[str, Any]:
-            with job.snapshot() as (db, state):
-                return get_health(Call(db, state, job, self._settings.max_lag), NoParams())
+        def read() -> Json:
+            with self._store.snapshot() as (db, state):
+                return get_health(Call(db, state, self._options.max_lag), NoParams())
 
         try:
-            return _json(await self._lanes.run(Lane.LOOKUPS, read))
+            return _json(await self._pools.run(Pool.LOOKUPS, read))
         except RpcError as error:
             return _json({"error": error.args[1]}, 503)
 

@@ -15,9 +15,8 @@ from itertools import islice
 from operator import attrgetter
 
 from headerlast.consumers.api.messages import Message, Page, Wanted, page_of, read_ledger
+from headerlast.consumers.api.pools import ServedStore
 from headerlast.consumers.archive.events import EventId
-from headerlast.consumers.db.locations import Location
-from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.watching import Watcher
 from headerlast.stream.errors import DataError, UnavailableError
 
@@ -33,8 +32,8 @@ _Ledgers = dict[int, dict[Wanted, list[Message]]]
 class Feed:
     """`tip` is the last committed ledger that it has seen, or 0. `changed` is set, and replaced, when that moves."""
 
-    def __init__(self, location: Location, readers: Readers) -> None:
-        self._location, self._readers = location, readers
+    def __init__(self, store: ServedStore) -> None:
+        self._store = store
         self._streams: Counter[Wanted] = Counter()
         self._needed = asyncio.Event()
         self._recent: _Ledgers = {}
@@ -88,10 +87,10 @@ class Feed:
             self.changed = asyncio.Event()
 
     def _wait_and_read(self) -> tuple[int, _Ledgers]:
-        self._watcher = self._watcher or Watcher(self._location)
+        self._watcher = self._watcher or Watcher(self._store.location)
         if not self._watcher.wait_for_commit(_WAIT_SECONDS):
             return self.tip, {}
-        with self._readers.snapshot() as (db, state):
+        with self._store.snapshot() as (db, state):
             tip, streams = state.tip.sequence if state.tip else 0, list(self._streams)
             new = range((self.tip or tip) + 1, tip + 1)[-_RECENT_LEDGERS:]
             held = [sequence for sequence in new if state.ledger(db, sequence)]

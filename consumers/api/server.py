@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 
 import trio
 
-from headerlast.consumers.api.app import App, Settings
+from headerlast.consumers.api.app import App, ServerOptions
 from headerlast.consumers.api.feed import Feed
-from headerlast.consumers.api.load.lanes import Lanes
-from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.api.pools import Pools, ServedStore
 from headerlast.stream.tasks import open_nursery
 
 _log = logging.getLogger("headerlast")
@@ -23,34 +22,34 @@ _RESTART_SECONDS = 1
 _STOP_SECONDS = 4
 
 
-async def _serve(settings: Settings, readers: Readers, lanes: Lanes, listeners: Sequence[socket.socket]) -> None:
-    feed = Feed(settings.db, readers)
-    connections = App(settings, lanes, feed).connections
+async def _serve(store: ServedStore, options: ServerOptions, pools: Pools, listeners: Sequence[socket.socket]) -> None:
+    feed = Feed(store)
+    connections = App(store, options, pools, feed).connections
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(feed.run())
             tasks.create_task(connections.enforce_limits())
             for listener in listeners:
                 listener.setblocking(False)
-                tasks.create_task(connections.accept(listener, shared=settings.shared))
+                tasks.create_task(connections.accept(listener, shared=options.shared))
     finally:
         connections.drop_all()
 
 
-async def serve(settings: Settings, readers: Readers, listeners: Sequence[socket.socket]) -> None:
+async def serve(store: ServedStore, options: ServerOptions, listeners: Sequence[socket.socket]) -> None:
     """Serve until cancelled, which cuts every connection and waits only for the interrupted work to end."""
     loop = asyncio.new_event_loop()
     stop = asyncio.Event()
 
-    async def until_stopped(lanes: Lanes) -> None:
+    async def until_stopped(pools: Pools) -> None:
         async with asyncio.TaskGroup() as tasks:
-            serving = tasks.create_task(_serve(settings, readers, lanes, listeners))
+            serving = tasks.create_task(_serve(store, options, pools, listeners))
             await stop.wait()
             serving.cancel()
 
     def run() -> None:
-        with contextlib.closing(Lanes(readers)) as lanes, asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(until_stopped(lanes))
+        with contextlib.closing(Pools(store.location)) as pools, asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(until_stopped(pools))
 
     async with open_nursery() as nursery:
         nursery.start_soon(trio.to_thread.run_sync, run)

@@ -15,11 +15,11 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
+from headerlast.consumers.api.connections import WRITE_BYTES, Connections
 from headerlast.consumers.api.feed import RETRY_SECONDS, Feed
-from headerlast.consumers.api.load.connections import WRITE_BYTES, BusyError, Connections
-from headerlast.consumers.api.load.lanes import Job, Lane, Lanes
 from headerlast.consumers.api.messages import GoneError, Page, Wanted, held_ledgers, read_page
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, named
+from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.archive.events import EventFilter, EventId, plain_filter
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError, UsageError
 
@@ -54,7 +54,7 @@ def to_events(query: QueryParams, last_id: str | None) -> Subscription:
 
 def to_ledgers(query: QueryParams, last_id: str | None) -> Subscription:
     check_names(query, _COMMON)
-    return _subscription(None, query, last_id, lambda text: EventId.end_of(_sequence(text)))
+    return _subscription(None, query, last_id, lambda text: EventId.end_of(0 if text == "0" else _sequence(text)))
 
 
 def _sequence(text: str) -> int:
@@ -82,30 +82,39 @@ def _subscription(
     return Subscription(Wanted(events, form == "json"), after)
 
 
-def _keep_alive(wanted: Wanted, place: EventId | None) -> bytes:
-    """A comment. An id with no data gives a client no event, but moves the place that it would come back to."""
-    return b": keep-alive\nid: %b\n\n" % wanted.id_text(place) if place else b": keep-alive\n\n"
+def _comment(text: str, wanted: Wanted, after: EventId | None) -> bytes:
+    """An id with no data gives a client no event, but is the one that it would come back with."""
+    return b": %b\n%b\n" % (text.encode(), b"id: %b\n" % wanted.id_text(after) if after else b"")
+
+
+def _try_again(cause: str, asked: Subscription, headers: dict[str, str]) -> web.Response:
+    """A stream that ends at once. After any status but 200, a browser's `EventSource` would never connect again."""
+    text = b"retry: %d\n%b" % (1000 * RETRY_SECONDS, _comment(cause, asked.wanted, asked.after))
+    return web.Response(body=text, headers=_HEADERS | headers | {"Retry-After": str(RETRY_SECONDS)})
 
 
 class Streams:
     """They may take half of the connections, so that some are always left for requests."""
 
-    def __init__(self, connections: Connections, lanes: Lanes, feed: Feed) -> None:
-        self._connections, self._lanes, self._feed = connections, lanes, feed
+    def __init__(self, store: ServedStore, connections: Connections, pools: Pools, feed: Feed) -> None:
+        self._store, self._connections, self._pools, self._feed = store, connections, pools, feed
         self._open = 0
 
     async def serve(self, request: web.BaseRequest, asked: Subscription, headers: dict[str, str]) -> web.StreamResponse:
-        def check(job: Job) -> int | None:
-            with job.snapshot() as (db, state):
+        def check() -> int | None:
+            with self._store.snapshot() as (db, state):
                 held_ledgers(db, state, asked.wanted, asked.after)
                 return state.tip.sequence if state.tip else None
 
         if self._open >= self._connections.limit // 2:
-            raise BusyError("too many streams at once")
+            return _try_again("too many streams at once", asked, headers)
         self._open += 1
         try:
             with self._feed.subscribed(asked.wanted):
-                tip = await self._lanes.run(Lane.LOOKUPS, check)
+                try:
+                    tip = await self._pools.run(Pool.LOOKUPS, check)
+                except UnavailableError:  # the feed reports it
+                    return _try_again("the store is unavailable", asked, headers)
                 response = web.StreamResponse(headers=_HEADERS | headers)
                 await response.prepare(request)
                 if request.transport:  # or the kernel would keep megabytes for each client that has stopped reading
@@ -122,7 +131,7 @@ class Streams:
     async def _texts(self, asked: Subscription, tip: int | None) -> AsyncGenerator[bytes]:
         """What to write, in order. It ends only with an error that the client can't wait out."""
         wanted, after = asked.wanted, asked.after or (EventId.end_of(tip) if tip else None)
-        yield _keep_alive(wanted, None if asked.after else after)
+        yield _comment("keep-alive", wanted, after)
         due = time.monotonic() + KEEP_ALIVE_SECONDS
         try:
             while True:
@@ -134,22 +143,22 @@ class Streams:
                         async with asyncio.timeout(due - time.monotonic()):
                             await changed.wait()
                 if (page and page.text) or time.monotonic() >= due:
-                    yield (page and page.text) or _keep_alive(wanted, after if wanted.filter else None)
+                    yield (page and page.text) or _comment("keep-alive", wanted, after)
                     due = time.monotonic() + KEEP_ALIVE_SECONDS
         except (GoneError, RefusedError, DataError) as error:
             content = error.explanation() if isinstance(error, GoneError) else {"error": error.message}
             yield b"event: error\ndata: %b\n\n" % msgspec.json.encode(content)
 
     async def _next_page(self, wanted: Wanted, after: EventId | None) -> Page | None:
-        def read(job: Job) -> Page | None:
-            with job.snapshot() as (db, state):
+        def read() -> Page | None:
+            with self._store.snapshot() as (db, state):
                 return read_page(db, state, wanted, after)
 
         if after and (page := self._feed.page(wanted, after)):
             return page
         while (after.next_ledger if after else 1) <= self._feed.tip:
             try:
-                return await self._lanes.run(Lane.STREAMS, read)
+                return await self._pools.run(Pool.STREAMS, read)
             except UnavailableError:  # the feed reports it
                 await asyncio.sleep(RETRY_SECONDS)
         return None

@@ -1,6 +1,5 @@
 """No client can exhaust the server, or hold up the others."""
 
-import asyncio
 import contextlib
 import os
 import signal
@@ -8,14 +7,13 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
+from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from headerlast.consumers.api import app
-from headerlast.consumers.api.load import connections
-from headerlast.consumers.api.load.lanes import Lane, Lanes
+from headerlast.consumers.api import app, connections
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.db import sqlite
 from headerlast.consumers.db.locations import connect
@@ -90,31 +88,6 @@ def test_a_lookup_that_waits_for_the_disk_stalls_nobody(pubnet_store, monkeypatc
         assert b"NOT_FOUND" in drained(cold)
 
 
-def test_a_lookup_that_waits_for_the_disk_holds_up_none_that_came_with_it():
-    async def both(lanes):
-        second = threading.Event()
-        jobs = (lambda _: second.wait(60), lambda _: second.set())
-        return await asyncio.gather(*(lanes.run(Lane.LOOKUPS, job) for job in jobs))
-
-    with contextlib.closing(Lanes(None)) as lanes:
-        assert asyncio.run(both(lanes)) == [True, None]
-
-
-def test_lookups_are_answered_before_a_search_that_came_with_them_starts():
-    order = []
-
-    async def ask(lanes, lane):
-        await lanes.run(lane, lambda _: order.append((lane, "ran")))
-        order.append((lane, "answered"))
-
-    async def both(lanes):
-        await asyncio.gather(ask(lanes, Lane.SEARCHES), ask(lanes, Lane.LOOKUPS))
-
-    with contextlib.closing(Lanes(None)) as lanes, mock.patch(f"{Lanes.__module__}._STAND_SECONDS", 60):
-        asyncio.run(both(lanes))
-    assert order == [(lane, step) for lane in (Lane.LOOKUPS, Lane.SEARCHES) for step in ("ran", "answered")]
-
-
 def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, monkeypatch):
     done = threading.Event()
     monkeypatch.setattr(lookup, "find_transaction", lambda *_: done.wait(60) and None)
@@ -127,14 +100,27 @@ def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, mo
         assert result(url, "getHealth")["status"] == "healthy"
 
 
+def test_an_idle_connection_is_kept_for_longer_than_a_proxy_keeps_it(pubnet_store, monkeypatch):
+    with served(pubnet_store) as url, contextlib.closing(HTTPConnection(url.removeprefix("http://"))) as proxy:
+        for seconds in (0, 3600):
+            clock = SimpleNamespace(monotonic=lambda seconds=seconds: time.monotonic() + seconds)
+            monkeypatch.setattr(connections, "time", clock)
+            monkeypatch.setattr(app, "time", clock)
+            time.sleep(2 * connections._CHECK_SECONDS if seconds else 0)
+            proxy.request("GET", "/health")
+            assert b"healthy" in proxy.getresponse().read()
+
+
 def test_idle_connections_make_way_and_time_out(pubnet_store, monkeypatch):
     monkeypatch.setattr(connections, "MAX_CONNECTIONS", 8)
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 600)
     with served(pubnet_store) as url:
         idle = [socket.create_connection(("127.0.0.1", httpx.URL(url).port), 60) for _ in range(20)]
         assert http.get(f"{url}/status").status_code == 200
-        streams = [sent(url, "/stream/ledgers") for _ in range(6)]
-        assert sorted(peer.recv(12)[-3:] for peer in streams) == [b"200"] * 4 + [b"503"] * 2
+        streams = []
+        for _ in range(6):
+            streams.append(sent(url, "/stream/ledgers"))
+            assert streams[-1].recv(12).endswith(b"200")
+        assert all(b"retry: 1000\n: too many streams at once\n" in drained(peer) for peer in streams[4:])
         monkeypatch.setattr(connections, "IDLE_SECONDS", 0.1)
         assert set(map(drained, idle)) == {b""}
         for peer in streams:

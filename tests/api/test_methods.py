@@ -3,13 +3,17 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 from stellar_sdk import StrKey, xdr
 
 from headerlast.consumers.api.rpc import events as get_events
-from headerlast.producers import Emulator
+from headerlast.producers import Emulator, open_source
+from headerlast.producers.emulator import values
+from headerlast.producers.emulator.transactions import invoke
 from headerlast.stream import xdr_to_json
+from headerlast.stream.xdr.pack import u32
 from tests.support.archives import FORMAT_1, eventful, format_1_store, scan, shrink
-from tests.support.building import Bytes, encode, run_ingest
+from tests.support.building import T0, Bytes, Ledgers, encode, key, run_ingest
 from tests.support.serving import call, result, served
 
 
@@ -115,6 +119,44 @@ def test_transactions_are_paged_across_empty_ledgers_and_the_last_cursor_waits_f
             if more:
                 run_ingest(Bytes(encode(more)), "store.db")
     assert found == hashes
+
+
+def test_a_transaction_that_is_not_found_has_stellar_rpcs_zeros(pubnet_store):
+    with served(pubnet_store) as url:
+        found = result(url, "getTransaction", hash="00" * 32)
+    assert {name: value for name, value in found.items() if "Ledger" not in name} == {
+        "status": "NOT_FOUND",
+        "txHash": "00" * 32,
+        "applicationOrder": 0,
+        "feeBump": False,
+        "events": {},
+        "ledger": 0,
+        "createdAt": "0",
+    }
+
+
+def test_in_v3_meta_only_a_soroban_transaction_has_a_list_of_events(ledgers):
+    run_ingest(open_source(ledgers / "history/FCD285FF--53312000.xdr.zstd"), "store.db")
+    with served("store.db") as url:
+        found = result(url, "getTransactions", startLedger=53312000, pagination={"limit": 200})["transactions"]
+    kinds = set()
+    for tx in found:
+        envelope = xdr.TransactionEnvelope.from_xdr(tx["envelopeXdr"])
+        body = envelope.fee_bump.tx.inner_tx.v1 if envelope.fee_bump else envelope.v1
+        soroban, meta = bool(body and body.tx.ext.v), xdr.TransactionMeta.from_xdr(tx["resultMetaXdr"]).v3.soroban_meta
+        events = [event.to_xdr() for event in meta.events] if meta else []
+        assert tx["events"] == ({"contractEventsXdr": [events]} if soroban else {})
+        kinds.add((soroban, tx["status"]))
+    assert kinds >= {(False, "SUCCESS"), (False, "FAILED")}
+
+
+def test_in_v3_meta_a_failed_call_has_an_empty_list_of_events():
+    chain = Ledgers(version=21)
+    draft = chain.draft(invoke(key("contract"), values.symbol("fail"), [], successful=False))
+    draft = replace(draft, record=replace(draft.record, meta=u32(3) + bytes(20)))
+    run_ingest(Bytes(encode([chain.chain.close(T0, [draft])])), "store.db")
+    with served("store.db") as url:
+        assert result(url, "getTransaction", hash=draft.hash.hex())["events"] == {"contractEventsXdr": [[]]}
 
 
 TYPES = {

@@ -1,12 +1,15 @@
 import contextlib
 import random
+import shutil
+import subprocess
 from itertools import islice
+from pathlib import Path
 
 import pytest
 
-from headerlast.consumers.api import messages, streams
-from headerlast.consumers.api.load import connections
+from headerlast.consumers.api import connections, messages, streams
 from headerlast.producers import Emulator
+from tests.conftest import missing
 from tests.support.archives import eventful, scan
 from tests.support.building import Bytes, contract, emulated, encode, run_ingest
 from tests.support.processes import free_port, started, wait_until
@@ -99,6 +102,33 @@ def test_ledgers_are_pushed_and_resumed_with_no_archive(db):
         with Stream(url, "/stream/ledgers?start=2", last_id=4) as resumed:
             assert list(islice(resumed, 2)) == pushed[1:] and resumed.last_id == "6"
         assert "no archive" in http.get(f"{url}/stream/events").json()["error"]
+
+
+def test_an_event_source_outlasts_a_store_that_is_away_when_it_connects():
+    """Node's `EventSource` follows the same standard as a browser's."""
+    if not shutil.which("node"):
+        missing("node is not installed")
+    script = """
+        const stream = new EventSource(process.argv[1]);
+        stream.onerror = () => console.log(stream.readyState == EventSource.CLOSED ? "closed" : "again");
+        stream.onmessage = (message) => { console.log(message.lastEventId); process.exit() };
+        setTimeout(() => {}, 60_000);  // Node does not stay for a reconnection alone.
+    """
+    commit("store.db", *emulated(2))
+    commit("later.db", *emulated(3))
+    with served("store.db") as url:
+        for path in Path().glob("store.db*"):
+            path.unlink()
+        refused = http.get(f"{url}/stream/ledgers", headers={"Last-Event-ID": "3"})
+        assert (refused.status_code, refused.text) == (200, "retry: 1000\n: the store is unavailable\nid: 3\n\n")
+        command = ["node", "--experimental-eventsource", "--no-warnings", "-e", script, f"{url}/stream/ledgers?start=4"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
+            try:
+                assert client.stdout.readline() == "again\n"
+                Path("later.db").rename("store.db")
+                assert client.communicate(timeout=60)[0].split()[-1] == "4"
+            finally:
+                client.kill()
 
 
 def test_a_start_that_is_no_longer_held_is_named():

@@ -9,25 +9,25 @@ import httpx
 import trio
 
 from headerlast.consumers.api import server
-from headerlast.consumers.api.app import Settings
-from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.api.app import ServerOptions
+from headerlast.consumers.api.pools import ServedStore
 
 # Making a client costs more than most requests do. This one keeps no connection, which a server might have closed.
 http = httpx.Client(timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 @contextlib.contextmanager
-def served(db, port=0, **settings):
+def served(db, port=0, **options):
     """Gives the server's URL."""
     stop = threading.Event()
 
     async def serve():
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(server.serve, Settings(db, **settings), readers, [listener])
+            nursery.start_soon(server.serve, store, ServerOptions(**options), [listener])
             await trio.to_thread.run_sync(stop.wait)
             nursery.cancel_scope.cancel()
 
-    with contextlib.closing(Readers(db)) as readers, socket.create_server(("127.0.0.1", port), backlog=512) as listener:
+    with ServedStore(db) as store, socket.create_server(("127.0.0.1", port), backlog=512) as listener:
         thread = threading.Thread(target=trio.run, args=[serve])
         thread.start()
         try:

@@ -2,7 +2,6 @@ import gc
 import random
 import subprocess
 import sys
-import sys
 import threading
 import tracemalloc
 

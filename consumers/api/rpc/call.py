@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from headerlast.consumers.api.load.lanes import Job
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
@@ -95,7 +94,6 @@ def must_be_in(held: range) -> str:
 class Call(Struct):
     db: Database
     state: State
-    job: Job
     max_lag: int | None
 
     def tip(self) -> StoredLedger:

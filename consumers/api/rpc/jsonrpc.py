@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from headerlast.consumers.api.load.lanes import Job, Lane
-from headerlast.consumers.api.rpc import events, fees, ledgers, status, transactions
+from headerlast.consumers.api.pools import Pool, ServedStore
+from headerlast.consumers.api.rpc import events, fees, methods
 from headerlast.consumers.api.rpc.call import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -36,19 +36,19 @@ MAX_BATCH_BYTES = 64 * MIB
 class _Method(Struct, frozen=True):
     answer: Callable[[Call, Any], Json]
     params: type[NoParams]
-    lane: Lane
+    pool: Pool
 
 
 _METHODS = {
-    "getHealth": _Method(status.get_health, NoParams, Lane.LOOKUPS),
-    "getNetwork": _Method(status.get_network, NoParams, Lane.LOOKUPS),
-    "getVersionInfo": _Method(status.get_version_info, NoParams, Lane.LOOKUPS),
-    "getTransaction": _Method(transactions.get_transaction, transactions.TransactionParams, Lane.LOOKUPS),
-    "getTransactions": _Method(transactions.get_transactions, PageParams, Lane.SEARCHES),
-    "getEvents": _Method(events.get_events, events.EventsParams, Lane.SEARCHES),
-    "getFeeStats": _Method(fees.get_fee_stats, NoParams, Lane.LEDGERS),
-    "getLatestLedger": _Method(ledgers.get_latest_ledger, NoParams, Lane.LEDGERS),
-    "getLedgers": _Method(ledgers.get_ledgers, PageParams, Lane.LEDGERS),
+    "getHealth": _Method(methods.get_health, NoParams, Pool.LOOKUPS),
+    "getNetwork": _Method(methods.get_network, NoParams, Pool.LOOKUPS),
+    "getVersionInfo": _Method(methods.get_version_info, NoParams, Pool.LOOKUPS),
+    "getTransaction": _Method(methods.get_transaction, methods.TransactionParams, Pool.LOOKUPS),
+    "getTransactions": _Method(methods.get_transactions, PageParams, Pool.SEARCHES),
+    "getEvents": _Method(events.get_events, events.EventsParams, Pool.SEARCHES),
+    "getFeeStats": _Method(fees.get_fee_stats, NoParams, Pool.LEDGERS),
+    "getLatestLedger": _Method(methods.get_latest_ledger, NoParams, Pool.LEDGERS),
+    "getLedgers": _Method(methods.get_ledgers, PageParams, Pool.LEDGERS),
 }
 
 
@@ -71,7 +71,7 @@ def _request(decoded: Any) -> _Request | bytes:
 
 
 class Batch:
-    """The one call or several of a body. They are answered in turn, in the lane of the costliest."""
+    """The one call or several of a body. They are answered in turn, in the pool of the costliest."""
 
     def __init__(self, body: bytes) -> None:
         self._is_list = False
@@ -79,8 +79,8 @@ class Batch:
         self._items = self._parse(body)
         names = [item.method for item in self._items if isinstance(item, _Request)]
         self.rebuilds_ledgers = any(name in _REBUILDING for name in names)
-        least = Lane.SEARCHES if len(names) > 1 else Lane.LOOKUPS
-        self.lane = max([least, *(_METHODS[name].lane for name in names if name in _METHODS)])
+        least = Pool.BATCHES if len(names) > 1 else Pool.LOOKUPS
+        self.pool = max([least, *(_METHODS[name].pool for name in names if name in _METHODS)])
 
     def _parse(self, body: bytes) -> list[_Request | bytes]:
         try:
@@ -96,7 +96,7 @@ class Batch:
         self._is_list = True
         return list(map(_request, decoded))
 
-    def answer(self, job: Job, max_lag: int | None) -> bytes:
+    def answer(self, store: ServedStore, max_lag: int | None) -> bytes:
         """Empty if the body holds only notifications: no method has an effect, so they have nothing to do."""
         replies: list[bytes] = []
         for item in self._items:
@@ -107,19 +107,19 @@ class Batch:
             elif sum(map(len, replies)) >= MAX_BATCH_BYTES:
                 replies.append(_error(item.id, INVALID_REQUEST, "the batch's reply is full: send this call again"))
             else:
-                replies.append(_answer(item, job, max_lag))
+                replies.append(_answer(item, store, max_lag))
         joined = b",".join(replies)
         return b"[%b]" % joined if self._is_list and replies else joined
 
 
-def _answer(request: _Request, job: Job, max_lag: int | None) -> bytes:
+def _answer(request: _Request, store: ServedStore, max_lag: int | None) -> bytes:
     if (method := _METHODS.get(request.method)) is None:
         message = f"method not found: this server has {', '.join(_METHODS)}. Others need a Stellar RPC server"
         return _error(request.id, METHOD_NOT_FOUND, message)
     try:
         params = msgspec.convert(request.params or {}, method.params)
-        with job.snapshot() as (db, state):
-            result = method.answer(Call(db, state, job, max_lag), params)
+        with store.snapshot() as (db, state):
+            result = method.answer(Call(db, state, max_lag), params)
         return msgspec.json.encode({"jsonrpc": "2.0", "id": request.id, "result": result})
     except (msgspec.ValidationError, UsageError) as error:
         return _error(request.id, INVALID_PARAMS, f"invalid parameters: {error}")

@@ -2,7 +2,7 @@
 
 At any moment either the server owes a connection something, or it waits for the client: for a request, or for
 room to write. Every such wait has a limit, which one task checks for all of them. Whatever a connection holds,
-such as a descriptor, a place among the requests or an unsent reply, is freed when it is dropped.
+such as a descriptor, one of the limited number of requests or an unsent reply, is freed when it is dropped.
 """
 
 import asyncio
@@ -23,8 +23,11 @@ from headerlast.stream.limits import MIB
 MAX_CONNECTIONS = 1024
 # Descriptors that are left for the store's connections and for the process itself.
 _SPARE_DESCRIPTORS = 64
-# How long a connection may take to bring the head of its next request, and a request from there to its reply's end.
-IDLE_SECONDS, REQUEST_SECONDS = 10, 120
+# A proxy that sends a request just as we close the connection answers its client with a 502. So an idle connection is
+# kept for longer than proxies keep theirs, which is up to an hour. It makes way when another needs its room.
+IDLE_SECONDS = 3900
+# How long a request may take, from its head to the end of its reply.
+REQUEST_SECONDS = 120
 # How long a client may take over one write, and how long while the large replies are at their limit.
 WRITE_BYTES, WRITE_SECONDS, CROWDED_WRITE_SECONDS = 256 * 1024, 20, 2
 # Replies of more than one write are large. While they add up to this, no more are made.
@@ -57,7 +60,7 @@ class Connections(web.Server):
 
     def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         options: dict[str, Any] = {"access_log": None, "logger": _http_log, "auto_decompress": False, **_HEAD_LIMITS}
-        super().__init__(handler, handler_cancellation=True, **options)
+        super().__init__(handler, handler_cancellation=True, keepalive_timeout=IDLE_SECONDS, **options)
         self.limit = connection_limit()
         self._transports: dict[web.RequestHandler, asyncio.Transport] = {}
         # Since when each connection has kept us waiting, the earliest first.
@@ -86,7 +89,7 @@ class Connections(web.Server):
             self.drop(handler)
 
     async def accept(self, listener: socket.socket, *, shared: bool) -> None:
-        """At the limit, a new connection takes the place of the one that has been idle longest, or else waits."""
+        """At the limit, a new connection replaces the one that has been idle longest, or else waits."""
         loop = asyncio.get_running_loop()
         while True:
             try:

@@ -1,1 +1,0 @@
-"""What keeps one client from holding up the others, or from exhausting the process."""

@@ -1,0 +1,187 @@
+"""The methods that tell of the server, its ledgers and its transactions."""
+
+import contextlib
+import functools
+import importlib.metadata
+import time
+
+from headerlast.consumers.api.rpc.call import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    PAGE_BYTES,
+    SEARCH_SECONDS,
+    Call,
+    Form,
+    Json,
+    NoParams,
+    PageParams,
+    RpcError,
+    must_be_in,
+)
+from headerlast.consumers.archive import lookup
+from headerlast.consumers.archive.queries import parse_hash
+from headerlast.stream.errors import DataError
+from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
+from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.events import events_xdr
+from headerlast.stream.wire.records import TxSet
+from headerlast.stream.xdr.pack import u32
+from headerlast.stream.xdr.plan import Plan
+
+# How many ledgers or transactions a page has.
+DEFAULT_LIMIT, MAX_LIMIT = 50, 200
+_SECONDS_PER_LEDGER = 5
+# A cursor of transactions holds a ledger, how many of its transactions were given, and the number 1.
+_LEDGER_SHIFT, _ORDER_SHIFT = 32, 12
+_SOROBAN_DATA = Plan("TransactionEnvelope", "v1.tx.ext.sorobanData feeBump.tx.innerTx.v1.tx.ext.sorobanData")
+# Stellar RPC gives these fields their zeros, and does not leave them out.
+_NOT_FOUND = {
+    "status": "NOT_FOUND",
+    "applicationOrder": 0,
+    "feeBump": False,
+    "events": {},
+    "ledger": 0,
+    "createdAt": "0",
+}
+
+
+def get_health(call: Call, _: NoParams) -> Json:
+    lag = time.time() - call.tip().close_time
+    if call.max_lag is not None and lag > call.max_lag:
+        message = f"latency ({lag:.0f}s) since last known ledger closed is too high (>{call.max_lag}s)"
+        raise RpcError(INTERNAL_ERROR, message)
+    archive = call.state.archive
+    window = archive.retention // _SECONDS_PER_LEDGER if archive.enabled else 0
+    return {"status": "healthy", **call.ends(str), "ledgerRetentionWindow": window}
+
+
+def get_network(call: Call, _: NoParams) -> Json:
+    return {"passphrase": call.state.network, "protocolVersion": call.tip().header.version}
+
+
+@functools.cache
+def _version() -> str:
+    return importlib.metadata.version("headerlast")
+
+
+def get_version_info(call: Call, _: NoParams) -> Json:
+    """The fields that describe a build of Stellar RPC and its core are empty, since clients require them."""
+    return {
+        "version": f"{_version()}-headerlast",
+        "commitHash": "",
+        "buildTimestamp": "",
+        "captiveCoreVersion": "",
+        "protocolVersion": call.tip().header.version,
+    }
+
+
+def _latest_lcm(call: Call) -> bytes:
+    """A ledger that can't be rebuilt is given with no transactions, since clients fail on meta that is not XDR."""
+    tip, network = call.tip(), str(call.state.network)
+    if call.state.archived:
+        with contextlib.suppress(DataError):  # it came without a TX_SET
+            return to_lcm(lookup.ledger_records(call.db, call.state, tip.sequence), network)
+    opened, close = tip.open_and_close()
+    return to_lcm([opened, TxSet(phases=()), close], network)
+
+
+def get_latest_ledger(call: Call, params: NoParams) -> Json:
+    header, form = call.tip().header, params.form()
+    return {
+        "id": header.hash.hex(),
+        "protocolVersion": header.version,
+        "sequence": header.sequence,
+        "closeTime": str(header.close_time),
+        f"header{form.suffix}": form.write("LedgerHeader", header.xdr),
+        f"metadata{form.suffix}": form.write("LedgerCloseMeta", _latest_lcm(call)),
+    }
+
+
+def get_ledgers(call: Call, params: PageParams) -> Json:
+    db, state, held, form = call.db, call.state, call.archived(), params.form()
+    cursor = params.cursor_number(held)
+    first = params.start_ledger or 0 if cursor is None else cursor + 1
+    if first not in held:
+        raise RpcError(INVALID_PARAMS, f"cursor ('{cursor}') {must_be_in(held)}")
+    ledgers = []
+    for sequence in range(first, held.stop)[: params.limit(DEFAULT_LIMIT, MAX_LIMIT)]:
+        _, close = lookup.stored_ledger(db, state, sequence).open_and_close()
+        lcm = to_lcm(lookup.ledger_records(db, state, sequence), str(state.network))
+        ledgers.append(
+            {
+                "hash": close.header.hash.hex(),
+                "sequence": sequence,
+                "ledgerCloseTime": str(close.header.close_time),
+                f"header{form.suffix}": form.write("LedgerHeaderHistoryEntry", history_entry(close)),
+                f"metadata{form.suffix}": form.write("LedgerCloseMeta", lcm),
+            }
+        )
+        if form.size >= PAGE_BYTES:
+            break
+    return {"ledgers": ledgers, **call.ends(int), "cursor": str(sequence)}
+
+
+class TransactionParams(NoParams):
+    hash: str
+
+
+def _details(columns: Columns, row: int, form: Form) -> Json:
+    record, write, suffix = columns.record(row), form.write, form.suffix
+    operations, own, diagnostic = events_xdr(record.meta)
+    if record.meta.startswith(u32(3)):  # Stellar RPC gives a Soroban transaction one list then, and any other none
+        (soroban,) = _SOROBAN_DATA.walk(record.envelope)
+        operations = (operations or [[]]) if soroban else []
+    events = {
+        f"transactionEvents{suffix}": [write("TransactionEvent", event) for event in own],
+        f"contractEvents{suffix}": [[write("ContractEvent", event) for event in listed] for listed in operations],
+    }
+    details: Json = {
+        "status": "SUCCESS" if columns.successful[row] else "FAILED",
+        "applicationOrder": columns.first + row + 1,
+        "feeBump": row in columns.inner_rows,
+        f"envelope{suffix}": write("TransactionEnvelope", record.envelope),
+        f"result{suffix}": write("TransactionResult", record.result),
+        f"resultMeta{suffix}": write("TransactionMeta", record.meta),
+        "events": {name: listed for name, listed in events.items() if listed},
+        "ledger": columns.ledger.sequence,
+    }
+    if diagnostic:
+        details[f"diagnosticEvents{suffix}"] = [write("DiagnosticEvent", event) for event in diagnostic]
+    return details
+
+
+def get_transaction(call: Call, params: TransactionParams) -> Json:
+    tx_hash = parse_hash(params.hash)
+    call.archived()
+    reply = call.ends(str) | {"txHash": params.hash}
+    found = lookup.find_transaction(call.db, call.state, tx_hash)
+    if found is None:
+        return reply | _NOT_FOUND
+    return reply | _details(found.columns, 0, params.form()) | {"createdAt": str(found.ledger.close_time)}
+
+
+def get_transactions(call: Call, params: PageParams) -> Json:
+    held, form = call.archived(), params.form()
+    cursor, limit = params.cursor_number(held), params.limit(DEFAULT_LIMIT, MAX_LIMIT)
+    ledger, rest = (params.start_ledger or 0, 0) if cursor is None else divmod(cursor, 1 << _LEDGER_SHIFT)
+    if ledger < held.start:
+        raise RpcError(INVALID_PARAMS, f"cursor ('{cursor}') {must_be_in(held)}")
+    given, deadline = rest >> _ORDER_SHIFT, time.monotonic() + SEARCH_SECONDS
+    found: list[Json] = []
+
+    def is_full() -> bool:
+        return len(found) == limit or form.size >= PAGE_BYTES
+
+    while ledger in held:
+        batches = lookup.batches_from(call.db, call.state, ledger, given)
+        for columns, row in ((batch.columns, row) for batch in batches for row in range(len(batch))):
+            details = _details(columns, row, form)
+            found.append({"txHash": columns.hash(row).hex(), **details, "createdAt": columns.ledger.close_time})
+            given += 1
+            if is_full():
+                break
+        if is_full() or ledger == held[-1] or time.monotonic() > deadline:
+            break
+        ledger, given = ledger + 1, 0
+    following = ledger << _LEDGER_SHIFT | given << _ORDER_SHIFT | 1
+    return {"transactions": found, **call.ends(int, "CloseTimestamp"), "cursor": str(following)}
