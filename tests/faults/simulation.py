@@ -7,8 +7,8 @@ cancelled at any checkpoint; and any call to the database may fail. After every 
 exactly the emulator's ledgers up to its tip, which is past all that was reported and before all that has not
 closed. At the end it must equal the store of an undisturbed run.
 
-Even seeds run everything in trio's own thread, and repeat exactly. Odd ones use real threads, so a failure of
-theirs may need several tries to repeat.
+Half of the seeds have no consumer, since only then may ledgers share a commit. Folds are made small, so that they
+happen all the time. Even seeds run everything in trio's own thread, so that they can repeat. Odd ones use real threads.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import logging
 import random
 import tempfile
 import time
+import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from hashlib import sha256
 from unittest import mock
@@ -29,6 +30,7 @@ import trio.testing
 
 from headerlast.consumers import Consumer, Cursor, ingest
 from headerlast.consumers.db.sqlite import Sqlite
+from headerlast.consumers.metering.rollup import folding
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.producers import CoreTiming, Emulator, Paced
 from headerlast.producers.sockets.server import Backlog, Server
@@ -40,6 +42,9 @@ from tests.support.stores import contents, rows, status, totals
 
 LEDGERS, CHAINS = 24, 8
 SETTINGS = {"raw_retention": 6 * 3600, "hourly_retention": 12 * 3600, "ledger_retention": 10 * 3600}
+
+FAULTS = "cuts", "stalls", "replays", "repeated OPENs", "cancellations", "store errors"
+REACHED = "shared commits", "folds", "failed folds"
 
 
 def chain_options(seed):
@@ -87,17 +92,19 @@ class World:
         self.server = Server(Backlog(1 << 30, keep_all=False))
         self.canceller = Canceller()
         self.workers = (0, 1, 0, 3)[seed % 4]
+        self.has_consumer = seed // 4 % 2 == 0
         self.calls_until_failure = -1
         self.closed = 1  # the last ledger whose CLOSE has left the source
         self.reported, self.heard = [], []
-        self.faults = dict.fromkeys(["cuts", "stalls", "replays", "repeated OPENs", "cancellations", "store errors"], 0)
+        self.reports_since_commit = 0
+        self.counts = dict.fromkeys(FAULTS + REACHED, 0)
 
     async def produce(self, request, send):
         """The emulator's ledgers, some begun twice, paced so that consumers are at times live and at times behind."""
         ledgers = []
         for ledger in self.chain:
             if self.rng.random() < 0.2:
-                self.faults["repeated OPENs"] += 1
+                self.counts["repeated OPENs"] += 1
                 ledgers.append(ledger[: self.rng.randrange(1, len(ledger))])
             ledgers.append(ledger)
 
@@ -120,30 +127,44 @@ class World:
             async with near, far:
                 first = int.from_bytes((await near.receive_some())[-4:])
                 if first > 2 and rng.random() < 0.3:
-                    self.faults["replays"] += 1
+                    self.counts["replays"] += 1
                     first = rng.randrange(2, first)
                 await far.send_all(Subscribe(first).encode())
                 allowed = rng.randrange(1, 150_000)
                 while allowed and (data := await far.receive_some(min(rng.choice([7, 500, 9000, 10**6]), allowed))):
                     allowed -= len(data)
                     if rng.random() < 0.01:
-                        self.faults["stalls"] += 1
+                        self.counts["stalls"] += 1
                         await trio.sleep(rng.choice([5, 40]))
                     await near.send_all(data)
-                self.faults["cuts"] += not allowed
+                self.counts["cuts"] += not allowed
 
     def failing(self, method):
         def call(database, *arguments, **options):
+            self.reports_since_commit *= arguments[:1] != ("COMMIT",)
             self.calls_until_failure -= 1
             if self.calls_until_failure != 0:
                 return method(database, *arguments, **options)
-            self.faults["store errors"] += 1
+            self.counts["store errors"] += 1
             how = self.rng.choice(["before", "after", "with the transaction lost"])
             if how == "after":
                 method(database, *arguments, **options)
             elif how != "before":
                 database.rollback()
             raise UnavailableError("a planted store error")
+
+        return call
+
+    def counted(self, fold):
+        def call(*arguments):
+            self.counts["folds"] += 1
+            if self.calls_until_failure > 0 and self.rng.random() < 0.05:  # a fold is a small target for chance alone
+                self.calls_until_failure = self.rng.randrange(1, 8)
+            try:
+                return fold(*arguments)
+            except UnavailableError:
+                self.counts["failed folds"] += 1
+                raise
 
         return call
 
@@ -154,10 +175,11 @@ class World:
         source = Subscription("server", functools.partial(self.connect, nursery))
         try:
             with self.canceller.scope:
-                options = {"consumers": [Tally(self.cursor, self.heard)], "on_commit": self.report, **SETTINGS}
+                consumers = [Tally(self.cursor, self.heard)] if self.has_consumer else []
+                options = {"consumers": consumers, "on_commit": self.report, **SETTINGS}
                 await ingest(source, self.db, start=2, workers=self.workers, **options)
                 return True
-            self.faults["cancellations"] += 1
+            self.counts["cancellations"] += 1
         except UnavailableError as error:
             assert "planted" in str(error) or "savepoint" in str(error), error
         finally:
@@ -167,6 +189,8 @@ class World:
     def report(self, committed):
         assert committed.ledger.sequence not in self.reported, "a ledger was reported twice"
         self.reported.append(committed.ledger.sequence)
+        self.reports_since_commit += 1
+        self.counts["shared commits"] += self.reports_since_commit == 2
 
     def check(self):
         try:
@@ -213,12 +237,40 @@ def at_once(_executor, work, *arguments):
 
 
 def simulate(seed):
-    """Run one seed, and return how many faults of each kind it had."""
+    """Run one seed, and return how often each thing happened. A failure is run again, to see whether it repeats."""
+    try:
+        return _simulate(seed)
+    except Exception as error:
+        if seed % 2:
+            error.add_note(f"seed {seed} uses real threads, so it may pass when it is run again")
+        elif _failure(seed) == _sketch(error):
+            error.add_note(f"to repeat: python -m tests.faults.simulation --seed {seed} --seconds 0")
+        else:
+            error.add_note(f"seed {seed} went otherwise when it was run again, so something in it is left to chance")
+        raise
+
+
+def _sketch(error):
+    """A message may name a temporary folder, so the place of the failure and all that led to it stand for it."""
+    return type(error), traceback.extract_tb(error.__traceback__)[-1], getattr(error, "history", None)
+
+
+def _failure(seed):
+    try:
+        _simulate(seed)
+    except Exception as error:
+        return _sketch(error)
+
+
+def _simulate(seed):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
         world = World(seed, folder)
         expected = undisturbed(seed % CHAINS)
         for name in ("query", "insert", "save", "presync"):
             patches.enter_context(mock.patch.object(Sqlite, name, world.failing(getattr(Sqlite, name))))
+        patches.enter_context(
+            mock.patch.multiple(folding, IDLE_READINGS=6, STEP_READINGS=5, step=world.counted(folding.step))
+        )
         if not world.workers:  # how far the archive's compressors have come decides which database call is next
             patches.enter_context(mock.patch.object(ThreadPoolExecutor, "submit", at_once))
         # trio shuffles the tasks that are ready, and these are its own hooks for making that repeatable.
@@ -226,14 +278,16 @@ def simulate(seed):
         patches.enter_context(mock.patch("trio._core._run._r", random.Random(seed)))
         try:
             clock = trio.testing.MockClock(autojump_threshold=0)
+            patches.enter_context(mock.patch("time.monotonic", clock.current_time))  # it decides what shares a commit
             patches.enter_context(mock.patch.object(Threads, "call", holding_time(clock, Threads.call)))
             trio.run(world.run, clock=clock, instruments=[world.canceller])
             assert contents(world.db) == expected, "the store differs from an undisturbed run's"
-            assert set(world.heard) == set(range(2, 2 + LEDGERS)), "the user's consumer missed a ledger"
+            if world.has_consumer:
+                assert set(world.heard) == set(range(2, 2 + LEDGERS)), "the user's consumer missed a ledger"
         except Exception as error:
-            error.add_note(f"to repeat: python -m tests.faults.simulation --seed {seed} --seconds 0")
+            error.history = world.counts, world.reported
             raise
-        return world.faults
+        return world.counts
 
 
 def main():
@@ -242,14 +296,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first")
     options = parser.parse_args()
     logging.disable()
-    deadline, faults = time.monotonic() + options.seconds, collections.Counter()
+    deadline, counts = time.monotonic() + options.seconds, collections.Counter()
     for seed in itertools.count(options.seed):
-        faults.update(simulate(seed))
+        counts.update(simulate(seed))
         if time.monotonic() >= deadline:
             break
     print(
         f"seeds {options.seed} to {seed} passed, with",
-        ", ".join(f"{count:,} {name}" for name, count in faults.items()),
+        ", ".join(f"{count:,} {name}" for name, count in counts.items()),
     )
 
 

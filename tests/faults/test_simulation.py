@@ -1,24 +1,58 @@
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import traceback
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from headerlast.consumers.metering.extract.reading import Accepted
+from headerlast.consumers.metering.rollup import folding
 from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.consumers.store.writer import Writer
-from tests.faults.simulation import CHAINS, simulate, undisturbed
+from headerlast.stream import UnavailableError
+from tests.faults.simulation import CHAINS, World, simulate, undisturbed
 
 
 @pytest.mark.slow
 def test_every_kind_of_fault_is_survived():
-    faults = Counter()
+    counts = Counter()
     for seed in range(16):
-        faults.update(simulate(seed))
-    assert all(count >= 3 for count in faults.values()), faults
+        counts.update(simulate(seed))
+    assert all(count >= 3 for count in counts.values()), counts
+
+
+def test_it_reaches_shared_commits_and_folds():
+    assert any(counts["shared commits"] and counts["folds"] for counts in map(simulate, (4, 6, 12, 14)))
 
 
 @pytest.mark.slow
-def test_a_seed_without_threads_repeats():
-    assert simulate(4) == simulate(4) != simulate(6) == simulate(6)
+@pytest.mark.parametrize("seed", [0, 2, 4, 6])
+def test_a_seed_without_threads_repeats_in_another_process(seed):
+    command = sys.executable, "-m", "tests.faults.simulation", "--seed", str(seed), "--seconds", "0"
+    environment = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(Path(__file__).parents[2])}
+    counts = ", ".join(f"{count:,} {name}" for name, count in simulate(seed).items())
+    assert subprocess.check_output(command, env=environment, text=True).strip().endswith(counts)
+
+
+@pytest.mark.parametrize(
+    ("seed", "failing_runs", "note"), [(0, 2, "to repeat"), (0, 1, "went otherwise"), (1, 2, "real threads")]
+)
+def test_only_a_failure_that_repeats_is_said_to(seed, failing_runs, note, monkeypatch):
+    checks, check = iter(range(failing_runs)), World.check
+
+    def failing(world):
+        assert next(checks, None) is None, "planted"
+        check(world)
+
+    monkeypatch.setattr(World, "check", failing)
+    with pytest.raises(AssertionError, match="planted") as raised:
+        simulate(seed)
+    (said,) = raised.value.__notes__
+    assert note in said and ("to repeat" in said) == (note == "to repeat")
 
 
 def failures():
@@ -27,8 +61,7 @@ def failures():
         try:
             simulate(seed)
         except AssertionError as error:
-            assert "--seed" in error.__notes__[0]
-            yield str(error)
+            yield str(error) or traceback.extract_tb(error.__traceback__)[-1].line
 
 
 @pytest.fixture
@@ -49,6 +82,21 @@ def test_it_finds_a_planted_double_count(plant):
     plant(Rollup, "_add", add_with_left_overs)
     plant(Writer, "commit", lambda writer, ledger: (left_over.clear(), commit(writer, ledger))[1])
     assert "the totals are not the emulator's" in next(failures())
+
+
+def test_it_finds_a_fold_that_is_committed_half_done(plant):
+    step = folding.step
+
+    def step_and_commit(db, state):
+        try:
+            step(db, state)
+        except UnavailableError:
+            with contextlib.suppress(UnavailableError):
+                db.query("COMMIT")
+            raise
+
+    plant(folding, "step", step_and_commit)
+    assert re.search(r"store\.check\(\)|the totals are not", next(failures()))
 
 
 def test_it_finds_a_planted_early_commit(plant):
