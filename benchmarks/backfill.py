@@ -8,14 +8,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import trio
 from distributed import LocalCluster
 
 from benchmarks.inputs import ledgers_in, pubnet_lcms
 from benchmarks.report import seconds, show
 from headerlast.consumers import Meter, Summary
-from headerlast.consumers.pipeline.backfill_task import Task, run_task
+from headerlast.consumers.pipeline.cluster import Job
 from headerlast.consumers.pipeline.engine import Engine
 from headerlast.consumers.pipeline.resuming import Resumption
+from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.store.retentions import Retentions
 from headerlast.consumers.store.sink import StoreSink
 from headerlast.consumers.store.writer import Writer
@@ -51,16 +53,15 @@ def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(Writer(f"{folder}/bench.db", [Meter("transfers")], Retentions(archive=False))) as writer,
     ):
-        task = Task(
-            source=open_source(lake), ledgers=ledgers, request=Request(), verify=True, extractor=writer.extractor
-        )
-        began = time.perf_counter()
-        sent = pickle.dumps(run_task(task)[0])
-        worker = time.perf_counter() - began
         summary = Summary()
-        engine = Engine(Resumption([StoreSink(writer, None, summary, lambda _: ())], Request()), True, summary)
-        engine.closes_read = len(ledgers)
-        written = seconds(lambda: list(engine.apply(pickle.loads(sent))))
+        sink = StoreSink(writer, None, summary, lambda _: None)
+        job = Job(open_source(lake), Request(), ledgers.start, True, [sink.remote(0)])
+        began = time.perf_counter()
+        sent = pickle.dumps(job.read(ledgers)[0])
+        worker = time.perf_counter() - began
+        engine = Engine(Resumption([sink], Request()), True, summary)
+        engine.closes_read, engine.network = len(ledgers), pickle.loads(sent)[0].ledger.network
+        written = seconds(lambda: trio.run(Threads(0).drive, engine.apply(pickle.loads(sent))))
         assert summary.last_ledger == ledgers[-1]
     return len(ledgers) / worker, len(ledgers) / written, len(sent) / len(ledgers) / 1000
 

@@ -1,7 +1,8 @@
-"""Runs a command's work in trio, until it is done or a signal stops it, and shows how far it is."""
+"""Runs a command's work in trio, until it is done or a signal stops it, and says how far it is."""
 
 import contextlib
 import ctypes
+import functools
 import gc
 import logging
 import os
@@ -10,10 +11,15 @@ import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import trio
 
+from headerlast.cli import printing
+from headerlast.consumers import Summary
+from headerlast.consumers.pipeline.run import Run
 from headerlast.stream.limits import MIB
+from headerlast.stream.networks import name_of
 from headerlast.stream.source import Bound, Source
 from headerlast.stream.tasks import open_nursery
 
@@ -122,3 +128,35 @@ def progress(done: Progress, source: Source, end: Bound | None = None) -> Callab
 
     began = time.monotonic()
     return draw if sys.stderr.isatty() else log
+
+
+def run_on(
+    work: Callable[..., Awaitable[object]], source: Source, flags: dict[str, Any], *, quiet: bool = False
+) -> tuple[Summary, bool]:
+    """Call an entry point that reads `source`, with the flags as its options. Return its summary, and if it ended."""
+    summary = flags.pop("summary", None) or Summary()
+    beside = [] if quiet else [progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"])]
+    return summary, run(functools.partial(work, summary=summary, **flags), *beside, done=lambda: summary.ledgers)
+
+
+def ends(source: Source, flags: dict[str, Any]) -> bool:
+    """Whether a run with these flags is known to end by itself."""
+    return Run(source, {"end": flags["end"], "trust": flags["trust"], "network": flags["network"]}).ends
+
+
+def describe(summary: Summary) -> str:
+    return (
+        f"{printing.count(summary.ledgers, 'ledger')} of {name_of(str(summary.network))} "
+        f"({summary.first_ledger} to {summary.last_ledger}), {printing.count(summary.transactions, 'transaction')}"
+    )
+
+
+def caveats(summary: Summary) -> list[str]:
+    notes = {
+        "ledger": (summary.unchecked_tx_sets, "came without TX_SET: signatures and base fees are unchecked"),
+        "transaction": (
+            summary.unproven_transactions,
+            "with unproven events: core rewrote them after hashing",
+        ),
+    }
+    return [f"{printing.count(number, noun)} {note}" for noun, (number, note) in notes.items() if number]

@@ -1,9 +1,8 @@
 """Whatever takes records: the pipeline, your own consumers, the store and its meters."""
 
-from headerlast.consumers.consumer import Consumer
-from headerlast.consumers.consuming import consume
+from headerlast.consumers.consuming import Consumer, consume
 from headerlast.consumers.cursor import Cursor
-from headerlast.consumers.export.reader import read_arrow
+from headerlast.consumers.export.exporting import export, read_arrow
 from headerlast.consumers.following import PendingLedger, follow
 from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.meter import Meter
@@ -11,6 +10,7 @@ from headerlast.consumers.metering.meter_file import load_meters
 from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
 from headerlast.consumers.metering.query.row import Volume
 from headerlast.consumers.metering.registry import StoredMeter
+from headerlast.consumers.pipeline.run import RunOptions
 from headerlast.consumers.reading import read
 from headerlast.consumers.rebuild.rebuilding import Rebuilt, rebuild_meter
 from headerlast.consumers.rebuild.retiring import retire_meter
@@ -28,6 +28,7 @@ __all__ = [
     "RawReading",
     "Rebuilt",
     "RejectedReading",
+    "RunOptions",
     "SeriesCursor",
     "Status",
     "Store",
@@ -36,6 +37,7 @@ __all__ = [
     "Volume",
     "backup",
     "consume",
+    "export",
     "follow",
     "ingest",
     "load_meters",

@@ -2,14 +2,15 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from typing import Unpack
 
 import trio
 
-from headerlast.consumers.consumer import Consumer
-from headerlast.consumers.consuming import consume
+from headerlast.consumers.consuming import Consumer, consume
 from headerlast.consumers.cursor import Cursor
+from headerlast.consumers.pipeline.run import RunOptions
 from headerlast.stream.interrupts import require_trio
-from headerlast.stream.source import Bound, Source
+from headerlast.stream.source import Source
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import Transaction
@@ -108,21 +109,19 @@ class _Ledgers:
 
 @contextlib.asynccontextmanager
 async def follow(
-    source: Source,
-    *,
-    cursor: Cursor | None = None,
-    network: str | None = None,
-    start: Bound | None = None,
-    end: Bound | None = None,
+    source: Source, *, cursor: Cursor | None = None, **options: Unpack[RunOptions]
 ) -> AsyncIterator[AsyncIterator[PendingLedger]]:
-    """Each ledger of a source as it opens. A cursor moves past a ledger when the loop asks for the next."""
+    """Each ledger of a source as it opens. A cursor moves past a ledger when the loop asks for the next.
+
+    `RunOptions` explains the options.
+    """
     require_trio("follow")
     relay = _Relay(cursor)
 
     async def run() -> None:
         with relay.sender, contextlib.suppress(trio.BrokenResourceError):
             try:
-                await consume(source, relay, network=network, start=start, end=end)
+                await consume(source, relay, **options)
             except Exception as error:
                 await relay.sender.send(error)
 

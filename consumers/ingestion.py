@@ -4,20 +4,19 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Sequence
+from typing import Unpack
 
-from headerlast.consumers.consumer import Consumer
+from headerlast.consumers.consuming import Adapter, Consumer
 from headerlast.consumers.db.locations import DEFAULT_DB, Location, is_postgres
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.pipeline.adapter import Adapter, waits_for
-from headerlast.consumers.pipeline.run import Options, run
+from headerlast.consumers.pipeline.run import Run, RunOptions
 from headerlast.consumers.pipeline.threads import Threads
-from headerlast.consumers.sink import Waits
 from headerlast.consumers.store.retentions import Retentions
 from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
 from headerlast.stream.interrupts import require_trio, uninterrupted
-from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Source
+from headerlast.stream.source import FIRST_LEDGER, Bound, Source
 
 _log = logging.getLogger("headerlast")
 # A run that never pauses leaves a large backlog, which every query would add up. One this long hardly feels the fold.
@@ -37,53 +36,43 @@ async def ingest(
     consumers: Sequence[Consumer] = (),
     on_commit: Callable[[Committed], object] | None = None,
     standby: bool = False,
-    network: str | None = None,
-    start: Bound | None = None,
-    end: Bound | None = None,
-    verify: bool = True,
-    trust: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    summary: Summary | None = None,
+    **options: Unpack[RunOptions],
 ) -> Summary:
     """Verify a source's ledgers and commit them to a store: a SQLite path or a `postgresql://` URL.
 
     The store remembers its meters and retentions (seconds, or text such as `7d`), so what is left out stays as
     it was. A shorter retention deletes for good, so it raises `ConsentError` unless `yes` is set. A meter is a `Meter`,
     or a built-in one as `NAME` or `NAME:CONTRACT,CONTRACT`. `on_commit` is called once a ledger is durable: on the
-    pipeline's thread, or in trio if it is async. `standby` waits for another writer's lock. The rest is as for
-    `consume`.
+    pipeline's thread, or in trio if it is async. `standby` waits for another writer's lock. `RunOptions` explains
+    the rest.
     """
     require_trio("ingest")
     retentions = Retentions.of(
         raw=raw_retention, hourly=hourly_retention, ledgers=ledger_retention, archive=archive, yes=yes
     )
-    request, counts = Request.of(network, start, end), summary or Summary()
-    options = Options(verify=verify, trust=trust, workers=workers, scheduler=scheduler)
-    adapters = list(map(Adapter, consumers))
+    run, adapters = Run(source, options), [Adapter(one, options.get("after")) for one in consumers]
     definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]
     open_writer = functools.partial(Writer, db, definitions, retentions)
     opened: list[Writer] = []
 
-    def take_lock() -> Waits:
-        opened.append((yield from stand_by(open_writer)) if standby else open_writer())
-
-    def report(committed: Committed) -> Waits:
-        return waits_for(on_commit(committed)) if on_commit else ()
+    async def take_lock() -> None:
+        opened.append(await stand_by(open_writer) if standby else open_writer())
 
     async def work() -> None:
         with contextlib.closing(Threads(1)) as thread:
             await thread.drive(take_lock())
-            store = StoreSink(opened[0], open_writer if is_postgres(db) else None, counts, report)
+            store = StoreSink(
+                opened[0], open_writer if is_postgres(db) else None, run.summary, on_commit or (lambda _: None)
+            )
             with contextlib.closing(store):
-                _warn(store.writer, start)
-                await run(source, [store, *adapters], request, options, counts)
+                _warn(store.writer, run.request.start)
+                await run.into([store, *adapters])
                 await thread.drive(store.save_settings())
-                if counts.ledgers >= _LONG_RUN_LEDGERS:
+                if run.summary.ledgers >= _LONG_RUN_LEDGERS:
                     await thread.drive(store.fold())
 
     await uninterrupted(work)
-    return counts
+    return run.summary
 
 
 def _warn(writer: Writer, start: Bound | None) -> None:

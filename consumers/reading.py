@@ -4,164 +4,116 @@ The pipeline runs on a thread with a trio of its own, and leaves each verified l
 iterator owns that thread. Python drops the iterator when the loop is left in any way, and that stops the thread.
 """
 
-import asyncio
 import contextlib
-import queue
+import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Self
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from typing import Self, Unpack
 
 import trio
-from msgspec import Struct
 
-from headerlast.consumers.cursor import Cursor
-from headerlast.consumers.pipeline.run import Options, run
-from headerlast.consumers.sink import ClosedSink, Position, Waits
-from headerlast.consumers.summary import Summary
+from headerlast.consumers.cursor import Cursor, CursorSink
+from headerlast.consumers.pipeline.run import Run, RunOptions
+from headerlast.consumers.pipeline.threads import in_trio
 from headerlast.stream.errors import UsageError
-from headerlast.stream.source import Bound, Request, Source
+from headerlast.stream.source import Source
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.tables.token import parse_token
+from headerlast.stream.tasks import Wakeup, open_nursery
 from headerlast.stream.wire.header import Header
 
 # Closed ledgers that wait for the loop. The pipeline's own queue, which is bounded in bytes, lies behind them.
 _LEDGERS_AHEAD = 2
 # A user's source that is stuck in a blocking call is left behind after this long.
 _STOP_SECONDS = 10
-# A ledger, the failure that ended the run, or None for its end.
-_Item = Ledger | BaseException | None
 
 
-class Ledgers(Struct, frozen=True):
+class Ledgers:
     """What `read` returns. Each loop over it reads the source anew."""
 
-    source: Source
-    request: Request
-    cursor: Cursor | None
-    after: Position | None
+    def __init__(self, source: Source, cursor: Cursor | None, options: RunOptions) -> None:
+        self._source, self._cursor, self._options = source, cursor, options
+        self._new_reader()  # so that a wrong argument is refused where it was given
+
+    def _new_reader(self) -> "_Reader":
+        return _Reader(Run(self._source, self._options), self._cursor, self._options.get("after"))
 
     def __iter__(self) -> Iterator[Ledger]:
-        return _Loop(self)
+        return _Loop(self._new_reader())
 
     def __aiter__(self) -> AsyncIterator[Ledger]:
-        return _Loop(self)
+        return _Loop(self._new_reader())
 
 
-def read(
-    source: Source,
-    *,
-    cursor: Cursor | None = None,
-    after: str | None = None,
-    network: str | None = None,
-    start: Bound | None = None,
-    end: Bound | None = None,
-) -> Ledgers:
+def read(source: Source, *, cursor: Cursor | None = None, **options: Unpack[RunOptions]) -> Ledgers:
     """Each closed, verified ledger of a source, for `for` or for `async for` in asyncio or trio.
 
-    A `cursor` moves past a ledger when the loop asks for the next. `after` is the `token` of the last ledger that
-    you have, and takes a cursor's place. Leaving the loop stops the reading. The rest is as for `consume`.
+    A `cursor` moves past a ledger when the loop asks for the next. Leaving the loop stops the reading. `RunOptions`
+    explains the options.
     """
-    if not isinstance(source, Source):
-        raise UsageError(f"a {type(source).__name__} is not a source", hint="Write read(open_source(…)).")
-    if not isinstance(cursor, Cursor | None):
-        raise UsageError(f"{cursor!r:.80} is not a Cursor", hint="Write cursor=Cursor(NAME), or after=TOKEN.")
-    if cursor and after is not None:
-        raise UsageError("a loop resumes from a cursor or from a token, not from both")
-    return Ledgers(source, Request.of(network, start, end), cursor, None if after is None else _position_of(after))
+    return Ledgers(source, cursor, options)
 
 
-def _position_of(text: str) -> Position:
-    position = parse_token(text)
-    assert position.tip
-    return Position(position.network, position.tip)
+class _Reader(CursorSink):
+    """The thread's side. An item is a ledger, the failure that ended the run, or None for its end."""
 
+    reads_contents, drains = True, False
 
-class _Reader(ClosedSink):
-    """The thread's side."""
-
-    def __init__(self, ledgers: Ledgers) -> None:
-        self._ledgers = ledgers
-        self.items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
-        self._wake: Callable[[], object] = lambda: None
-        self._room = trio.Semaphore(_LEDGERS_AHEAD)
-        self._scope = trio.CancelScope()
-        self._token: trio.lowlevel.TrioToken | None = None
-        self._stopped = False
-        self._thread = threading.Thread(target=self._main, name="headerlast-read", daemon=True)
+    def __init__(self, run: Run, cursor: Cursor | None, token: str | None) -> None:
+        super().__init__(cursor, token)
+        self.items: deque[Ledger | BaseException | None] = deque()
+        self.arrived, self.taken, self._stopping = Wakeup(), Wakeup(), Wakeup()
+        self.process = os.getpid()
+        self._run, self._stopped = run, False
 
     def start(self) -> None:
+        self._thread = threading.Thread(target=self._main, name="headerlast-read", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopped = True
-        self._in_trio(self._scope.cancel)
-        # The garbage collector may call this on one of the very threads that have to end.
-        if self._thread.is_alive() and not threading.current_thread().name.startswith(("headerlast", "Trio")):
-            self._thread.join(_STOP_SECONDS)
-
-    def make_room(self) -> None:
-        self._in_trio(self._room.release)
-
-    async def wait_for_item(self) -> None:
-        """Let other tasks run even if an item is ready. A cancellation here loses nothing."""
-        event: trio.Event | asyncio.Event
-        if in_trio := trio.lowlevel.in_trio_task():
-            event, token = trio.Event(), trio.lowlevel.current_trio_token()
-            self._wake = lambda: token.run_sync_soon(event.set)
-        else:
-            event, loop = asyncio.Event(), asyncio.get_running_loop()
-            self._wake = lambda: loop.call_soon_threadsafe(event.set)
-        if self.items.empty():
-            await event.wait()
-        elif in_trio:
-            await trio.lowlevel.checkpoint()
-        else:
-            await asyncio.sleep(0)
-
-    def _in_trio(self, function: Callable[[], None]) -> None:
-        if self._token:
-            with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(function)
+        if os.getpid() == self.process:
+            self._stopped = True
+            self._stopping.notify()
+            # The garbage collector may call this on one of the very threads that have to end.
+            if not threading.current_thread().name.startswith(("headerlast", "Trio")):
+                self._thread.join(_STOP_SECONDS)
 
     def _main(self) -> None:
         try:
-            trio.run(self._run)
+            trio.run(self._read)
         except BaseException as error:
-            self._put(error)
+            self.items.append(error)
         else:
-            self._put(None)
+            self.items.append(None)
+        self.arrived.notify()
 
-    async def _run(self) -> None:
-        self._token = trio.lowlevel.current_trio_token()
-        if not self._stopped:
-            with self._scope:
-                await run(self._ledgers.source, [self], self._ledgers.request, Options(), Summary())
+    async def _read(self) -> None:
+        async def watch() -> None:
+            await self._stopping.until(lambda: self._stopped)
+            nursery.cancel_scope.cancel()
 
-    def _put(self, item: _Item) -> None:
-        self.items.put(item)
-        with contextlib.suppress(RuntimeError):  # the loop's event loop has ended
-            self._wake()
+        async with open_nursery() as nursery:
+            nursery.start_soon(watch)
+            await self._run.into([self])
+            nursery.cancel_scope.cancel()
 
-    def position(self) -> Position | None:
-        cursor = self._ledgers.cursor
-        return cursor.bookmark.position() if cursor else self._ledgers.after
-
-    def take(self, ledger: Ledger) -> Waits:
-        self._put(ledger)
-        yield self._room.acquire()
+    async def commit(self, ledger: Ledger) -> None:
+        self.items.append(ledger)
+        self.arrived.notify()
+        if len(self.items) > _LEDGERS_AHEAD:
+            await in_trio(self.taken.until(lambda: len(self.items) <= _LEDGERS_AHEAD))
 
 
 class _Loop:
     """The user's side. The reader has no reference to this, so that it goes as soon as the loop lets go of it."""
 
-    def __init__(self, ledgers: Ledgers) -> None:
-        self._bookmark = ledgers.cursor.bookmark if ledgers.cursor else None
+    def __init__(self, reader: _Reader) -> None:
+        self._reader = reader
         self._unfinished: tuple[str, Header] | None = None
-        self._reader = _Reader(ledgers)
-        self.close = weakref.finalize(self, self._reader.stop)
+        reader.start()
+        self.close = weakref.finalize(self, reader.stop)
         self.close.atexit = False
-        self._reader.start()
 
     def __iter__(self) -> Self:
         return self
@@ -171,41 +123,47 @@ class _Loop:
 
     def __next__(self) -> Ledger:
         with self._closing_on_failure():
-            self._finish()
-            ledger = self._hand_over(self._reader.items.get()) if self.close.alive else None
-        if ledger is None:
-            raise StopIteration
-        return ledger
+            if self._finish():
+                self._reader.arrived.wait(self._reader.items.__len__)
+                if ledger := self._take():
+                    return ledger
+        raise StopIteration
 
     async def __anext__(self) -> Ledger:
         with self._closing_on_failure():
-            self._finish()
-        while self.close.alive:
+            more = self._finish()
+        if more:
             try:
-                await self._reader.wait_for_item()
+                await self._reader.arrived.until(self._reader.items.__len__)
             except BaseException:
                 del self  # the caller may ask again after a time-out; if it doesn't, a traceback must not hold us
                 raise
-            if not self._reader.items.empty():
-                with self._closing_on_failure():
-                    if ledger := self._hand_over(self._reader.items.get()):
-                        return ledger
+            with self._closing_on_failure():
+                if ledger := self._take():
+                    return ledger
         raise StopAsyncIteration
 
-    def _finish(self) -> None:
-        """The loop asks for another ledger, so it is done with the last."""
-        if self._bookmark and self._unfinished:
-            self._bookmark.move(*self._unfinished)
+    def _finish(self) -> bool:
+        """The loop asks for another ledger, so it is done with the last. False if no other can come."""
+        if os.getpid() != self._reader.process:
+            raise UsageError(
+                "this loop began before the process was forked, and its reading goes on only in the parent",
+                hint="Call `read` in the child, with `after=` or a cursor of its own.",
+            )
+        if self._unfinished:
+            self._reader.move_past(*self._unfinished)
         self._unfinished = None
+        return self.close.alive
 
-    def _hand_over(self, item: _Item) -> Ledger | None:
+    def _take(self) -> Ledger | None:
+        item = self._reader.items.popleft()
+        self._reader.taken.notify()
         if isinstance(item, BaseException):
             raise item
         if item is None:
             self.close()
         else:
             self._unfinished = item.network, item.header
-            self._reader.make_room()
         return item
 
     @contextlib.contextmanager

@@ -1,90 +1,86 @@
-"""What the pipeline drives. The store is a sink, and so is the adapter around a user's `Consumer`.
+"""What the pipeline drives. The store is a sink, and so are an exported table and a user's loop or `Consumer`.
 
-A sink's methods run one at a time on the pipeline's thread. One that has something to wait for yields the
-awaitable, and goes on once trio has awaited it. If that fails or is cancelled, the method is not resumed.
+One rule holds for a sink's methods. They run one at a time on the pipeline's thread, where they may block. Those
+that are `async` can also wait for something in trio, by awaiting `threads.in_trio`, and they await nothing else of
+trio's. Only `extract` runs on other threads.
 """
 
-from collections.abc import Awaitable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from headerlast.consumers.db.part import Extractor
 from headerlast.stream.errors import UsageError
+from headerlast.stream.ledger.chain import Position
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Open, Trailer
 
-Waits = Iterable[Awaitable[object]]
+_Extract = TypeVar("_Extract")
 
 
-class Position(Struct, frozen=True):
-    """The last ledger that a sink has. `first_ledger` is its first, where it knows that."""
+class Buffered(Struct, Generic[_Extract]):
+    """What has arrived of one ledger, for whoever needs it again later. `ledger` is set once it has passed its checks.
 
-    network: str | None
-    header: Tip
-    first_ledger: int = 0
+    `size` is about the bytes that it stands for.
+    """
+
+    opened: Open
+    batches: list[TxBatch] = []
+    extracts: list[_Extract] = []
+    trailers: list[Trailer] = []
+    ledger: Ledger | None = None
+    size: int = 0
 
 
 class Sink:
     """For each ledger: open, add..., trailer..., prepare, and then commit or abort. After commits comes a flush."""
 
-    # Whether it has a position once it has committed a ledger.
-    resumes = False
-    # Whether one flush can make several commits durable.
-    shares_flushes = False
     # Whether the ledger that `commit` gets must have its contents, which are then held until the close.
     reads_contents = False
+    # Whether one flush can make several commits durable.
+    shares_flushes = False
+    # Whether a cancelled run, if this sink resumes, first gives it the whole ledgers that a pipe still holds.
+    drains = True
+    # How many times the usual number of ledgers a cluster's worker should read at a time.
+    range_scale = 1
 
     def position(self) -> Position | None:
+        """Where it stands, or None if it keeps no position."""
         return None
 
-    def owed(self) -> int | None:
-        """The ledger at which a run began that never got as far as giving this sink a position."""
-        return None
-
-    def owe(self, sequence: int) -> None:
-        """This sink has no position yet, and others are about to commit this ledger."""
+    def begin(self, position: Position) -> None:
+        """Its first ledger has opened. Keep this, durably, and give it as the position until a ledger is committed."""
 
     def known_hash(self, sequence: int) -> bytes | None:
         """The hash of an earlier ledger, if it remembers that."""
         return None
 
-    def extractor(self, until: int) -> Extractor[Any]:
-        """`extract`, for workers on other machines, in a run whose last ledger closed at `until`."""
-        raise UsageError("a scheduler's workers can't feed a consumer of your own")
+    def remote(self, until: int) -> "Callable[[], Remote]":
+        """What makes its stand-in on a worker, in a run whose last ledger closed at `until`. This is pickled."""
+        raise UsageError("a scheduler's workers can't feed a loop or a consumer of your own", hint="Drop `scheduler=`.")
 
     def extract(self, batch: TxBatch) -> Any:
         """On any worker thread, and in any order. `add` gets the result."""
-        return batch
 
-    def open(self, ledger: Open) -> Waits:
-        return ()
+    async def open(self, ledger: Open) -> None: ...
 
-    def add(self, extract: Any) -> Waits:
-        return ()
+    async def add(self, extract: Any) -> None: ...
 
-    def trailer(self, record: Trailer) -> Waits:
-        return ()
+    async def trailer(self, record: Trailer) -> None: ...
 
-    def prepare(self) -> Waits:
+    async def prepare(self) -> None:
         """All transactions are in. This comes again if more trailers follow."""
-        return ()
 
-    def presync(self) -> Waits:
+    async def presync(self) -> None:
         """It is prepared, and its CLOSE has not come yet: use the wait to leave the flush less to do."""
-        return ()
 
-    def commit(self, ledger: Ledger) -> Waits:
-        return ()
+    async def commit(self, ledger: Ledger) -> None: ...
 
-    def abort(self) -> Waits:
-        return ()
+    async def abort(self) -> None: ...
 
-    def flush(self) -> Waits:
+    async def flush(self) -> None:
         """Make the committed ledgers durable."""
-        return ()
 
     def is_durable(self, sequence: int) -> bool:
         """Whether a ledger that it committed is safe. One that a failure took with it never will be."""
@@ -95,13 +91,16 @@ class Sink:
         return False
 
 
-class ClosedSink(Sink):
-    """A sink that wants each ledger whole, once it is verified."""
+class Remote(Sink):
+    """A sink's stand-in on a cluster's worker, for one range. Its `extract` is called, and then these two.
 
-    reads_contents = True
+    What they return is pickled, and the real sink's `add` gets each item once the ledger is known to be of its chain.
+    """
 
-    def take(self, ledger: Ledger) -> Waits:
+    def pack(self, ledger: Ledger, extracts: list[Any]) -> list[Any]:
+        """A ledger has passed its checks."""
         raise NotImplementedError
 
-    def commit(self, ledger: Ledger) -> Waits:
-        return self.take(ledger)
+    def finish(self) -> list[Any]:
+        """The range has ended. These items go with its last ledger."""
+        return []

@@ -9,7 +9,8 @@ class Summary(Struct):
     """The ledgers that a run took in.
 
     `skipped` ones lay at or below the tip, `predating` of them before a store's first. `aborted` ones did not close.
-    The last three are `ingest`'s. An uncovered reading is one that no hash vouches for.
+    The readings are `ingest`'s: an uncovered one is one that no hash vouches for. `rows` are `export`'s, by table, and
+    in a folder a row counts once its file is in place.
     """
 
     network: str | None = None
@@ -26,6 +27,7 @@ class Summary(Struct):
     readings: int = 0
     rejected_readings: int = 0
     uncovered_readings: int = 0
+    rows: dict[str, int] = {}
 
 
 def count_ledger(summary: Summary, ledger: Ledger) -> None:
@@ -36,14 +38,3 @@ def count_ledger(summary: Summary, ledger: Ledger) -> None:
     summary.transactions += ledger.transactions
     summary.unchecked_tx_sets += not ledger.tx_set_checked
     summary.unproven_transactions += ledger.unproven_transactions
-
-
-def add_summary(summary: Summary, later: Summary) -> None:
-    """Count the ledgers of a run that went on where this one stands."""
-    summary.network = later.network
-    summary.first_ledger = summary.first_ledger or later.first_ledger
-    summary.last_ledger, summary.last_hash = later.last_ledger, later.last_hash
-    summary.ledgers += later.ledgers
-    summary.transactions += later.transactions
-    summary.unchecked_tx_sets += later.unchecked_tx_sets
-    summary.unproven_transactions += later.unproven_transactions

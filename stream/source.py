@@ -34,13 +34,15 @@ class Request(Struct, frozen=True, kw_only=True):
     """The ledgers that a reader wants. A source may send more: the reader drops them.
 
     `start` and `end` include the ledgers that they number. As instants they mean the ledgers that closed at
-    or after `start` and before `end`. `after` is the last ledger that the reader already has.
+    or after `start` and before `end`. `after` is the last ledger that the reader already has. With
+    neither a start nor that, a source may begin where it likes, but no later than `latest_start`.
     """
 
     network: str | None = None
     start: Bound | None = None
     end: Bound | None = None
     after: Tip | None = None
+    latest_start: int | None = None
 
     @classmethod
     def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":
@@ -54,7 +56,7 @@ class Request(Struct, frozen=True, kw_only=True):
         """Where a source that can seek should begin, or None for its own default."""
         if self.after and not self.precedes(self.after.sequence + 1, self.after.close_time + 1):
             return self.after.sequence + 1
-        return self.start
+        return self.latest_start if self.start is None else self.start
 
     def precedes(self, sequence: int, close_time: int) -> bool:
         """Whether a ledger lies before the start."""

@@ -1,15 +1,70 @@
-"""Two things that trio leaves to its users: a queue bounded in bytes, and plain errors out of a nursery."""
+"""What trio leaves to its users: waiting across threads, a queue bounded in bytes, and plain errors from a nursery."""
 
+import asyncio
 import contextlib
+import functools
+import queue
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Generic, TypeVar
 
 import trio
+import trio.lowlevel
 
 _T = TypeVar("_T")
 # What an item costs to hold, whatever its size on the wire.
 _ITEM_BYTES = 2048
+
+
+class Wakeup:
+    """The bridge between threads and event loops: one side changes something and notifies, and the other waits for it.
+
+    Either side may be a plain thread, a trio task or an asyncio task. A wait that is cancelled changes nothing.
+    """
+
+    def __init__(self) -> None:
+        self._waiters: set[Callable[[], object]] = set()
+
+    def notify(self, *_: object) -> None:
+        """This takes no lock, so even a finalizer may call it."""
+        for wake in self._waiters.copy():
+            with contextlib.suppress(RuntimeError):  # the waiter's event loop has ended
+                wake()
+
+    def wait(self, ready: Callable[[], object]) -> None:
+        """Block this thread until `ready()` is true."""
+        notices: queue.SimpleQueue[None] = queue.SimpleQueue()
+        with self._waking(functools.partial(notices.put, None)):
+            while not ready():
+                notices.get()
+
+    async def until(self, ready: Callable[[], object]) -> None:
+        """Wait in trio or asyncio until `ready()` is true. Other tasks get a turn even if it is so already."""
+        in_trio = trio.lowlevel.in_trio_task()
+        soon = (
+            trio.lowlevel.current_trio_token().run_sync_soon
+            if in_trio
+            else asyncio.get_running_loop().call_soon_threadsafe
+        )
+        while True:
+            event = trio.Event() if in_trio else asyncio.Event()
+            with self._waking(functools.partial(soon, event.set)):
+                if not ready():
+                    await event.wait()
+                elif in_trio:
+                    await trio.lowlevel.checkpoint()
+                else:
+                    await asyncio.sleep(0)
+            if ready():
+                return
+
+    @contextlib.contextmanager
+    def _waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        self._waiters.add(wake)
+        try:
+            yield
+        finally:
+            self._waiters.discard(wake)
 
 
 class ByteQueue(Generic[_T]):

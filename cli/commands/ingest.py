@@ -9,14 +9,13 @@ from typing import Any
 import click
 
 from headerlast.cli import consent, options, printing
-from headerlast.cli.commands.verify import caveats, describe
-from headerlast.cli.running import progress, run
-from headerlast.cli.sources import typed, with_source
+from headerlast.cli.running import caveats, describe, run_on
+from headerlast.cli.sources import with_source
 from headerlast.cli.streams import OutputError
 from headerlast.consumers import Committed, Meter, Store, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
 from headerlast.consumers.store.retentions import parse_retention
-from headerlast.stream import Source, UnavailableError, UsageError
+from headerlast.stream import Source, UnavailableError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.transport import Endpoint
 
@@ -61,8 +60,6 @@ def ingest(
 
     Example: headerlast ingest ledgers/ --meter transfers
     """
-    if typed("follow") and flags["scheduler"]:
-        raise UsageError("--scheduler reads a lake to its present end: follow it in a later run, without the flag")
     summary = Summary()
     meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
     listeners = [_print_json] if as_json else []
@@ -83,17 +80,8 @@ def ingest(
                 status = store.status()
                 if status.last_ledger and status.last_close_time:
                     exporter.stand_at(status.last_ledger, status.last_close_time.timestamp())
-        work = functools.partial(
-            ingest_source,
-            source,
-            meters=meters,
-            verify=not no_verify,
-            on_commit=report,
-            summary=summary,
-            **flags,
-        )
-        bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"])
-        consent.with_consent(lambda yes: run(lambda: work(yes=yes), bar, done=lambda: summary.ledgers), yes)
+        work = functools.partial(ingest_source, source, meters=meters, verify=not no_verify, on_commit=report)
+        consent.with_consent(lambda yes: run_on(work, source, flags | {"yes": yes, "summary": summary}), yes)
     print(
         *_outcome(summary, bool(flags["trust"]), no_verify),
         sep="\n",

@@ -6,35 +6,16 @@ from typing import Any
 import click
 
 from headerlast.cli import options, printing
-from headerlast.cli.running import progress, run
+from headerlast.cli.running import caveats, describe, ends, run_on
 from headerlast.cli.sources import with_source
-from headerlast.consumers import Summary, consume
+from headerlast.consumers import consume
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream import DataError, Source, UnavailableError
-from headerlast.stream.networks import name_of
 
 _FIELDS = (
     *("network", "first_ledger", "last_ledger", "last_hash", "ledgers", "transactions"),
     *("unchecked_tx_sets", "unproven_transactions", "skipped"),
 )
-
-
-def describe(summary: Summary) -> str:
-    return (
-        f"{printing.count(summary.ledgers, 'ledger')} of {name_of(str(summary.network))} "
-        f"({summary.first_ledger} to {summary.last_ledger}), {printing.count(summary.transactions, 'transaction')}"
-    )
-
-
-def caveats(summary: Summary) -> list[str]:
-    notes = {
-        "ledger": (summary.unchecked_tx_sets, "came without TX_SET: signatures and base fees are unchecked"),
-        "transaction": (
-            summary.unproven_transactions,
-            "with unproven events: core rewrote them after hashing",
-        ),
-    }
-    return [f"{printing.count(number, noun)} {note}" for noun, (number, note) in notes.items() if number]
 
 
 @click.command()
@@ -46,10 +27,8 @@ def verify(source: Source, as_json: bool, **flags: Any) -> None:
 
     Example: headerlast verify ledgers/
     """
-    summary = Summary()
-    bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, flags["end"])
-    finished = run(functools.partial(consume, source, summary=summary, **flags), bar)
-    if not finished and (source.finite or flags["trust"] or flags["end"] or not summary.ledgers):
+    summary, finished = run_on(functools.partial(consume, source), source, flags)
+    if not finished and (ends(source, flags) or not summary.ledgers):
         raise UnavailableError(
             f"interrupted after {printing.count(summary.ledgers, 'ledger')}: the rest is not verified"
         )

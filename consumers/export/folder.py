@@ -2,40 +2,55 @@
 
     TABLE/FIRST-LAST.parquet    the rows of these ledgers, with the last one's header in the footer
     _headerlast/TABLE.json      the table's network, filters and first ledger
-    _headerlast/….partial       files that are being written, or that wait for the chain to be checked
+    _headerlast/….partial       drafts: files that are being written, or that wait for the chain to be checked
 
 The files are the only record of progress. One appears in a single step, continues the one before it, and is never
 changed or removed. So a run that is killed loses only work, and whoever loads each file once gets each row once.
-A range without rows has its file too.
+A range without rows has its file too. Each table is a sink of its own, so each goes on from its own last file.
+
+On a cluster, workers write the drafts of their own ranges. A draft travels with its last ledger, and is published
+when that is committed.
 """
 
+import contextlib
+import functools
 import re
 import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import msgspec
+import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
-from headerlast.consumers.export.parquet import note_in
-from headerlast.consumers.export.places import Place
+from headerlast.consumers.export.parquet import Parquet, note_in
 from headerlast.consumers.export.records import Scope
-from headerlast.consumers.export.tables import TABLES
-from headerlast.consumers.sink import Position
-from headerlast.stream.errors import DataError, UnavailableError, UsageError
-from headerlast.stream.ledger.chain import other_chain
+from headerlast.consumers.export.storage import OWN, Storage
+from headerlast.consumers.export.tables import Table, tables_named
+from headerlast.consumers.pipeline.run import Run
+from headerlast.consumers.sink import Remote, Sink
+from headerlast.consumers.summary import Summary
+from headerlast.stream.errors import DataError, HeaderlastError, UsageError
+from headerlast.stream.ledger.chain import Position, check_network, other_chain
 from headerlast.stream.limits import MIB
+from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tasks import open_nursery
 from headerlast.stream.wire.header import Header
 
-OWN = "_headerlast"
 # The note in a footer that holds the last ledger's header, in hex.
-HEADER_NOTE = "headerlast.last_header"
+_HEADER_NOTE = "headerlast.last_header"
 _NAME = re.compile(r"([0-9]{10})-([0-9]{10})\.parquet")
 _FORMAT = 1
-_MAX_SETTINGS_BYTES = 64 * MIB
+_MAX_ORIGIN_BYTES = 64 * MIB
+_AGE_CHECK_SECONDS = 0.5
 
 
-class Settings(Struct, frozen=True):
-    """What a table was begun with. `format` changes if the columns do."""
+class _Origin(Struct, frozen=True):
+    """What a table was begun with. `format` changes if the columns do. `first_hash` is empty until that is verified."""
 
     format: int
     network: str
@@ -45,62 +60,70 @@ class Settings(Struct, frozen=True):
     accounts: list[str] | None
 
 
+class _Draft(Struct, frozen=True):
+    key: str
+    ledgers: range
+    rows: int
+
+
 def _name_of(ledgers: range) -> str:
     return f"{ledgers.start:010}-{ledgers[-1]:010}.parquet"
 
 
-def partial_key() -> str:
-    return f"{OWN}/{secrets.token_hex(8)}.partial"
-
-
 class Folder:
-    def __init__(self, place: Place, scope: Scope) -> None:
-        self.place, self.scope = place, scope
+    """A file is closed after the ledger that takes it to `file_bytes`."""
 
-    def _filters(self, table: str) -> tuple[list[str] | None, list[str] | None]:
-        scope = Scope() if table == "ledgers" else self.scope
-        contracts, accounts = (None if one is None else sorted(one) for one in (scope.contracts, scope.accounts))
-        return contracts, accounts
+    def __init__(self, storage: Storage, scope: Scope, file_bytes: int) -> None:
+        self.storage, self.scope, self.file_bytes = storage, scope, file_bytes
+        self.run_id = secrets.token_hex(4)
 
-    def sweep(self) -> None:
-        """Remove what a run left unfinished."""
-        with self.place.failures():
-            for name in self.place.names(OWN):
-                if name.endswith(".partial"):
-                    self.place.remove(f"{OWN}/{name}")
+    def draft_key(self, table: str) -> str:
+        return f"{OWN}/{table}.{self.run_id}.{secrets.token_hex(8)}.partial"
 
-    def settings(self) -> dict[str, Settings]:
+    def sweep(self, pattern: str) -> None:
+        """Remove the drafts whose names match."""
+        with self.storage.failures():
+            for name in filter(re.compile(rf"({pattern})\.partial").fullmatch, self.storage.names(OWN)):
+                self.storage.remove(f"{OWN}/{name}")
+
+    def origins(self) -> dict[str, _Origin]:
         """Those of each table that was ever begun here."""
         found = {}
-        with self.place.failures():
-            for table in TABLES.keys() & {name.removesuffix(".json") for name in self.place.names(OWN)}:
-                key = f"{OWN}/{table}.json"
+        with self.storage.failures():
+            for name in filter(re.compile(r"[a-z_]+\.json").fullmatch, self.storage.names(OWN)):
                 try:
-                    found[table] = msgspec.json.decode(self.place.tail(key, _MAX_SETTINGS_BYTES), type=Settings)
+                    text = self.storage.tail(f"{OWN}/{name}", _MAX_ORIGIN_BYTES)
+                    found[name.removesuffix(".json")] = msgspec.json.decode(text, type=_Origin)
                 except msgspec.DecodeError as error:
-                    raise DataError(f"{self.place.name}/{key} is damaged: {error}") from None
+                    raise DataError(f"{self.storage.name}/{OWN}/{name} is damaged: {error}") from None
         return found
 
-    def begin(self, table: str, network: str, first: Header) -> None:
+    def begin(self, table: str, network: str, sequence: int, first_hash: str = "") -> None:
         """Note a table's first ledger. Where another table began at the same one, the two must be of one chain."""
-        for other in self.settings().values():
-            if other.first_ledger == first.sequence and other.first_hash != first.hash.hex():
-                raise other_chain(first.sequence, f"{self.place.name} began with another ledger of that number")
-        settings = Settings(_FORMAT, network, first.sequence, first.hash.hex(), *self._filters(table))
-        with self.place.failures():
-            draft = self.place.draft(partial_key())
-            draft.write(msgspec.json.encode(settings))
-            self.place.publish(draft, f"{OWN}/{table}.json")
+        for other in self.origins().values() if first_hash else ():
+            if other.first_ledger == sequence and other.first_hash not in ("", first_hash):
+                raise other_chain(sequence, f"{self.storage.name} began with another ledger of that number")
+        with self.storage.failures(), self.storage.create(key := self.draft_key(table)) as file:
+            file.write(msgspec.json.encode(_Origin(_FORMAT, network, sequence, first_hash, *self._filters(table))))
+            self.storage.keep(file, key)
+            self.storage.publish(table, key, f"{OWN}/{table}.json")
 
-    def position(self, table: str, settings: Settings | None) -> Position | None:
-        """Where a table ends, after a check that this run can go on from there."""
-        where, ranges = f"{self.place.name.rstrip('/')}/{table}", self._ranges(table)
+    def position(self, table: str, origins: dict[str, _Origin]) -> Position:
+        """Where a table ends, after a check that this run can go on from there.
+
+        One without a file begins where it once began, or else where the folder did.
+        """
+        where, origin = f"{self.storage.name.rstrip('/')}/{table}", origins.get(table)
+        with self.storage.failures():
+            matches = filter(None, map(_NAME.fullmatch, self.storage.names(table)))
+        ranges = [range(int(match[1]), int(match[2]) + 1) for match in matches if match[1] <= match[2]]
         if not ranges:
-            return None
-        if settings is None or settings.format != _FORMAT:
-            why = "was written by another version of headerlast" if settings else f"lacks its {OWN}/{table}.json"
+            origin = origin or min(origins.values(), key=lambda one: one.first_ledger, default=None)
+            return Position(origin.network, None, origin.first_ledger) if origin else Position()
+        if origin is None or origin.format != _FORMAT:
+            why = "was written by another version of headerlast" if origin else f"lacks its {OWN}/{table}.json"
             raise UsageError(f"{where} {why}", hint="Export to a new folder.")
-        if (settings.contracts, settings.accounts) != self._filters(table):
+        if (origin.contracts, origin.accounts) != self._filters(table):
             raise UsageError(
                 f"{where} was exported with other contracts or accounts",
                 hint=f"Pass those that {OWN}/{table}.json lists, or export to a new folder.",
@@ -112,24 +135,178 @@ class Folder:
                     hint="Remove that file and all later ones, and the next run writes them again.",
                 )
         name = _name_of(ranges[-1])
-        with self.place.failures():
+        with self.storage.failures():
             try:
-                note = note_in(lambda size: self.place.tail(f"{table}/{name}", size), HEADER_NOTE)
+                note = note_in(functools.partial(self.storage.tail, f"{table}/{name}"), _HEADER_NOTE)
                 header = Header.parse(bytes.fromhex(note))
                 if header.sequence != ranges[-1][-1]:
                     raise ValueError(f"it ends with ledger {header.sequence}")
             except ValueError as error:
                 hint = "Remove it, and the next run writes it again."
                 raise DataError(f"can't go on from {where}/{name}: {error}", hint=hint) from None
-        return Position(settings.network, header, ranges[0].start)
+        return Position(origin.network, header, ranges[0].start)
 
-    def key_for(self, table: str, ledgers: range) -> str:
-        """Where the table's next file goes. A bucket has no lock, so this looks for a second writer's files."""
-        if any(other.start >= ledgers.start for other in self._ranges(table, after=f"{ledgers.start:010}")):
-            raise UnavailableError(f"another export is writing to {self.place.name}")
-        return f"{table}/{_name_of(ledgers)}"
+    def _filters(self, table: str) -> tuple[list[str] | None, list[str] | None]:
+        scope = Scope() if table == "ledgers" else self.scope
+        contracts, accounts = (None if one is None else sorted(one) for one in (scope.contracts, scope.accounts))
+        return contracts, accounts
 
-    def _ranges(self, table: str, after: str = "") -> list[range]:
-        with self.place.failures():
-            matches = filter(None, map(_NAME.fullmatch, self.place.names(table, after)))
-        return [range(int(match[1]), int(match[2]) + 1) for match in matches if match[1] <= match[2]]
+
+class _OpenFile:
+    def __init__(self, folder: Folder, table: Table, first: Ledger) -> None:
+        self.key = folder.draft_key(table.name)
+        self.file = folder.storage.create(self.key)
+        self.encoder = Parquet(table, self.file)
+        self.opened, self.first, self.last, self.rows = time.monotonic(), first.sequence, first.header, 0
+
+
+class _Drafter:
+    """Writes one table's ledgers as a series of drafts, and gives each to `finished`. Any thread may call."""
+
+    def __init__(self, folder: Folder, table: Table, finished: Callable[[_Draft], object]) -> None:
+        self._folder, self._table, self._finished = folder, table, finished
+        self._open: _OpenFile | None = None
+        self._lock = threading.RLock()
+        self._failure: BaseException | None = None
+
+    def add(self, ledger: Ledger) -> None:
+        with self._writing():
+            if self._failure:  # a later file would leave a hole
+                raise self._failure
+            draft = self._open = self._open or _OpenFile(self._folder, self._table, ledger)
+            for chunk in self._table.chunks(ledger, self._folder.scope):
+                draft.encoder.write(chunk)
+                draft.rows += len(chunk[0])
+            draft.last = ledger.header
+            if draft.encoder.size >= self._folder.file_bytes:
+                self.close()
+
+    def close(self, older_than: float = 0) -> None:
+        """Finish the open file, if there is one that has been open for so many seconds."""
+        with self._writing():
+            if (draft := self._open) and time.monotonic() - draft.opened >= older_than:
+                draft.encoder.finish({_HEADER_NOTE: draft.last.xdr.hex()})
+                self._folder.storage.keep(draft.file, draft.key)
+                self._open = None
+                self._finished(_Draft(draft.key, range(draft.first, draft.last.sequence + 1), draft.rows))
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After a failure the open file may hold part of a ledger, so it is dropped."""
+        with self._lock:
+            try:
+                with self._folder.storage.failures():
+                    yield
+            except BaseException as error:
+                draft, self._open, self._failure = self._open, None, error
+                if draft:
+                    draft.encoder.abandon()
+                    with contextlib.suppress(OSError):
+                        draft.file.close()
+                raise
+
+
+class _RemoteTable(Remote):
+    """It packs, for each ledger past the table's `tip`, the drafts that end there."""
+
+    reads_contents = True
+
+    def __init__(self, folder: Folder, name: str, tip: int) -> None:
+        self._tip = tip
+        self._drafts: list[_Draft] = []
+        self._drafter = _Drafter(folder, tables_named([name], Scope())[0], self._drafts.append)
+
+    def pack(self, ledger: Ledger, extracts: list[Any]) -> list[Any]:
+        if ledger.sequence <= self._tip:
+            return []
+        self._drafter.add(ledger)
+        return [self._take()]
+
+    def finish(self) -> list[Any]:
+        self._drafter.close()
+        return [self._take()] if self._drafts else []
+
+    def _take(self) -> list[_Draft]:
+        taken, self._drafts[:] = self._drafts[:], []
+        return taken
+
+
+class _TableSink(Sink):
+    # A worker's range ends a file, so it has to be long enough for files of a useful size.
+    reads_contents, range_scale = True, 32
+
+    def __init__(self, folder: Folder, table: Table, at: Position, summary: Summary) -> None:
+        self._folder, self._name, self._at, self._summary = folder, table.name, at, summary
+        self.drafter = _Drafter(folder, table, self._publish)
+        self._begun = at.tip is not None
+        self._shipped: list[_Draft] | None = None  # None unless a worker has written the pending ledger
+
+    def position(self) -> Position:
+        return self._at
+
+    def begin(self, position: Position) -> None:
+        assert position.network and position.first_ledger
+        self._folder.begin(self._name, position.network, position.first_ledger)
+
+    def remote(self, until: int) -> Callable[[], Remote]:
+        return functools.partial(_RemoteTable, self._folder, self._name, self._at.tip.sequence if self._at.tip else 0)
+
+    async def add(self, extract: list[_Draft] | None) -> None:
+        if extract is not None:
+            self._shipped = (self._shipped or []) + extract
+
+    async def commit(self, ledger: Ledger) -> None:
+        if not self._begun:
+            self._folder.begin(self._name, ledger.network, ledger.sequence, ledger.hash.hex())
+            self._begun = True
+        shipped, self._shipped = self._shipped, None
+        if shipped is None:
+            self.drafter.add(ledger)
+        for draft in shipped or ():
+            self._publish(draft)
+
+    def _publish(self, draft: _Draft) -> None:
+        with self._folder.storage.failures():
+            self._folder.storage.publish(self._name, draft.key, f"{self._name}/{_name_of(draft.ledgers)}")
+        self._summary.rows[self._name] += draft.rows
+
+
+def _resume(folder: Folder, tables: Sequence[Table], run: Run) -> list[_TableSink]:
+    names = [table.name for table in tables]
+    with folder.storage.failures():
+        folder.storage.claim(names)
+    folder.sweep(rf"({'|'.join(names)})\..*|\w+")  # a draft that names no table is nobody's
+    origins = folder.origins()
+    positions = [folder.position(name, origins) for name in names]
+    for origin in (origin for origin in origins.values() if origin.first_hash):
+        check_network(f"{folder.storage.name} belongs to", origin.network, run.request.network)
+        run.request = replace(run.request, network=origin.network)
+        if run.request.start is None and not any(at.tip for at in positions):
+            run.request = replace(run.request, start=min(at.first_ledger or 0 for at in positions))
+    return [_TableSink(folder, table, at, run.summary) for table, at in zip(tables, positions)]
+
+
+async def export_folder(run: Run, folder: Folder, tables: Sequence[Table], file_age: float) -> None:
+    """Bad input or a cancellation still closes the open files, with the verified ledgers that they hold."""
+
+    async def close_old() -> None:
+        """Apart from the pipeline, so that a source which falls silent leaves no rows waiting."""
+        while True:
+            await trio.sleep(_AGE_CHECK_SECONDS)
+            for sink in sinks:
+                await trio.to_thread.run_sync(sink.drafter.close, file_age)
+
+    def tidy() -> None:
+        with contextlib.suppress(HeaderlastError):
+            folder.sweep(rf"\w+\.{folder.run_id}\.\w+")
+
+    with contextlib.ExitStack() as closing:
+        closing.callback(folder.storage.release)
+        sinks = await trio.to_thread.run_sync(_resume, folder, tables, run, abandon_on_cancel=True)
+        closing.callback(tidy)
+        for sink in sinks:
+            closing.callback(sink.drafter.close)
+        async with open_nursery() as nursery:
+            nursery.start_soon(close_old)
+            await run.into(sinks)
+            nursery.cancel_scope.cancel()

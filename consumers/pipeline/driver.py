@@ -4,18 +4,25 @@ A cancelled run aborts its pending ledger and keeps all before it. But some sour
 ledgers that will never be sent again. Those are asked to end by themselves, and the run goes on until they have.
 """
 
+import functools
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable
 
 import trio
 
-from headerlast.consumers.pipeline.engine import Engine, Step
+from headerlast.consumers.pipeline.engine import Engine, Step, TimedClose, Work
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.stream import limits
+from headerlast.stream.ledger.selection import Repeat, select
+from headerlast.stream.source import Request, Source
 from headerlast.stream.tasks import ByteQueue, open_nursery
+from headerlast.stream.wire.records import Close, Network, Open, Record, Subscribe, TxRun, Unknown, size_of
 
 _log = logging.getLogger("headerlast")
+# A smaller run costs more to hand to a worker than to do in place.
+_WORKER_RUN_BYTES = 128 * 1024
 # How much is applied between two looks at cancellation.
 _STRIDE_BYTES = 8 * limits.MIB
 # Input that has paused for this long leaves room for housekeeping.
@@ -24,6 +31,34 @@ _IDLE_SECONDS = 0.01
 _STOP_SECONDS, _DRAIN_SECONDS = 5, 30
 
 Fill = Callable[[ByteQueue[Step]], Awaitable[None]]
+
+
+async def take_in(source: Source, request: Request, engine: Engine, threads: Threads, queue: ByteQueue[Step]) -> None:
+    """Turn a source's records into steps, and start the work on transactions at once."""
+    ledger: Open | None = None
+    position = 0
+
+    async def take(records: list[Record | Repeat]) -> None:
+        nonlocal ledger, position
+        for record in records:
+            if isinstance(record, TxRun):
+                assert ledger
+                size, work = size_of(record), functools.partial(engine.digest, record, ledger, position)
+                queue.add(Work(threads.begin(work) if size >= _WORKER_RUN_BYTES else work, size), size)
+                position += record.count
+            elif isinstance(record, Close):
+                queue.add(TimedClose(record, time.monotonic()), 0)
+                engine.closes_read += 1
+            elif isinstance(record, Network):
+                engine.network = record.passphrase
+            elif isinstance(record, Open):
+                ledger, position = record, 0
+                queue.add(record, 0)
+            elif not isinstance(record, Unknown | Subscribe):
+                queue.add(record, 0 if isinstance(record, Repeat) else size_of(record))
+        await queue.room()
+
+    await select(source, request, take, resumes=bool(engine.resumption.sinks or request.after))
 
 
 async def drive(fill: Fill, engine: Engine, threads: Threads, stop: Callable[[], bool] | None = None) -> None:
@@ -57,6 +92,7 @@ async def drive(fill: Fill, engine: Engine, threads: Threads, stop: Callable[[],
                     async with open_nursery() as reading:
                         reading.start_soon(read)
                         await _apply_all(queue, engine, threads, running)
+                        reading.cancel_scope.cancel()
                     failed = False
             finally:
                 ended.set()
@@ -65,7 +101,7 @@ async def drive(fill: Fill, engine: Engine, threads: Threads, stop: Callable[[],
 
 
 async def _apply_all(queue: ByteQueue[Step], engine: Engine, threads: Threads, running: trio.CancelScope) -> None:
-    while True:
+    while not engine.done:
         with trio.move_on_after(_IDLE_SECONDS if engine.may_tidy else math.inf) as pause:
             steps = await queue.take(_STRIDE_BYTES)
         if pause.cancelled_caught:
@@ -80,10 +116,10 @@ async def _apply_all(queue: ByteQueue[Step], engine: Engine, threads: Threads, r
 
 
 async def _wind_up(engine: Engine, threads: Threads, failed: bool) -> None:
-    for waits in engine.stopping():
+    for step in engine.stopping():
         try:
             with trio.move_on_after(_STOP_SECONDS, shield=True):
-                await threads.drive(waits)
+                await threads.drive(step())
         except Exception as error:
             if not failed:
                 raise

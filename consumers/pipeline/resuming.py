@@ -2,6 +2,9 @@
 
 Sinks may stand at different ledgers, as when a store committed one and the consumer beside it then failed. The
 run goes on from the one that is furthest behind, and each of the others joins in after its own last ledger.
+
+A new sink is told of its first ledger as soon as that opens. So a run that fails before it has committed anything
+begins there again, and not at whatever has become the newest ledger of a live source.
 """
 
 from collections.abc import Sequence
@@ -9,61 +12,78 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from headerlast.consumers.sink import Sink
-from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.chain import check_chain, check_repeat
-from headerlast.stream.networks import name_of
+from headerlast.stream.errors import gap
+from headerlast.stream.ledger.chain import Position, check_chain, check_network, check_repeat
 from headerlast.stream.source import Request
 from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Open
 
 
 class Resumption:
-    """Asks the sinks where they stand. `request` is what to ask of the source."""
+    """Asks the sinks where they stand. `request` is what to ask of the source.
 
-    def __init__(self, sinks: Sequence[Sink], request: Request) -> None:
+    A sink that has no ledger stands at the caller's `token`, if there is one. A source that is `live` has no first
+    ledger of its own.
+    """
+
+    def __init__(
+        self, sinks: Sequence[Sink], request: Request, token: Position | None = None, *, live: bool = False
+    ) -> None:
         self.sinks = sinks
-        self._positions = [sink.position() for sink in sinks]
-        self._held = [position for position in self._positions if position]
-        self._new = [sink for sink, position in zip(sinks, self._positions) if sink.resumes and not position]
-        after = min((position.header for position in self._held), key=lambda header: header.sequence, default=None)
-        owed = min(filter(None, (sink.owed() for sink in self._new)), default=None)
-        start = owed if request.start is None and owed and after and owed <= after.sequence else request.start
-        if start is not None and self._new:
-            after = None  # a new store or cursor begins at the start
-        self.request = replace(request, network=self._network(request.network), start=start, after=after)
-
-    def _network(self, network: str | None) -> str | None:
-        for theirs in filter(None, (position.network for position in self._held)):
-            if network not in (None, theirs):
-                raise DataError(
-                    f"wrong network: the store or cursor belongs to {name_of(theirs)}, not {name_of(str(network))}",
-                    hint="Check --network, and give each network a store of its own.",
-                )
+        own = [sink.position() for sink in sinks]
+        positions = [at if at and at.tip else token or at for at in own] or [token]
+        self.drains = any(at and sink.drains for sink, at in zip(sinks, positions))
+        self._tips = [at.tip if at else None for at in positions]
+        self._new = [(sink, at) for sink, at in zip(sinks, positions) if at and not at.tip]
+        self._held = [at for at in positions if at and at.tip]
+        network, start = request.network, request.start
+        for theirs in filter(None, (at.network for at in self._held)):
+            check_network("what was read before belongs to", theirs, network)
             network = theirs
-        return network
+        # A start or a network that the caller gives overrules where an earlier run began.
+        begun = [at for _, at in self._new if at.first_ledger and _agree(at.network, network) and start is None]
+        self._begun = min(begun, key=lambda at: at.first_ledger or 0, default=Position())
+        after = min(filter(None, self._tips), key=lambda tip: tip.sequence, default=None)
+        if after and (first := self._begun.first_ledger) and first <= after.sequence:
+            start = first
+        if start is not None and self._new:
+            after = None  # a new sink begins at the start
+        self.request = replace(request, network=network, start=start, after=after)
+        if live and not after:
+            network = network or self._begun.network
+            self.request = replace(self.request, network=network, latest_start=self._begun.first_ledger)
 
-    def audience(self, sequence: int) -> list[Sink]:
-        """The sinks that don't have this ledger yet."""
-        return [sink for sink, at in zip(self.sinks, self._positions) if at is None or at.header.sequence < sequence]
+    def audience(self, sequence: int) -> list[int]:
+        """The numbers of the sinks that don't have this ledger yet."""
+        return [n for n, tip in enumerate(self._tips[: len(self.sinks)]) if tip is None or tip.sequence < sequence]
 
-    def check_first(self, ledger: Open) -> None:
-        """A run that begins at its start must not leave a gap behind a sink that stands before it."""
-        for position in self._held:
-            if position.header.sequence < ledger.sequence:
-                check_chain(position.header, ledger.sequence, ledger.previous_hash)
-
-    def before_commit(self, sequence: int) -> None:
-        while self._new:
-            self._new.pop().owe(sequence)
+    def begin(self, network: str, ledger: Open) -> None:
+        """The run's first ledger has opened. It must leave no gap behind any sink."""
+        for tip in filter(None, self._tips):
+            if tip.sequence < ledger.sequence:
+                check_chain(tip, ledger.sequence, ledger.previous_hash)
+        if (first := self._begun.first_ledger) and first < ledger.sequence and _agree(self._begun.network, network):
+            hint = f"Name a source that holds it with `fill_from=`, or skip it with `start={ledger.sequence}`."
+            raise gap(
+                first, ledger.sequence - 1, "an earlier run began there, and stopped before its first commit", hint
+            )
+        position = Position(network, None, ledger.sequence)
+        for sink, at in self._new:
+            if at != position:
+                sink.begin(position)
 
     def known_hashes(self, sequence: int) -> set[bytes]:
-        known = {position.header.hash for position in self._held if position.header.sequence == sequence}
+        known = {tip.hash for tip in self._tips if tip and tip.sequence == sequence}
         return known | set(filter(None, (sink.known_hash(sequence) for sink in self.sinks)))
 
     def check_known(self, header: Tip) -> None:
         """Refuse a ledger that a sink has under another hash."""
         for known in self.known_hashes(header.sequence):
-            check_repeat(header, known, header)
+            check_repeat(header, known)
 
     def predates(self, sequence: int) -> bool:
-        return any(sequence < position.first_ledger for position in self._held)
+        return any(sequence < (at.first_ledger or 0) for at in self._held)
+
+
+def _agree(network: str | None, other: str | None) -> bool:
+    return network == other or None in (network, other)

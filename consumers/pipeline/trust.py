@@ -2,6 +2,8 @@
 
 import re
 
+from headerlast.consumers.pipeline.engine import Extract, Gate
+from headerlast.consumers.sink import Buffered
 from headerlast.stream.errors import DataError, RefusedError, UsageError
 from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.selection import Repeat, select
@@ -13,7 +15,7 @@ from headerlast.stream.wire.records import Close, Record
 _HASH_BYTES = 32
 
 
-class Trust:
+class TrustedHash(Gate):
     def __init__(self, text: str) -> None:
         match = re.fullmatch(r"([0-9]{1,10}):([0-9a-fA-F]{64})", text.strip())
         if not match:
@@ -26,7 +28,7 @@ class Trust:
         """Follow the headers to the trusted one, before anything is committed. Return the first ledger."""
         if not source.repeatable:
             raise UsageError(
-                "--trust reads the source twice, and a pipe or socket can't be read again",
+                "`trust=` with a hash reads the source twice, and a pipe or socket can't be read again",
                 hint="Save it first: headerlast convert SOURCE -o FILE",
             )
         last, hashes = request.after, bytearray()
@@ -44,13 +46,14 @@ class Trust:
         self._first, self._vouched = self.ledger + 1 - len(hashes) // _HASH_BYTES, hashes
         return self._first
 
-    def vouch(self, ledger: Ledger) -> None:
+    def admit(self, ledger: Ledger, buffered: Buffered[Extract]) -> list[Buffered[Extract]]:
         sequence = ledger.sequence
         if not ledger.tx_set_checked:
             raise _failed(sequence, "it has no TX_SET record, so nothing covers its signatures and base fees")
         at = (sequence - self._first) * _HASH_BYTES
         if self._vouched is not None and (at < 0 or self._vouched[at : at + _HASH_BYTES] != ledger.hash):
             raise _failed(sequence, "the source changed it between the two passes")
+        return [buffered]
 
     def check_end(self, last: Tip | None) -> None:
         if last is None or last.sequence != self.ledger:

@@ -5,23 +5,24 @@ that lie past the stored tip once more. So it doesn't matter whether a COMMIT go
 be read again. Any other failure drops what is kept: nothing that was staged under other rules is ever committed.
 """
 
+import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import trio
-from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.consumers.db.database import ConnectionLostError, LockedError
 from headerlast.consumers.db.part import Due, Extractor
-from headerlast.consumers.sink import Position, Sink, Waits
+from headerlast.consumers.pipeline.threads import in_trio
+from headerlast.consumers.sink import Buffered, Remote, Sink
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UnavailableError
-from headerlast.stream.ledger.chain import check_repeat
+from headerlast.stream.ledger.chain import Position, check_repeat
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
@@ -30,7 +31,7 @@ _log = logging.getLogger("headerlast")
 _RETRY_SECONDS = 0.5
 
 
-def stand_by(open_writer: Callable[[], Writer]) -> Generator[Awaitable[None], None, Writer]:
+async def stand_by(open_writer: Callable[[], Writer]) -> Writer:
     """Wait until the server answers and the lock is free."""
     said = ""
     while True:
@@ -40,31 +41,38 @@ def stand_by(open_writer: Callable[[], Writer]) -> Generator[Awaitable[None], No
             if error.message != said:
                 said = error.message
                 _log.warning("%s; standing by", said)
-        yield trio.sleep(_RETRY_SECONDS)
+        await in_trio(trio.sleep(_RETRY_SECONDS))
 
 
-class _Kept(Struct):
-    """All that a ledger has been given so far. `committed` is set if our writer, and not another, committed it."""
+class _Kept(Buffered[Sequence[Any]]):
+    """`committed` is set if our writer, and not another, committed the ledger."""
 
-    opened: Open
-    extracts: list[Sequence[Any]] = []
-    trailers: list[Trailer] = []
     prepared: bool = False
-    ledger: Ledger | None = None
     committed: Committed | None = None
+
+
+class _Remote(Remote):
+    def __init__(self, extractor: Extractor[Any]) -> None:
+        self._extractor = extractor
+
+    def extract(self, batch: TxBatch) -> Any:
+        return self._extractor.extract(batch.columns)
+
+    def pack(self, ledger: Ledger, extracts: list[Any]) -> list[Any]:
+        return self._extractor.pack(extracts)
 
 
 class StoreSink(Sink):
     """`reopen` is None for a store that has no connection to lose."""
 
-    resumes = shares_flushes = True
+    shares_flushes = True
 
     def __init__(
         self,
         writer: Writer,
         reopen: Callable[[], Writer] | None,
         summary: Summary,
-        report: Callable[[Committed], Waits],
+        report: Callable[[Committed], object],
     ) -> None:
         self.writer = writer
         self._reopen, self._summary, self._report = reopen, summary, report
@@ -77,9 +85,17 @@ class StoreSink(Sink):
     def close(self) -> None:
         self.writer.close()
 
-    def position(self) -> Position | None:
+    def position(self) -> Position:
         state, tip = self.writer.state, self.writer.tip
-        return Position(state.network, tip, state.first_ledger or 0) if tip else None
+        network, first = (state.network, state.first_ledger) if tip else state.began or (None, None)
+        return Position(network, tip, first)
+
+    def begin(self, position: Position) -> None:
+        assert position.network and position.first_ledger
+        try:
+            self.writer.note_start(position.network, position.first_ledger)
+        except ConnectionLostError as error:
+            self._lose(error)
 
     def known_hash(self, sequence: int) -> bytes | None:
         try:
@@ -88,43 +104,43 @@ class StoreSink(Sink):
             return None
         return ledger.header.hash if ledger else None
 
-    def extractor(self, until: int) -> Extractor[Any]:
+    def remote(self, until: int) -> Callable[[], Remote]:
         self._until = until
         self.writer.expect_until(until)
-        return self.writer.extractor
+        return functools.partial(_Remote, self.writer.extractor)
 
     def extract(self, batch: TxBatch) -> Sequence[Any]:
         return self.writer.extractor.extract(batch.columns)
 
-    def open(self, ledger: Open) -> Waits:
+    async def open(self, ledger: Open) -> None:
         self._kept.append(_Kept(ledger))
-        return self._stage(lambda: self.writer.open(ledger))
+        await self._stage(lambda: self.writer.open(ledger))
 
-    def add(self, extract: Sequence[Any]) -> Waits:
+    async def add(self, extract: Sequence[Any]) -> None:
         if self._reopen:
             self._kept[-1].extracts.append(extract)
-        return self._stage(lambda: self.writer.add(extract))
+        await self._stage(lambda: self.writer.add(extract))
 
-    def trailer(self, record: Trailer) -> Waits:
+    async def trailer(self, record: Trailer) -> None:
         if self._reopen:
             self._kept[-1].trailers.append(record)
-        return self._stage(lambda: self.writer.trailer(record))
+        await self._stage(lambda: self.writer.trailer(record))
 
-    def prepare(self) -> Waits:
+    async def prepare(self) -> None:
         self._kept[-1].prepared = True
-        return self._stage(lambda: self.writer.prepare())
+        await self._stage(lambda: self.writer.prepare())
 
-    def presync(self) -> Waits:
-        return self._stage(lambda: self.writer.db.presync())
+    async def presync(self) -> None:
+        await self._stage(lambda: self.writer.db.presync())
 
-    def commit(self, ledger: Ledger) -> Waits:
+    async def commit(self, ledger: Ledger) -> None:
         kept = self._kept[-1]
         kept.ledger = ledger
         if ledger.sequence <= self._durable:  # another writer got there while we were away
-            check_repeat(ledger.header, self.known_hash(ledger.sequence), ledger.header)
-        return self._stage(lambda: self._commit(kept, ledger))
+            check_repeat(ledger.header, self.known_hash(ledger.sequence))
+        await self._stage(lambda: self._commit(kept, ledger))
 
-    def abort(self) -> Waits:
+    async def abort(self) -> None:
         del self._kept[-1:]
         try:
             if not (self._lost or self._failed):
@@ -134,12 +150,11 @@ class StoreSink(Sink):
         except BaseException:
             self._fail()
             raise
-        return ()
 
-    def flush(self) -> Waits:
+    async def flush(self) -> None:
         if self._kept:
             try:
-                yield from self._persist(lambda: self.writer.flush())
+                await self._persist(lambda: self.writer.flush())
             except Exception:
                 self._fail()
                 raise
@@ -151,7 +166,7 @@ class StoreSink(Sink):
                 self._unreported.append(committed)
             self._kept = []
         if self._unreported:
-            yield from self._report_all()
+            await self._report_all()
             while self._tidy(Due.NOW):
                 pass
 
@@ -161,24 +176,23 @@ class StoreSink(Sink):
     def tidy(self) -> bool:
         return self._tidy(Due.WHEN_IDLE)
 
-    def save_settings(self) -> Waits:
-        return self._persist(lambda: self.writer.save_settings())
+    async def save_settings(self) -> None:
+        await self._persist(lambda: self.writer.save_settings())
 
-    def fold(self) -> Waits:
-        return self._persist(lambda: self.writer.fold())
+    async def fold(self) -> None:
+        await self._persist(lambda: self.writer.fold())
 
     def _commit(self, kept: _Kept, ledger: Ledger) -> None:
         kept.committed = self.writer.commit(ledger)
 
-    def _report_all(self) -> Waits:
-        while self._unreported:
-            committed = self._unreported.popleft()
-            try:
-                waits = self._report(replace(committed, latency=time.monotonic() - committed.ledger.received))
-            except Exception:
-                self._unreported.clear()
-                raise
-            yield from waits
+    async def _report_all(self) -> None:
+        try:
+            while self._unreported:
+                committed = self._unreported.popleft()
+                await in_trio(self._report(replace(committed, latency=time.monotonic() - committed.ledger.received)))
+        except Exception:
+            self._unreported.clear()
+            raise
 
     def _tidy(self, urgency: Due) -> bool:
         try:
@@ -187,18 +201,18 @@ class StoreSink(Sink):
             self._lose(error)
             return False
 
-    def _stage(self, step: Callable[[], None]) -> Waits:
+    async def _stage(self, step: Callable[[], None]) -> None:
         """Do a step of the pending ledger. It is in what is kept already, so a recovery does it too."""
         if not self._lost and self._kept[-1].opened.sequence > self._durable:
             try:
                 step()
             except ConnectionLostError as error:
                 self._lose(error)
-        return self._recover()
+        await self._recover()
 
-    def _persist(self, step: Callable[[], object]) -> Waits:
+    async def _persist(self, step: Callable[[], object]) -> None:
         while True:
-            yield from self._recover()
+            await self._recover()
             try:
                 step()
                 return
@@ -213,20 +227,20 @@ class StoreSink(Sink):
         self._kept, self._lost, self._failed = [], False, True
         self.writer.db.rollback()
 
-    def _recover(self) -> Waits:
+    async def _recover(self) -> None:
         while self._lost:
             assert self._reopen
             old = self.writer
             old.close()
             try:
-                self.writer = yield from stand_by(self._reopen)
+                self.writer = await stand_by(self._reopen)
                 if self.writer.rules() != old.rules():
                     self.writer.close()
                     raise UnavailableError("another writer changed the store's settings", hint="Run the command again.")
                 self._stage_again()
                 self._lost = False
             except ConnectionLostError:
-                yield trio.sleep(_RETRY_SECONDS)
+                await in_trio(trio.sleep(_RETRY_SECONDS))
             except Exception:
                 self._fail()
                 raise
@@ -244,7 +258,7 @@ class StoreSink(Sink):
             if kept.opened.sequence <= stored:  # it is there: our COMMIT got through, or another writer's
                 if kept.ledger:
                     known = writer.state.ledger(writer.db, kept.opened.sequence)
-                    check_repeat(kept.ledger.header, known.header.hash if known else None, kept.ledger.header)
+                    check_repeat(kept.ledger.header, known.header.hash if known else None)
                 continue
             writer.open(kept.opened)
             for extract in kept.extracts:

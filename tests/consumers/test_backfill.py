@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from distributed import LocalCluster
 
-from headerlast.consumers.pipeline import backfill
+from headerlast.consumers.pipeline import cluster as spreading
 from headerlast.producers import open_source
 from headerlast.stream import DataError, UsageError
 from tests.support.building import Bytes, emulated, run_consume, run_ingest
@@ -35,8 +35,8 @@ def cluster():
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
     """Ranges of two ledgers, so that one begins at the protocol upgrade in ledger 20."""
-    monkeypatch.setattr(backfill, "_FIRST_TASK_LEDGERS", 2)
-    monkeypatch.setattr(backfill, "_MAX_TASK_LEDGERS", 2)
+    monkeypatch.setattr(spreading, "_FIRST_TASK_LEDGERS", 2)
+    monkeypatch.setattr(spreading, "_MAX_TASK_LEDGERS", 2)
 
 
 @pytest.fixture

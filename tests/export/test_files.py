@@ -1,5 +1,6 @@
 """One table to a file or a stream."""
 
+import functools
 import json
 import os
 import resource
@@ -7,7 +8,10 @@ import signal
 from pathlib import Path
 
 import pytest
+import trio
 
+from headerlast.consumers import export as export_tables
+from headerlast.producers import Emulator
 from headerlast.stream import DataError, HeaderlastError
 from tests.support.building import address, emulated, encode
 from tests.support.exports import export, query, saved
@@ -53,7 +57,8 @@ def test_a_pipe_gets_each_ledger_as_it_closes_and_may_be_closed():
 
 
 @pytest.mark.slow
-def test_an_interrupt_or_a_full_disk_leaves_no_file():
+def test_an_interrupt_or_a_full_disk_leaves_no_file(monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit below would cut a .pyc short
     with started("export", "events", "-", "-o", "events.csv") as process:
         process.stdin.write(encode(CHAIN))
         wait_until(lambda: any(path.stat().st_size > 1000 for path in Path().iterdir()))
@@ -74,6 +79,14 @@ def test_an_interrupt_or_a_full_disk_leaves_no_file():
 def test_a_file_from_a_live_server_is_warned_of_at_once():
     with started("export", "events", "unix://ledgers.sock", "-o", "events.csv") as process:
         assert b"pass --end or a folder" in process.stderr.readline()
+
+
+def test_a_file_from_a_source_without_end_is_refused():
+    with pytest.raises(HeaderlastError, match="this source has none\nPass `end=`"):
+        trio.run(export_tables, Emulator(), "events", "events.csv")
+    assert not os.listdir()
+    summary = trio.run(functools.partial(export_tables, Emulator(), "ledgers", Path("ledgers.csv"), end=4))
+    assert summary.rows == {"ledgers": 3} and len(Path("ledgers.csv").read_text().splitlines()) == 4
 
 
 @pytest.mark.slow
@@ -100,7 +113,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("events -o e.csv --format json", "but the format is json"),
         ("events -o out/ --format csv", "a folder holds Parquet"),
         ("events -o e.csv --follow", "whole only at the source's end"),
-        ("events -o e.csv --scheduler local", "--scheduler needs a folder"),
+        ("events -o e.csv --scheduler local", "`scheduler=` needs a folder"),
         ("events -o missing/e.csv", "can't write to missing/e.csv: No such file"),
         ("events -o ledgers.bin/", "can't write to ledgers.bin/: Not a directory"),
         ("events -o ./ledgers.bin --format json", "is a source"),

@@ -13,9 +13,8 @@ import pytest
 from obstore.store import S3Store
 
 from headerlast.cli.commands import export as command
-from headerlast.consumers.export.folder import Folder
-from headerlast.consumers.export.places import Local, open_place
-from headerlast.consumers.export.records import Scope
+from headerlast.consumers.export import folder
+from headerlast.consumers.export.storage import Bucket, Local
 from headerlast.stream import DataError, GapError, HeaderlastError, UnavailableError, UsageError
 from tests.support.building import address, emulated, encode
 from tests.support.exports import export, files, query, ranges, rows, saved
@@ -54,14 +53,14 @@ def test_a_second_run_goes_on_and_a_new_table_begins_where_the_folder_did():
 
 def test_a_run_that_stops_at_any_step_resumes_to_the_same_bytes(small_files, monkeypatch):
     """Each file appears by one move, so the folder before each move is all that a kill can leave."""
-    move, snapshots = Local.move, itertools.count()
+    move, snapshots = Local.publish, itertools.count()
 
-    def copy_first(place, old, new):
+    def copy_first(*arguments):
         shutil.copytree("out", f"killed{next(snapshots)}")
-        move(place, old, new)
+        move(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Local, "move", copy_first)
+        patch.setattr(Local, "publish", copy_first)
         export(TABLES, saved(CHAIN[:6]), "-o", "out", *small_files)
     assert len({len(ranges(f"out/{table}")) for table in TABLES.split(",")}) > 1
     for number in range(count := next(snapshots)):
@@ -175,11 +174,9 @@ def test_a_bucket_gets_the_same_files_as_a_folder(bucket, small_files):
     for target in (url, "out"):
         for end in (5, 9):
             export(TABLES, saved(CHAIN), "-o", target, "--end", end, *small_files)
-    assert files(download()) == files("out")
+    assert {name: data for name, data in files(download()).items() if not name.endswith(".claim")} == files("out")
     with pytest.raises(DataError, match="ledger 9 fails the chain check"):
         export(TABLES, saved(OTHER), "-o", url)
-    with pytest.raises(UnavailableError, match="another export is writing"):
-        Folder(open_place(url), Scope()).key_for("changes", range(9, 12))
     with pytest.raises(UnavailableError, match="can't write to s3://lakes/exports/(.|\n)*credentials"):
         export("events", saved(CHAIN), "-o", f"{url}&anonymous=true")
     one = url.replace("?", "/one.csv?")
@@ -187,6 +184,44 @@ def test_a_bucket_gets_the_same_files_as_a_folder(bucket, small_files):
         export("ledgers", saved([CHAIN[0], CHAIN[5]]), "-o", f"{one}&anonymous=true")
     export("ledgers", saved(CHAIN), "-o", one)
     assert query(f"SELECT count(*) FROM '{download()}/one.csv'") == [(30,)] and not list(Path("got").rglob("*.partial"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", ["keep", "rename"])
+@pytest.mark.parametrize("other_end", [9, 31])
+def test_two_exports_to_one_bucket_never_double_a_row(bucket, monkeypatch, step, other_end):
+    """A whole second export runs while the first uploads its file, or is about to move it into the table."""
+    (url, download), ran = bucket, []
+    expected = plain()["ledgers"]
+
+    def overtake(key):
+        if key.endswith(".partial") and Bucket(url).names("_headerlast").count("ledgers.json") and next(drafts) == 1:
+            ran.append(cli("export", "ledgers", "ledgers.bin", "-o", url, "--end", other_end))
+
+    class Store:
+        def __init__(self, real):
+            self.real = real
+
+        def __getattr__(self, name):
+            return getattr(self.real, name)
+
+        def put(self, key, *arguments, **options):
+            if step == "keep":
+                overtake(key)
+            return self.real.put(key, *arguments, **options)
+
+        def rename(self, draft, key):
+            if step == "rename":
+                overtake(draft)
+            return self.real.rename(draft, key)
+
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError, match="another export is writing"):
+        drafts, real_open = itertools.count(), Bucket._open
+        patch.setattr(Bucket, "_open", lambda *arguments: Store(real_open(*arguments)))
+        export("ledgers", saved(CHAIN), "-o", url, "--end", 20)
+    export("ledgers", "ledgers.bin", "-o", url)
+    assert ran and rows(download()) == {"ledgers": expected} and not list(Path("got").rglob("*.partial"))
+    assert ranges("got/ledgers")[0] == (2, 20 if step == "rename" else other_end)
 
 
 @pytest.fixture(scope="module")
@@ -203,8 +238,9 @@ def cluster():
 @pytest.fixture
 def spread(cluster, monkeypatch):
     """Short ranges, so that one begins at the upgrade."""
-    from headerlast.consumers.export import spreading
+    from headerlast.consumers.pipeline import cluster as spreading
 
+    monkeypatch.setattr(folder._TableSink, "range_scale", 1)
     monkeypatch.setattr(spreading, "_FIRST_TASK_LEDGERS", 2)
     monkeypatch.setattr(spreading, "_MAX_TASK_LEDGERS", 2)
     return "--scheduler", cluster.scheduler_address
