@@ -11,9 +11,10 @@ from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.transactions import invoke
 from headerlast.stream import xdr_to_json
+from headerlast.stream.wire.records import TxSet
 from headerlast.stream.xdr.pack import u32
-from tests.support.archives import FORMAT_1, eventful, format_1_store, scan, shrink
-from tests.support.building import T0, Bytes, Ledgers, encode, key, run_ingest
+from tests.support.archives import FORMAT_1, eventful, execute, format_1_store, scan, shrink
+from tests.support.building import T0, Bytes, Ledgers, emulated, encode, key, run_ingest
 from tests.support.serving import call, result, served
 
 
@@ -157,6 +158,21 @@ def test_in_v3_meta_a_failed_call_has_an_empty_list_of_events():
     run_ingest(Bytes(encode([chain.chain.close(T0, [draft])])), "store.db")
     with served("store.db") as url:
         assert result(url, "getTransaction", hash=draft.hash.hex())["events"] == {"contractEventsXdr": [[]]}
+
+
+def test_a_damaged_latest_ledger_is_not_given_as_an_empty_one():
+    run_ingest(Emulator(ledgers=1), "store.db")
+    execute("store.db", "DELETE FROM pieces")
+    with served("store.db") as url:
+        assert "damaged" in call(url, "getLatestLedger")["error"]["message"]
+
+
+def test_a_latest_ledger_without_its_transaction_set_still_gives_its_header():
+    (ledger,) = emulated(1)
+    run_ingest(Bytes(encode([[record for record in ledger if not isinstance(record, TxSet)]])), "store.db")
+    with served("store.db") as url:
+        meta = xdr.LedgerCloseMeta.from_xdr(result(url, "getLatestLedger")["metadataXdr"]).v2
+    assert (meta.ledger_header.hash.hash, meta.tx_processing) == (ledger[-1].header.hash, [])
 
 
 TYPES = {

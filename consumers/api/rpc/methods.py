@@ -1,6 +1,5 @@
 """The methods that tell of the server, its ledgers and its transactions."""
 
-import contextlib
 import functools
 import importlib.metadata
 import time
@@ -20,7 +19,6 @@ from headerlast.consumers.api.rpc.call import (
 )
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.queries import parse_hash
-from headerlast.stream.errors import DataError
 from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.events import events_xdr
@@ -76,11 +74,11 @@ def get_version_info(call: Call, _: NoParams) -> Json:
 
 
 def _latest_lcm(call: Call) -> bytes:
-    """A ledger that can't be rebuilt is given with no transactions, since clients fail on meta that is not XDR."""
+    """Without its transaction set a ledger is given with no transactions, since clients fail on what is not XDR."""
     tip, network = call.tip(), str(call.state.network)
-    if call.state.archived:
-        with contextlib.suppress(DataError):  # it came without a TX_SET
-            return to_lcm(lookup.ledger_records(call.db, call.state, tip.sequence), network)
+    records = list(lookup.ledger_records(call.db, call.state, tip.sequence)) if call.state.archived else []
+    if any(isinstance(record, TxSet) for record in records):
+        return to_lcm(records, network)
     opened, close = tip.open_and_close()
     return to_lcm([opened, TxSet(phases=()), close], network)
 
