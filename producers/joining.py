@@ -112,8 +112,8 @@ class Filled(Wrapper):
                         raise
 
 
-class Chain(Source):
-    """Sources in turn, each from where the last ended."""
+class InTurn(Source):
+    """Several sources, each from where the last ended."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources

@@ -7,7 +7,7 @@ from pathlib import Path
 from headerlast.producers.lake.layout import CONFIG_KEY
 from headerlast.producers.lake.objects import ListedObjects, WebObjects
 from headerlast.producers.lake.source import Lake
-from headerlast.producers.rpc.source import Rpc
+from headerlast.producers.rpc import Rpc
 from headerlast.stream.errors import HeaderlastError, UnavailableError
 from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.source import Request, Seekable, Send, Source, Wrapper

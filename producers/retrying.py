@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import TypeVar
 
 import trio
@@ -32,6 +33,7 @@ class Backoff:
         await trio.sleep(max(delay, at_least))
 
 
+@dataclass(eq=False)
 class PassingError(Exception):
     """A failure that another try may mend, after `wait` seconds at the least.
 
@@ -39,19 +41,13 @@ class PassingError(Exception):
     `too_much`. A reply that is `broken` again and again may be a proxy's way to say the same.
     """
 
-    def __init__(
-        self,
-        cause: str,
-        *,
-        wait: float = 0,
-        limited: bool = False,
-        refused: bool = False,
-        too_much: bool = False,
-        broken: bool = False,
-    ) -> None:
-        super().__init__(cause)
-        self.wait = max(wait, _RATE_LIMIT_SECONDS * limited)
-        self.limited, self.refused, self.too_much, self.broken = limited, refused, too_much, broken
+    cause: str
+    _: KW_ONLY
+    wait: float = 0
+    limited: bool = False
+    refused: bool = False
+    too_much: bool = False
+    broken: bool = False
 
 
 class Retries:
@@ -77,10 +73,10 @@ class Retries:
                 self.answered |= error.limited
                 counted = counted + 1 if error.refused or not (self.answered and self._patient) else 0
                 if counted >= _TRIES:
-                    raise UnreachableError(f"can't read {self.name}: {error}") from None
+                    raise UnreachableError(f"can't read {self.name}: {error.cause}") from None
                 if self.answered:
-                    _log.warning("%s: %s; trying again", self.name, error)
-                trio.from_thread.run(backoff.wait, error.wait)
+                    _log.warning("%s: %s; trying again", self.name, error.cause)
+                trio.from_thread.run(backoff.wait, max(error.wait, _RATE_LIMIT_SECONDS * error.limited))
             else:
                 self.answered = True
                 return result

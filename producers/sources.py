@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.producers.files.source import Files
-from headerlast.producers.joining import Chain, Filled
+from headerlast.producers.joining import Filled, InTurn
 from headerlast.producers.lake.layout import is_lake
 from headerlast.producers.pipes.source import Pipe, can_follow
 from headerlast.producers.sockets import tls
@@ -19,6 +19,7 @@ from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.networks import well_known
 from headerlast.stream.source import Source
+from headerlast.stream.transport import Endpoint
 
 _log = logging.getLogger("headerlast")
 Name = str | os.PathLike[str] | Source
@@ -71,7 +72,7 @@ def open_source(
         # A lake may lag behind the source, so it is waited for. Files are read as they are.
         filler = _any_of(*_open_all(fillers, False, replace(options, patient=True), follow_lakes=True))
         sources = [Filled(source, filler) for source in sources]
-    return sources[0] if len(sources) == 1 else Chain(sources)
+    return sources[0] if len(sources) == 1 else InTurn(sources)
 
 
 def assign_headers(headers: Mapping[str, str], names: Sequence[Name]) -> dict[str, dict[str, str]]:
@@ -87,7 +88,7 @@ def _any_of(filler: Source, *others: Source) -> Source:
     """What one filler lacks, before its start, inside it or after its end, is asked of the next."""
     if not filler.repeatable and not isinstance(filler, Subscription):
         raise UsageError("a pipe can't fill gaps", hint="Fill from a lake, an RPC server or files.")
-    return Chain([Filled(filler, rest := _any_of(*others)), rest]) if others else filler
+    return InTurn([Filled(filler, rest := _any_of(*others)), rest]) if others else filler
 
 
 def scheme_of(name: Name) -> str | None:
@@ -132,9 +133,11 @@ def _open_one(given: str, follow: bool, options: _Options) -> Source | Path:
     scheme = scheme_of(given)
     name = f"{scheme}:{given.strip().partition(':')[2]}" if scheme else given
     if scheme in _SOCKETS:
-        endpoint, secure = tls.parse_address(name)
-        connect = functools.partial(tls.connect, endpoint, tls.client_context(*options.tls_files)) if secure else None
-        return Subscription(tls.address_text(endpoint, secure), connect or endpoint.connect)
+        endpoint = Endpoint.parse(name, tls=True)
+        connect = (
+            functools.partial(tls.connect, endpoint, tls.client_context(*options.tls_files)) if endpoint.tls else None
+        )
+        return Subscription(str(endpoint), connect or endpoint.connect)
     if scheme not in (None, *_WEB, *_BUCKETS):
         kinds = "Use a path, tcp, tls, unix, s3, gs, http or https."
         raise UsageError(f"{scheme}:// is not a kind of source", hint=kinds)

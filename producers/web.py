@@ -74,7 +74,7 @@ class TooLargeError(Exception):
     """A reply is over the limit that the caller set."""
 
 
-class Client:
+class HttpClient:
     """Asks one server. Messages call it `what`, such as "the lake". Calls block, and belong inside `retries.run`."""
 
     def __init__(self, what: str, url: str, headers: Mapping[str, str], *, patient: bool) -> None:

@@ -18,25 +18,28 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 class Endpoint(Struct, frozen=True):
-    """A TCP host and port, or a Unix socket's path with no port."""
+    """A TCP host and port, or a Unix socket's path with no port. Any `tls` is left to the caller."""
 
     host: str
     port: int | None = None
+    tls: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> "Endpoint":
-        """Read `unix://PATH` or `[tcp://][HOST:]PORT`. A bare port means loopback."""
+    def parse(cls, text: str, *, tls: bool = False) -> "Endpoint":
+        """Read `unix://PATH` or `[tcp://][HOST:]PORT`. A bare port means loopback. `tls` allows `tls://` too."""
         if text.startswith("unix://") and len(text) > len("unix://"):
             return cls(os.path.expanduser(text.removeprefix("unix://")))
-        host, _, port = text.removeprefix("tcp://").rstrip("/").rpartition(":")
+        tls &= text.startswith("tls://")
+        host, _, port = text.removeprefix("tls://" if tls else "tcp://").rstrip("/").rpartition(":")
         if not (port.isascii() and port.isdigit() and int(port) < 65536):
             raise UsageError(f"{text!r} is not an address", hint="Write tcp://HOST:PORT, tcp://PORT or unix://PATH.")
-        return cls(host.strip("[]") or _LOOPBACK, int(port))
+        return cls(host.strip("[]") or _LOOPBACK, int(port), tls)
 
     def __str__(self) -> str:
         if self.port is None:
             return f"unix://{self.host}"
-        return f"tcp://[{self.host}]:{self.port}" if ":" in self.host else f"tcp://{self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'tls' if self.tls else 'tcp'}://{host}:{self.port}"
 
     async def connect(self) -> trio.SocketStream:
         if self.port is None:
@@ -52,7 +55,7 @@ class Endpoint(Struct, frozen=True):
                     listeners, bound = [await self._listen_unix(stack)], self
                 else:
                     listeners = await trio.open_tcp_listeners(self.port, host=self.host)
-                    bound = Endpoint(self.host, listeners[0].socket.getsockname()[1])
+                    bound = Endpoint(self.host, listeners[0].socket.getsockname()[1], self.tls)
             except OSError as error:
                 raise UnavailableError(f"can't listen on {self}: {error.strerror or error}") from None
             for listener in listeners:

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 import msgspec
 from msgspec import Struct
 
-from headerlast.producers.files.reader import Reader
 from headerlast.stream import limits
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import CutShortError, DataError, UnavailableError
@@ -47,6 +46,36 @@ _AROUND = " \t\r\n\"',;\ufeff\xa0"
 # An LCM starts with a small number, which is this in base64.
 _LCM_START = "AAAAA"
 _FORMS = "headerlast reads record streams and LedgerCloseMeta: record-marked, bare, batched, base64 or from getLedgers."
+
+
+class Reader(Window, io.BufferedIOBase):
+    """Blocking input with look-ahead. It is also a file, for decompressors and text to read from."""
+
+    name = ""
+
+    def readable(self) -> bool:
+        return True
+
+    def peek(self, size: int) -> bytes:
+        self.fill(size)
+        return self.data[self.at : self.at + size]
+
+    def read1(self, size: int | None = -1) -> bytes:
+        """Whatever has arrived, up to `size` bytes."""
+        size = limits.CHUNK_BYTES if size is None or size < 0 else size
+        if self.at == len(self.data):
+            self.data, self.at = self.read_more(size), 0
+        data = self.data[self.at : self.at + size]
+        self.skip(len(data))
+        return data
+
+    def take(self, size: int) -> bytes:
+        """`size` bytes, or fewer at the end of the input. Memory grows only as they arrive."""
+        data = self.peek(size)
+        self.skip(len(data))
+        return data
+
+    read = read1  # a decompressor must not wait for a full buffer on a live pipe
 
 
 class NotLedgersError(DataError):

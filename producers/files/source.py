@@ -7,9 +7,8 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
-from headerlast.producers.files.forms import Item, NotLedgersError, read_content
+from headerlast.producers.files.forms import Item, NotLedgersError, Reader, read_content
 from headerlast.producers.files.pumping import pump
-from headerlast.producers.files.reader import read_fd
 from headerlast.stream.errors import UsageError, blame
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.source import Request, Send, Source
@@ -34,7 +33,9 @@ def open_input(path: Path | None) -> int:
 def _read(path: Path) -> Generator[Item, None, None]:
     fd = open_input(path)
     try:
-        yield from read_content(read_fd(fd))
+        yield from read_content(
+            Reader(lambda size: os.read(fd, size), rewind=lambda size: os.lseek(fd, -size, os.SEEK_CUR))
+        )
     finally:
         os.close(fd)
 

@@ -17,7 +17,7 @@ from obstore.store import LocalStore
 
 from headerlast.producers.lake.layout import CONFIG_KEY, NAME, SUFFIXES, Layout, first_batch, ledgers_in, names_in
 from headerlast.producers.retrying import PassingError, Retries
-from headerlast.producers.web import Client, TooLargeError
+from headerlast.producers.web import HttpClient, TooLargeError
 from headerlast.stream import limits
 from headerlast.stream.buckets import open_bucket
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
@@ -142,7 +142,7 @@ class WebObjects(Objects):
     _layout_hint = "{} If there is none, add ?{}=N&{}=N to the URL.".format(_FOLDER_HINT, *_LAYOUT_OPTIONS)
 
     def __init__(self, url: str, headers: Mapping[str, str], patient: bool) -> None:
-        self._web = Client("the lake", url, headers, patient=patient)
+        self._web = HttpClient("the lake", url, headers, patient=patient)
         self._arguments = url, dict(headers), patient
         self.name, self.retries = f"{self._web.name}/…", self._web.retries
         self._root = self._web.url

@@ -15,9 +15,8 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from headerlast.producers.files.forms import ZSTD_FRAME, read_content
+from headerlast.producers.files.forms import ZSTD_FRAME, Reader, read_content
 from headerlast.producers.files.pumping import pump
-from headerlast.producers.files.reader import Reader
 from headerlast.producers.lake.layout import SUFFIXES, Layout
 from headerlast.producers.lake.objects import Objects
 from headerlast.producers.retrying import Backoff

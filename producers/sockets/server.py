@@ -1,6 +1,6 @@
 """The broadcast server: one source, many subscribers.
 
-The source only ever appends to a backlog, and each subscriber reads from it at its own pace. So nobody waits
+The source only ever appends to the held ledgers, and each subscriber reads from them at its own pace. So nobody waits
 for a slow subscriber: it falls out of the window and is told so.
 """
 
@@ -17,13 +17,14 @@ from typing import IO
 
 import trio
 
-from headerlast.producers.sockets.tls import Accepted
+from headerlast.producers.sockets.tls import ServerEnd
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Request, Source
 from headerlast.stream.tasks import open_nursery
-from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, Subscribe, held
+from headerlast.stream.transport import keep_alive
+from headerlast.stream.wire.records import Goodbye, Network, Open, Reason, Record, Subscribe, held_record
 
 _log = logging.getLogger("headerlast")
 # What a chunk costs to hold, beside its bytes.
@@ -42,7 +43,7 @@ _FIRST_PROBE_SECONDS = 0.05
 _SUBSCRIBE_BYTES = len(Subscribe(0).encode())
 
 
-class Backlog:
+class HeldLedgers:
     """What a server has to send, as numbered chunks of whole records. Each ledger starts a chunk.
 
     The newest ledgers stay in `window_bytes` of memory, and always the last one. Older ledgers are dropped or, with
@@ -91,7 +92,7 @@ class Backlog:
             del self._ledgers[0]
 
     @property
-    def held(self) -> range:
+    def sequences(self) -> range:
         return range(self._ledgers[0][0], self._ledgers[-1][0] + 1) if self._ledgers else range(0)
 
     def find(self, sequence: int) -> int | None:
@@ -120,10 +121,10 @@ class Server:
     """Serves what `feed` reads to each stream that is given to `handle`."""
 
     def __init__(
-        self, backlog: Backlog, max_subscribers: int = MAX_SUBSCRIBERS, tls: ssl.SSLContext | None = None
+        self, held: HeldLedgers, max_subscribers: int = MAX_SUBSCRIBERS, tls: ssl.SSLContext | None = None
     ) -> None:
         self._tls = tls
-        self._backlog = backlog
+        self._held = held
         self._max_subscribers = max_subscribers
         self._network: Network | None = None
         self._goodbye: Goodbye | None = None
@@ -154,25 +155,28 @@ class Server:
                 if isinstance(record, Network):
                     self._network = record
                 elif isinstance(record, Open):
-                    self._backlog.open_ledger(record.sequence)
+                    self._held.open_ledger(record.sequence)
                     self._store(record.encode())
                 elif not isinstance(record, Goodbye | Repeat):  # the next OPEN will give up a pending ledger
                     encoded.append(record.encode())
-            if not is_open and encoded and self._backlog.held:
+            if not is_open and encoded and self._held.sequences:
                 self._store(b"".join(encoded))
         self._changed.unpark_all()
         await trio.lowlevel.checkpoint()
 
     def _store(self, chunk: bytes) -> None:
         try:
-            self._backlog.append(chunk)
+            self._held.append(chunk)
         except OSError as error:
             hint = "Point TMPDIR at a disk with room for the whole source, or narrow it with `start=` and `end=`."
             raise UnavailableError(f"can't keep ledgers for late subscribers: {error.strerror}", hint=hint) from None
 
     async def handle(self, stream: trio.abc.Stream) -> None:
         """Serve one peer, and close its stream. Nothing that the peer does is an error here."""
-        secured = Accepted(stream, self._tls) if self._tls else None
+        if isinstance(stream, trio.SocketStream):
+            with contextlib.suppress(OSError):  # the peer has gone already
+                keep_alive(stream)
+        secured = ServerEnd(stream, self._tls) if self._tls else None
         with contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
             async with stream:
                 stream = secured.stream if secured else stream
@@ -180,10 +184,8 @@ class Server:
                 if first is None:
                     return
                 if self.subscribers >= self._max_subscribers:
-                    await _send(
-                        stream,
-                        Goodbye(Reason.TOO_MANY, f"the limit is {self._max_subscribers} subscribers").encode(),
-                    )
+                    refusal = Goodbye(Reason.TOO_MANY, f"the limit is {self._max_subscribers} subscribers")
+                    await _send(stream, refusal.encode())
                     return
                 self.subscribers += 1
                 try:
@@ -196,7 +198,7 @@ class Server:
                 finally:
                     self.subscribers -= 1
 
-    async def _handshake(self, stream: trio.abc.Stream, secured: Accepted | None) -> int | None:
+    async def _handshake(self, stream: trio.abc.Stream, secured: ServerEnd | None) -> int | None:
         if self._handshakes >= _MAX_HANDSHAKES:
             return None
         self._handshakes += 1
@@ -216,9 +218,9 @@ class Server:
 
     async def _stream_ledgers(self, stream: trio.abc.Stream, first: int, gone: trio.Event) -> list[Record]:
         """Returns the records to end with."""
-        backlog = self._backlog
+        held = self._held
         if first == Subscribe.NEXT:
-            first = backlog.held.stop
+            first = held.sequences.stop
         while self._network is None:
             if self._goodbye:
                 return [self._goodbye]
@@ -226,7 +228,7 @@ class Server:
         network = self._network.encode()
         await _send(stream, network)
         probe_at, pause = 0.0, _FIRST_PROBE_SECONDS
-        while (position := backlog.find(first)) is None:
+        while (position := held.find(first)) is None:
             if self._goodbye:
                 return [self._goodbye]
             # Only a write tells a peer that has gone from one that has stopped sending, and NETWORK may repeat.
@@ -235,10 +237,10 @@ class Server:
                 probe_at, pause = trio.current_time() + pause, min(2 * pause, _IDLE_CHECK_SECONDS)
             with trio.move_on_at(probe_at if gone.is_set() else math.inf):
                 await self._changed.park()
-        if Subscribe.OLDEST < first < backlog.held.start:
-            why = f"it holds only ledgers {backlog.held.start} to {backlog.held[-1]}"
-            return [held(backlog.held), Goodbye(Reason.NOT_HELD, why)]
-        while (chunks := backlog.read(position, limits.CHUNK_BYTES)) is not None:
+        if Subscribe.OLDEST < first < held.sequences.start:
+            why = f"it holds only ledgers {held.sequences.start} to {held.sequences[-1]}"
+            return [held_record(held.sequences), Goodbye(Reason.NOT_HELD, why)]
+        while (chunks := held.read(position, limits.CHUNK_BYTES)) is not None:
             if chunks:
                 position += len(chunks)
                 await _send(stream, b"".join(chunks))

@@ -16,24 +16,17 @@ from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source
 from headerlast.stream.wire.framing import Framer, up_to_error
 from headerlast.stream.wire.records import Close, Goodbye, Open, Reason, Record, Subscribe, header_only, oldest_held
 
+_T = TypeVar("_T")
 _log = logging.getLogger("headerlast")
 # Six ledgers' time. A server that is silent for longer may be dead, and a needless reconnect loses nothing.
 SILENCE_SECONDS = 30
 _MAX_BACKOFF_SECONDS = 5
 _COMPARE_SECONDS = 2
+_SILENT, _CUT = f"nothing came for {SILENCE_SECONDS} s", "the connection was lost"
 
 
 class _LostError(Exception):
     """The connection ended in a way that another may mend."""
-
-
-class _SilentError(_LostError):
-    pass
-
-
-class _CutError(_LostError):
-    def __init__(self) -> None:
-        super().__init__("the connection was lost")
 
 
 class Subscription(Source):
@@ -56,9 +49,9 @@ class Subscription(Source):
                 await self._listen(send)
                 finished = True
             except _LostError as lost:
-                silent = isinstance(lost, _SilentError)
+                silent = str(lost) == _SILENT
                 if not self._backoff.failures:
-                    mismatch = isinstance(lost, _CutError) and not self._heard
+                    mismatch = str(lost) == _CUT and not self._heard
                     advice = " (check that both ends use tls://, or neither)" * mismatch
                     _log.warning("%s: %s%s; trying again until it answers", self._name, lost, advice)
                 await send([Goodbye(Reason.FINISHED)])  # abandons a pending ledger, which will come again
@@ -71,18 +64,18 @@ class Subscription(Source):
 
     async def _compare_chains(self, tip: int, send: Send) -> None:
         """A server with nothing new may be behind the reader, or on a chain that was reset: one ledger tells."""
-        framer, header = Framer(), None
+        header = None
         with contextlib.suppress(_LostError, HeaderlastError), trio.move_on_after(_COMPARE_SECONDS):
-            async with await _guarded(self._connect()) as stream:
-                await _guarded(stream.send_all(Subscribe(Subscribe.OLDEST).encode()))
-                while not header and (data := await _guarded(stream.receive_some(limits.CHUNK_BYTES))):
-                    header = next((r.header for r in framer.feed(bytes(data)) if isinstance(r, Close)), None)
+            async with contextlib.aclosing(self._receive(Subscribe.OLDEST)) as received:
+                async for records in received:
+                    if header := next((record.header for record in records if isinstance(record, Close)), None):
+                        break
         if header and header.sequence <= tip:
             await send(header_only(header))
 
     async def _listen(self, send: Send) -> None:
         oldest = pending = None
-        async with contextlib.aclosing(self._receive()) as received:
+        async with contextlib.aclosing(self._receive(self._wanted)) as received:
             async for records in received:
                 passed, self._heard = list[Record](), True
                 for record in records:
@@ -105,14 +98,14 @@ class Subscription(Source):
                         return
                     with blame(self._name):
                         raise self._explain(goodbye, oldest)
-        raise _CutError
+        raise _LostError(_CUT)
 
-    async def _receive(self) -> AsyncGenerator[list[Record], None]:
+    async def _receive(self, first: int) -> AsyncGenerator[list[Record], None]:
         """One connection's records. Only its own failures are blamed on the server, and none of the reader's."""
         framer = Framer()
         with blame(self._name):
             async with await _guarded(self._connect()) as stream:
-                await _guarded(stream.send_all(Subscribe(self._wanted).encode()))
+                await _guarded(stream.send_all(Subscribe(first).encode()))
                 while data := await _guarded(stream.receive_some(limits.CHUNK_BYTES)):
                     for records in up_to_error(framer.feed(bytes(data))):
                         yield records
@@ -126,18 +119,15 @@ class Subscription(Source):
         return gap(self._wanted, oldest - 1, why) if oldest else GapError(f"gap at ledger {self._wanted}: {why}")
 
 
-_T = TypeVar("_T")
-
-
 async def _guarded(step: Awaitable[_T]) -> _T:
     try:
         with trio.fail_after(SILENCE_SECONDS):
             return await step
     except trio.TooSlowError:
-        raise _SilentError(f"nothing came for {SILENCE_SECONDS} s") from None
+        raise _LostError(_SILENT) from None
     except trio.BrokenResourceError as error:
         _check_tls(error.__cause__)
-        raise _CutError from None
+        raise _LostError(_CUT) from None
     except OSError:
         raise _LostError("no server can be reached there") from None
 

@@ -14,17 +14,6 @@ from headerlast.stream.transport import Endpoint
 File = str | os.PathLike[str] | None
 
 
-def parse_address(text: str) -> tuple[Endpoint, bool]:
-    """The endpoint of `tcp://`, `tls://` or `unix://`, and whether it speaks TLS."""
-    if secure := text.startswith("tls://"):
-        text = text.removeprefix("tls://")
-    return Endpoint.parse(text), secure
-
-
-def address_text(endpoint: Endpoint, secure: bool) -> str:
-    return str(endpoint).replace("tcp", "tls", 1) if secure else str(endpoint)
-
-
 @contextlib.contextmanager
 def _loading(*files: File) -> Iterator[None]:
     try:
@@ -68,7 +57,7 @@ async def connect(endpoint: Endpoint, context: ssl.SSLContext) -> trio.abc.Strea
     return trio.SSLStream(await endpoint.connect(), context, server_hostname=endpoint.host, https_compatible=True)
 
 
-class Accepted:
+class ServerEnd:
     """The server's end of one connection. trio drops the alert that tells a refused peer why, so this keeps it."""
 
     def __init__(self, transport: trio.abc.Stream, context: ssl.SSLContext) -> None:

@@ -1,32 +1,19 @@
 """Bytes to records. No I/O happens here."""
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import TypeVar, get_args
 
 from headerlast.stream import limits
 from headerlast.stream.errors import CutShortError, DataError, HeaderlastError
-from headerlast.stream.wire import records
 from headerlast.stream.wire.records import Record, Tx, TxRun, Unknown
 from headerlast.stream.xdr.walker import frame_run
 
 _T = TypeVar("_T")
 _SMALL_BYTES = 64 * 1024
 _HEAD = struct.Struct(">II")
-_KINDS: dict[int, tuple[str, Callable[[bytes], Record]]] = {
-    kind.TYPE: (kind.NAME, kind.parse)
-    for kind in (
-        records.Open,
-        records.Upgrade,
-        records.Eviction,
-        records.Close,
-        records.TxSet,
-        records.Network,
-        records.Legacy,
-        records.Subscribe,
-        records.Goodbye,
-    )
-}
+# The records that are parsed as they are cut.
+_KINDS = {kind.TYPE: kind for kind in get_args(Record) if kind not in (TxRun, Unknown)}
 
 
 class Framer:
@@ -86,11 +73,11 @@ class Framer:
             if any(buffer[at + size : at + size + -size % 4]):
                 raise self._malformed("a record's padding is not zero")
             return Unknown(kind, body)
-        name, parse = _KINDS[kind]
         try:
-            return parse(body)
+            record: Record = _KINDS[kind].parse(body)
         except DataError as error:
-            raise self._malformed(f"{name} record: {error.message}", error.hint) from None
+            raise self._malformed(f"{_KINDS[kind].NAME} record: {error.message}", error.hint) from None
+        return record
 
     def _malformed(self, cause: str, hint: str | None = None) -> DataError:
         return DataError(f"shape check failed at byte {self.offset:,}: {cause}", offset=self.offset, hint=hint)

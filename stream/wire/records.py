@@ -367,7 +367,7 @@ Trailer = TxSet | Upgrade | Eviction | Legacy
 Record = Open | TxRun | Trailer | Close | Network | Subscribe | Goodbye | Unknown
 
 
-def held(ledgers: range) -> Unknown:
+def held_record(ledgers: range) -> Unknown:
     """HELD says which ledgers a server has. Only a subscriber has a use for it: to all others it is unknown."""
     return Unknown(_HELD_TYPE, struct.pack(">II", ledgers.start, ledgers[-1]))
 

@@ -21,9 +21,8 @@ from headerlast.consumers.archive.pieces import hash_entries, table_of
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.meters import reading_key, reading_value
-from headerlast.producers.files.forms import read_content
-from headerlast.producers.files.reader import Reader
-from headerlast.producers.sockets.server import Backlog, Server
+from headerlast.producers.files.forms import Reader, read_content
+from headerlast.producers.sockets.server import HeldLedgers, Server
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import Goodbye, HeaderlastError, Open, Request, Subscribe, TxBatch, TxRun, Unknown
 from headerlast.stream.compression import zstd
@@ -194,7 +193,7 @@ def detection_seeds():
 
 
 async def _talk(data):
-    server = Server(Backlog(10**6, keep_all=False))
+    server = Server(HeldLedgers(10**6, keep_all=False))
     await server.feed(Bytes(encode(LEDGERS[:2])), Request())
     near, far = trio.testing.memory_stream_pair()
     await far.send_all(data)

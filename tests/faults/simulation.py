@@ -33,7 +33,7 @@ from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering.rollup import folding
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.producers import CoreTiming, Emulator, Paced
-from headerlast.producers.sockets.server import Backlog, Server
+from headerlast.producers.sockets.server import HeldLedgers, Server
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import Close, Request, Subscribe, UnavailableError
 from headerlast.stream.tasks import open_nursery
@@ -89,7 +89,7 @@ class World:
         self.rng, self.seed, self.folder = random.Random(seed), seed, folder
         self.db = f"{folder}/store.db"
         self.chain = emulated(LEDGERS, **chain_options(seed))
-        self.server = Server(Backlog(1 << 30, keep_all=False))
+        self.server = Server(HeldLedgers(1 << 30, keep_all=False))
         self.canceller = Canceller()
         self.workers = (0, 1, 0, 3)[seed % 4]
         self.has_consumer = seed // 4 % 2 == 0

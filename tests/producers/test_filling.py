@@ -7,9 +7,8 @@ import pytest
 import trio
 
 from headerlast.consumers import consume
-from headerlast.producers import Emulator, joining, open_source, publish
+from headerlast.producers import Emulator, joining, open_source, publish, rpc
 from headerlast.producers.lake import source as lake_source
-from headerlast.producers.rpc import client as rpc_client
 from headerlast.stream import DataError, GapError, UsageError
 from headerlast.stream.lcm.to_lcm import mark
 from headerlast.stream.wire.records import Goodbye, Reason
@@ -52,7 +51,7 @@ def test_gaps_at_the_start_inside_and_at_the_end_are_filled(filler):
 
 
 def test_a_lakes_holes_and_a_servers_short_history_are_filled(filler, monkeypatch):
-    monkeypatch.setattr(rpc_client, "_TRIES", 2)
+    monkeypatch.setattr(rpc, "_TRIES", 2)
     monkeypatch.setattr(lake_source, "LATE_SECONDS", 0)
     lake = write_lake(Path("lake"), part(5, 10) | part(15, 20))
     with FakeRpc(part(30, 41)) as server:
@@ -60,7 +59,7 @@ def test_a_lakes_holes_and_a_servers_short_history_are_filled(filler, monkeypatc
 
 
 def test_what_one_filler_lacks_is_asked_of_the_next(filler, monkeypatch):
-    monkeypatch.setattr(rpc_client, "_TRIES", 2)
+    monkeypatch.setattr(rpc, "_TRIES", 2)
     with FakeRpc(part(9, 41)) as short:
         for first in (short.url, Bytes(encode(CHAIN[6:8]))):
             assert run_consume(open_source(Bytes(HOLED), fill_from=[first, filler])).ledgers == 40

@@ -15,10 +15,9 @@ import trio
 
 from headerlast.consumers import ingest
 from headerlast.producers import open_source, publish
-from headerlast.producers.files.forms import read_content
-from headerlast.producers.files.reader import Reader
+from headerlast.producers.files.forms import Reader, read_content
 from headerlast.producers.files.source import to_records
-from headerlast.producers.pipes import inlet
+from headerlast.producers.pipes import source as pipes
 from headerlast.stream import Close, DataError, Framer, Network
 from headerlast.stream.lcm.from_lcm import LcmConverter
 from headerlast.stream.lcm.to_lcm import mark
@@ -77,7 +76,7 @@ def test_sigterm_commits_every_ledger_that_core_has_written():
 
 @pytest.mark.parametrize("selector", [selectors.PollSelector, selectors.SelectSelector])
 async def test_no_stop_loses_a_ledger_whenever_it_comes(selector, monkeypatch):
-    monkeypatch.setattr(inlet, "_Selector", selector)
+    monkeypatch.setattr(pipes, "_Selector", selector)
     os.mkfifo(PIPE)
     core, rng = Core(PIPE, LCMS), random.Random(1)
     while core.delivered < 100:
@@ -92,7 +91,7 @@ def test_a_write_between_the_last_read_and_the_close_is_kept(monkeypatch):
     os.mkfifo(PIPE)
     stopping, late = threading.Event(), [b"second", b"first"]
     stopping.set()
-    reader = inlet.Inlet(PIPE, True, stopping)
+    reader = pipes.PipeReader(PIPE, True, stopping)
     close = reader.close
     with open(PIPE, "wb", buffering=0) as writer:
         monkeypatch.setattr(reader, "close", lambda: (late and writer.write(late.pop()), close()))

@@ -8,8 +8,7 @@ import pytest
 import trio
 
 from headerlast.producers import open_source, retrying
-from headerlast.producers.rpc import source as rpc_source
-from headerlast.producers.rpc.source import Polling
+from headerlast.producers.rpc import Polling
 from headerlast.stream import DataError, GapError, UnavailableError, UsageError
 from tests.producers.test_rpc import LCMS, part
 from tests.support.building import T0, Bytes, emulated, encode, run_consume, run_ingest
@@ -29,8 +28,8 @@ def waits(monkeypatch):
         await trio.lowlevel.checkpoint()
 
     monkeypatch.setattr(retrying.Backoff, "wait", wait)
-    monkeypatch.setattr(rpc_source.Polling, "found", lambda self, asked_at: asked_at)
-    monkeypatch.setattr(rpc_source.Polling, "missed", lambda self, asked_at: asked_at)
+    monkeypatch.setattr(Polling, "found", lambda self, asked_at: asked_at)
+    monkeypatch.setattr(Polling, "missed", lambda self, asked_at: asked_at)
     return asked
 
 

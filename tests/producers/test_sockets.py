@@ -16,7 +16,7 @@ import trio.testing
 from headerlast.consumers import consume, ingest
 from headerlast.producers import Emulator, open_source, publish
 from headerlast.producers.sockets import server
-from headerlast.producers.sockets.server import Backlog
+from headerlast.producers.sockets.server import HeldLedgers
 from headerlast.producers.sockets.subscription import Subscription
 from headerlast.stream import (
     Close,
@@ -173,7 +173,7 @@ async def test_subscribers_are_limited_and_garbage_costs_nothing_lasting():
 
 
 async def test_silent_and_stalled_peers_are_dropped_in_time(autojump_clock):
-    broadcast = server.Server(Backlog(1 << 20, keep_all=False))
+    broadcast = server.Server(HeldLedgers(1 << 20, keep_all=False))
     await broadcast.feed(Bytes(encode(CHAIN[:1])), Request())
     for said, patience in [(b"", server.HANDSHAKE_SECONDS), (Subscribe(0).encode(), server.STALL_SECONDS)]:
         (near, far), began = trio.testing.lockstep_stream_pair(), trio.current_time()

@@ -35,7 +35,7 @@ def find_start(data: bytes | bytearray, at: int = 0) -> int | None:
     return None
 
 
-class Splices:
+class StartFinder:
     """Passes on one writer's bytes, and keeps those that `resume` may have to search.
 
     No read spans two LCMs. So when the next one is asked for, the last has been accepted, and can be forgotten.

@@ -1,1 +1,0 @@
-"""Stellar RPC servers."""
