@@ -13,6 +13,8 @@ MAY_IMPORT = {
     "consumers": {"stream", "consumers"},
     "cli": {"stream", "producers", "consumers", "cli"},
 }
+# `open_source` takes a store's name too. Consumers never import producers, so this makes no circle.
+ALSO = {("producers", "sources"): {"consumers"}}
 Name = tuple[str, ...]
 
 
@@ -39,9 +41,10 @@ def module_of(root: Path, name: Name) -> Name:
 def breaches(root: Path) -> Iterator[str]:
     # An import joins the two neighbours, files or folders, at which the paths of its two ends part.
     below: dict[str, set[str]] = defaultdict(set)
-    for package, allowed in MAY_IMPORT.items():
+    for package, usual in MAY_IMPORT.items():
         for path in sorted((root / package).rglob("*.py")):
             importer = path.relative_to(root).with_suffix("").parts
+            allowed = usual | ALSO.get(importer, set())
             for line, name in imports(path):
                 top, *inside = name.split(".")
                 # A relative import, or a package under its bare name, would get around the rule.

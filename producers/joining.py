@@ -117,7 +117,6 @@ class InTurn(Source):
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
-        self.finite = all(source.finite for source in sources)
         self.repeatable = all(source.repeatable for source in sources)
         self._current = sources[0]
         self._stopping = False
@@ -125,6 +124,10 @@ class InTurn(Source):
     def stop(self) -> bool:
         self._stopping = self._current.stop()
         return self._stopping
+
+    @property
+    def finite(self) -> bool:  # type: ignore[override]
+        return all(source.finite for source in self.sources)
 
     @property
     def reconnects(self) -> int:  # type: ignore[override]

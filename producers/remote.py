@@ -58,7 +58,7 @@ class _RpcOrLake(Wrapper):
                 except HeaderlastError:
                     hint = f"If it is a lake, end the URL with /{CONFIG_KEY} to see why that fails."
                     raise type(error)(error.message, hint=error.hint and f"{error.hint}\n{hint}") from None
-            self.source, self.finite = self._lake, self._lake.finite
+            self.source = self._lake
         return await self._lake.produce(request, send)
 
 

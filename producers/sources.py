@@ -41,7 +41,7 @@ def open_source(
     tls_cert: str | os.PathLike[str] | None = None,
     tls_key: str | os.PathLike[str] | None = None,
 ) -> Source:
-    """The source for one or more names: a network's, `-`, a path, a socket, a lake, an RPC URL or a `Source`.
+    """The source for one or more names: a network's, `-`, a path, a socket, a lake, an RPC URL, a store or a `Source`.
 
     Files that stand together are taken in ledger order. Other sources are taken in turn, each from where the
     last ended. With `follow`, the last one waits for more at its end. No ledger is read yet.
@@ -130,6 +130,11 @@ def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_
 
 def _open_one(given: str, follow: bool, options: _Options) -> Source | Path:
     """A path that is no lake is left to the caller."""
+    # A store's own code reads it. This is the one place where a producer reaches into the consumers.
+    from headerlast.consumers.archive.source import ArchiveSource, names_store
+
+    if names_store(given):
+        return ArchiveSource(given, follow=follow)
     scheme = scheme_of(given)
     name = f"{scheme}:{given.strip().partition(':')[2]}" if scheme else given
     if scheme in _SOCKETS:

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from headerlast.stream.errors import UnavailableError
 from headerlast.stream.kept_files import real_path, refuse_to_replace
 
 
@@ -35,7 +36,10 @@ def drafted(output: str | os.PathLike[str]) -> Iterator[Path]:
     refuse_to_replace(output)
     path = Path(real_path(output))
     draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.partial")
-    draft.touch(stat.S_IMODE(path.stat().st_mode) | 0o600 if path.exists() else 0o666, exist_ok=False)
+    try:
+        draft.touch(stat.S_IMODE(path.stat().st_mode) | 0o600 if path.exists() else 0o666, exist_ok=False)
+    except OSError as error:
+        raise UnavailableError(f"can't write to {os.fspath(output)}: {error.strerror}") from None
     try:
         yield draft
         refuse_to_replace(output)

@@ -100,7 +100,11 @@ class Wrapper(Source):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.finite, self.repeatable = source.finite, source.repeatable
+        self.repeatable = source.repeatable
+
+    @property
+    def finite(self) -> bool:  # type: ignore[override]
+        return self.source.finite
 
     @property
     def last_ledger(self) -> int | None:  # type: ignore[override]

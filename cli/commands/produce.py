@@ -1,5 +1,6 @@
 """`emulate`, `replay` and `convert`."""
 
+import contextlib
 import functools
 import math
 import os
@@ -13,6 +14,7 @@ from headerlast.cli.running import progress, run
 from headerlast.cli.sources import certificate, typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
 from headerlast.producers.sources import scheme_of
+from headerlast.stream.drafts import drafted, is_stream
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Request, Send, Source, Wrapper
@@ -103,8 +105,11 @@ def convert(source: Source, output: str, **flags: Any) -> None:
     Example: headerlast convert ledgers/ -o ledgers.records
     """
     _refuse_overwriting(output)
-    if not _send(source, output, **flags) and (source.finite or flags["end"]):
-        raise UnavailableError("interrupted: the output is not complete")
+    # What a pipe or a live source has delivered may not come again, so that is written as it arrives, and is kept.
+    whole = source.repeatable and (source.finite or flags["end"]) and not ("://" in output or is_stream(output))
+    with drafted(output) if whole else contextlib.nullcontext(output) as target:
+        if not _send(source, os.fspath(target), **flags) and (source.finite or flags["end"]):
+            raise UnavailableError(f"interrupted: the output {'was not written' if whole else 'is not complete'}")
 
 
 def _take_timing(flags: dict[str, Any]) -> dict[str, Any]:

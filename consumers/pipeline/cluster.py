@@ -147,7 +147,7 @@ async def spread(
     if not isinstance(source, Seekable):
         raise UsageError(
             "`scheduler=` needs one data lake or store as the source, and no `fill_from=`",
-            hint="Follow other sources in a later run. End the URL of a lake on the web with /.config.json.",
+            hint="Read other sources in a later run. End the URL of a lake on the web with /.config.json.",
         )
     ledgers, until, sinks = await source.span(request), 0, engine.resumption.sinks
     if ledgers:

@@ -1,11 +1,10 @@
-"""The bridge from a blocking reader, on a thread of its own, to trio.
+"""Sends on what a blocking reader yields on a thread of its own.
 
 The reader goes on while its last chunks are being sent. If it waited for each, every chunk would cost three waits
 for the GIL in a row, and the workers would run dry in between.
 """
 
 import contextlib
-import threading
 from collections import deque
 from collections.abc import Generator
 from itertools import chain
@@ -13,7 +12,7 @@ from itertools import chain
 import trio
 
 from headerlast.stream.source import Send
-from headerlast.stream.tasks import open_nursery
+from headerlast.stream.tasks import Wakeup, open_nursery
 from headerlast.stream.wire.records import Close, Record, TxRun
 
 _CHUNKS_AHEAD = 8
@@ -30,22 +29,18 @@ async def pump(chunks: Chunks, send: Send, *, repeatable: bool = False) -> None:
     Unless the input is `repeatable`, the reader waits at each CLOSE until that is sent. So a run that ends at a
     ledger reads no further in a pipe.
     """
-    token, arrived = trio.lowlevel.current_trio_token(), trio.lowlevel.ParkingLot()
     unsent: deque[list[Record]] = deque()  # a chunk stays here until `send` has returned
-    room, ended, stopped = threading.Condition(), False, False
+    arrived, sent, ended, stopped = Wakeup(), Wakeup(), False, False
     failure: Exception | None = None
 
     def read() -> None:
         for records in chunks:
             ahead = _CHUNKS_AHEAD if repeatable or _inside_one_ledger(records) else 0
-            with room:
-                unsent.append(records)
-                if len(unsent) == 1:
-                    token.run_sync_soon(arrived.unpark)
-                while len(unsent) > ahead and not stopped:
-                    room.wait()
-                if stopped:
-                    return
+            unsent.append(records)
+            arrived.notify()
+            sent.wait(lambda: len(unsent) <= ahead or stopped)  # noqa: B023
+            if stopped:
+                return
 
     async def run_reader() -> None:
         nonlocal ended, failure
@@ -54,27 +49,23 @@ async def pump(chunks: Chunks, send: Send, *, repeatable: bool = False) -> None:
         except Exception as error:  # raised in its turn, after what was read before it
             failure = error
         ended = True
-        arrived.unpark()
+        arrived.notify()
 
     with contextlib.closing(chunks):
         async with open_nursery() as nursery:
             nursery.start_soon(run_reader)
             try:
                 while unsent or not ended:
-                    with room:
-                        taken = list(unsent)
-                    if not taken:
-                        await arrived.park()
+                    if not unsent:
+                        await arrived.until(lambda: unsent or ended)
                         continue
-                    await send(list(chain.from_iterable(taken)))
-                    with room:
-                        while taken:
-                            taken.pop()
-                            unsent.popleft()
-                        room.notify()
+                    count = len(unsent)
+                    await send(list(chain.from_iterable(unsent[n] for n in range(count))))
+                    for _ in range(count):
+                        unsent.popleft()
+                    sent.notify()
             finally:
-                with room:
-                    stopped = True
-                    room.notify()
+                stopped = True
+                sent.notify()
     if failure:
         raise failure

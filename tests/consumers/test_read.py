@@ -1,4 +1,5 @@
 import asyncio
+import multiprocessing
 import signal
 import threading
 from datetime import date
@@ -149,3 +150,22 @@ def test_bounds_as_a_notebook_has_them():
     for bound in ("2026-01-01", "4", 1767225600.5):
         with pytest.raises(UsageError, match="is no start or end"):
             read(source(), start=bound)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_told_that_the_loop_is_its_parents_and_can_read_for_itself():
+    cursor, live = Cursor("parent"), Live(CHAIN)
+    ledgers = iter(read(live, cursor=cursor))
+    token = next(ledgers).token
+
+    def child():
+        with pytest.raises(UsageError, match="before the process was forked"):
+            list(ledgers)
+        assert [ledger.sequence for ledger in read(Emulator(ledgers=8), after=token)] == SEQUENCES[1:]
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(30)
+    process.kill()
+    assert (process.exitcode, cursor.ledger) == (0, None)
+    assert [next(ledgers).sequence for _ in SEQUENCES[1:]] == SEQUENCES[1:]
