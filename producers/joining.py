@@ -38,7 +38,7 @@ class Filled(Wrapper):
 
     def __init__(self, source: Source, filler: Source) -> None:
         super().__init__(source)
-        self._filler = filler
+        self._filler, self.sources = filler, (source, filler)
         self._filling = trio.CancelScope()
         self._deadline = math.inf
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from headerlast.cli import options
 from headerlast.cli.running import progress, run
 from headerlast.cli.sources import certificate, typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
+from headerlast.producers.publishing import refuse_if_read
 from headerlast.producers.sources import scheme_of
 from headerlast.stream.drafts import drafted, is_stream
 from headerlast.stream.errors import UnavailableError, UsageError
@@ -85,7 +85,6 @@ def replay(source: Source, speed: float, core_timing: bool, target: str, window:
 
     Example: headerlast replay ledgers/ --speed 10 --to tcp://7000
     """
-    _refuse_overwriting(target)
     if (given := _take_timing(flags)) and not core_timing:
         raise UsageError("--burst, --apply-ms and --finish-ms go with --core-timing")
     if core_timing and speed == math.inf:
@@ -104,7 +103,7 @@ def convert(source: Source, output: str, **flags: Any) -> None:
 
     Example: headerlast convert ledgers/ -o ledgers.records
     """
-    _refuse_overwriting(output)
+    refuse_if_read(source, output)
     # What a pipe or a live source has delivered may not come again, so that is written as it arrives, and is kept.
     whole = source.repeatable and (source.finite or flags["end"]) and not ("://" in output or is_stream(output))
     with drafted(output) if whole else contextlib.nullcontext(output) as target:
@@ -127,15 +126,6 @@ def _send(source: Source, target: str, **flags: Any) -> bool:
     quiet = target == "-" or "://" in target
     beside = [] if quiet else [progress(lambda: (counted.count, counted.latest), source, flags["end"])]
     return run(functools.partial(publish, counted, target, **flags), *beside)
-
-
-def _refuse_overwriting(target: str) -> None:
-    if os.path.isfile(target):
-        for name in (*typed("sources"), *typed("fill_from")):
-            path = Path("/dev/stdin" if name == "-" else os.path.expanduser(name))
-            files = path.rglob("*") if os.path.isdir(path) else [path]
-            if any(os.path.exists(file) and os.path.samefile(file, target) for file in files):
-                raise UsageError(f"{target} is also a source, and writing to it would destroy it")
 
 
 class _Counted(Wrapper):

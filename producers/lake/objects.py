@@ -6,7 +6,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -34,6 +34,7 @@ _FOLDER_HINT = "Name the folder or prefix that holds it."
 class Objects(ABC):
     name: str
     retries: Retries
+    paths: Sequence[Path] = ()
     _layout: Layout | None = None
     _layout_hint = _FOLDER_HINT
 
@@ -80,6 +81,7 @@ class ListedObjects(Objects):
     def __init__(self, location: str | Path, patient: bool) -> None:
         self._location, self._patient = location, patient
         self.name = str(location).partition("?")[0]
+        self.paths = [location] if isinstance(location, Path) else []
         self.retries = Retries(self.name, patient=patient)
         with self._failures():
             self._store = LocalStore(location) if isinstance(location, Path) else open_bucket(location, "lake")

@@ -54,7 +54,7 @@ class Lake(Seekable):
     repeatable = True
 
     def __init__(self, objects: Objects, *, follow: bool, patient: bool, from_end: bool = False) -> None:
-        self._objects = objects
+        self._objects, self.paths = objects, objects.paths
         self._follow, self._patient, self._from_end = follow, patient, from_end
         self._opened = False
         self._suffixes: tuple[str, ...] = SUFFIXES

@@ -186,7 +186,7 @@ class Pipe(Source):
     def __init__(self, path: Path | None, *, follow: bool = False) -> None:
         if path is None and sys.__stdin__ is None:
             raise UnavailableError("can't read standard input: it is closed")
-        self.path = path
+        self.path, self.paths = path, [path or Path("/dev/stdin")]
         self._name = path or "standard input"
         self.follow = follow
         self._stopping = threading.Event()

@@ -6,10 +6,11 @@ import trio.testing
 from click.testing import CliRunner
 
 from headerlast.cli.commands import produce
+from headerlast.producers import Paced, open_source, publish
 from headerlast.stream import Close, Open, Request, TxRun, UsageError
 from headerlast.stream.lcm.to_lcm import mark
 from tests.support.building import emulated
-from tests.support.lakes import lcms_of
+from tests.support.lakes import lcms_of, write_lake
 
 
 @pytest.fixture
@@ -50,3 +51,21 @@ def test_core_timing_spreads_a_saved_ledger_as_core_would(replay):
 def test_timings_that_would_have_no_effect_are_refused(replay, flags):
     with pytest.raises(UsageError, match="--core-timing"):
         replay(*flags)
+
+
+async def test_no_output_replaces_a_file_that_its_source_reads():
+    lcms = lcms_of(emulated(2))
+    Path("folder").mkdir()
+    Path("folder/chain").write_bytes(mark(lcms[2]))
+    Path("link").symlink_to("folder/chain")
+    batch = next(write_lake(Path("lake"), lcms).rglob("*.zst"))
+    for source, target in [
+        (open_source("folder/chain"), "link"),
+        (open_source("link", follow=True), "folder/chain"),
+        (Paced(open_source("lake", "folder")), "link"),
+        (open_source("folder", fill_from="lake"), batch),
+    ]:
+        before = Path(target).read_bytes()
+        with pytest.raises(UsageError, match="is also a source"):
+            await publish(source, target)
+        assert Path(target).read_bytes() == before
