@@ -45,7 +45,7 @@ def fill(db: str) -> None:
             with store.transaction(write=True):
                 for hour in (hour for hour in bulk if day <= hour < day + DAY):
                     store.query(
-                        f"INSERT INTO hours SELECT start, id, 0, {quarters}, 1, 1, 1, 1"
+                        f"INSERT INTO hours SELECT start, id, {quarters}, 1, 1, 1, 1"
                         f" FROM series, (SELECT {hour} AS start) hour ORDER BY id"
                     )
                 store.query("DELETE FROM days WHERE start = ?", day)

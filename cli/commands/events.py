@@ -10,8 +10,8 @@ import msgspec
 from headerlast.cli import options, printing
 from headerlast.consumers.archive.events import ArchivedEvent, plain_filter
 from headerlast.consumers.archive.listing import Limit, list_events
-from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.json_forms import b64
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream import xdr_to_json
 from headerlast.stream.tables.ids import parse_event_id
 from headerlast.stream.times import format_time
@@ -49,7 +49,7 @@ def events(
     Example: headerlast events --topic transfer --topic '*' --topic GRECIPIENT… --follow
     """
     filters = [plain_filter(contracts, topics)]
-    with contextlib.closing(Readers(db)) as readers, contextlib.ExitStack() as stack:
+    with contextlib.closing(StoreReaders(db)) as readers, contextlib.ExitStack() as stack:
         if follow:  # a signal is then the usual way to end
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
             stack.enter_context(contextlib.suppress(KeyboardInterrupt))

@@ -17,7 +17,6 @@ from operator import attrgetter
 from headerlast.consumers.api.messages import Message, Page, Wanted, page_of, read_ledger
 from headerlast.consumers.api.pools import ServedStore
 from headerlast.consumers.archive.events import EventId
-from headerlast.consumers.db.watching import Watcher
 from headerlast.stream.errors import DataError, UnavailableError
 
 _log = logging.getLogger("headerlast")
@@ -37,7 +36,6 @@ class Feed:
         self._streams: Counter[Wanted] = Counter()
         self._needed = asyncio.Event()
         self._recent: _Ledgers = {}
-        self._watcher: Watcher | None = None
         self.tip = 0
         self.changed = asyncio.Event()
 
@@ -77,7 +75,6 @@ class Feed:
                     await asyncio.sleep(RETRY_SECONDS)
                 finally:
                     self.tip, self._recent = 0, {}
-                    thread.submit(self._stop_watching)
 
     def _publish(self, tip: int, ledgers: _Ledgers) -> None:
         if tip != self.tip:
@@ -87,16 +84,10 @@ class Feed:
             self.changed = asyncio.Event()
 
     def _wait_and_read(self) -> tuple[int, _Ledgers]:
-        self._watcher = self._watcher or Watcher(self._store.location)
-        if not self._watcher.wait_for_commit(_WAIT_SECONDS):
+        if self._store.readers.wait_for_tip(self.tip, _WAIT_SECONDS) == self.tip:
             return self.tip, {}
         with self._store.snapshot() as (db, state):
             tip, streams = state.tip.sequence if state.tip else 0, list(self._streams)
             new = range((self.tip or tip) + 1, tip + 1)[-_RECENT_LEDGERS:]
             held = [sequence for sequence in new if state.ledger(db, sequence)]
             return tip, {sequence: read_ledger(db, state, streams, sequence) for sequence in held}
-
-    def _stop_watching(self) -> None:
-        if self._watcher:
-            self._watcher.close()
-            self._watcher = None

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.locations import Location, is_postgres
-from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.consumers.store.store import Store
 
 _T = TypeVar("_T")
@@ -80,7 +80,7 @@ class _Job:
 _job = ContextVar[_Job]("job")
 
 
-class _JobReaders(Readers):
+class _JobReaders(StoreReaders):
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[tuple[Database, State]]:
         with super().snapshot() as (db, state), _job.get(_Job()).using(db):
@@ -91,7 +91,9 @@ class ServedStore(Store):
     """A `Store` whose queries stop when the job that makes them is abandoned."""
 
     def __init__(self, db: Location) -> None:
-        self.location, self._readers = db, _JobReaders(db)
+        self.location = db
+        self.readers = self._readers = _JobReaders(db)
+        self.readers.migrate()
 
     def snapshot(self) -> AbstractContextManager[tuple[Database, State]]:
         """For a reply that puts several queries together, and must show one moment."""

@@ -12,7 +12,7 @@ from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, LEDGER_SHI
 from headerlast.consumers.archive.merging import Segment, segments_in
 from headerlast.consumers.archive.pieces import EventCounter, damaged, events_in, hash_entries, records_in, table_of
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.schema.archive import Phase
+from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.columns import Columns
@@ -25,28 +25,24 @@ _BLOCKS_AT_ONCE = 1024
 
 
 def check_archive(db: Database, state: State) -> Iterator[str]:
-    _, indexed = state.archive.split(state.archived)
-    found = array("Q", bytes(8 * len(indexed)))
-    if state.format > 1:
-        yield from _read_index(db, state, indexed, found)
+    found = array("Q", bytes(8 * len(state.archived)))
+    yield from _read_index(db, state, state.archived, found)
     previous = state.ledger(db, state.archive.first - 1)
     header = previous.header if previous else None
     for sequence in state.archived:
         try:
-            header, runs = _verify(db, state, sequence, header, indexed=sequence in indexed)
+            header, runs = _verify(db, state, sequence, header)
         except DataError as error:
             header = None
             yield error.message
             continue
         expected = array("Q", [0])
         entries.add_fingerprints(entries.ordered(runs), sequence, expected)
-        if sequence in indexed and found[sequence - indexed.start] != expected[0]:
+        if found[sequence - state.archived.start] != expected[0]:
             yield f"the index does not agree with the transactions and events of ledger {sequence}"
 
 
-def _verify(
-    db: Database, state: State, sequence: int, previous: Header | None, *, indexed: bool
-) -> tuple[Header, list[bytes]]:
+def _verify(db: Database, state: State, sequence: int, previous: Header | None) -> tuple[Header, list[bytes]]:
     """The ledger's header, and the entries that the index must have for it."""
     stored = lookup.stored_ledger(db, state, sequence)
     opened, close = stored.open_and_close()
@@ -61,11 +57,8 @@ def _verify(
                 columns = Columns(record, opened, position, network)
                 verifier.add(columns)
                 position += record.count
-                if indexed:
-                    runs.append(hash_entries(columns))
-                    tables.append(table_of(columns)[0])
-                else:
-                    _check_format_1_index(db, stored.segment, columns)
+                runs.append(hash_entries(columns))
+                tables.append(table_of(columns)[0])
             elif isinstance(record, Trailer):
                 verifier.note(record)
                 trailers += 1
@@ -77,15 +70,6 @@ def _verify(
     order.check(close)
     verifier.close(close.header)
     return close.header, runs + counter.runs
-
-
-def _check_format_1_index(db: Database, segment: int, columns: Columns) -> None:
-    hashes = [*enumerate(map(columns.hash, range(columns.count))), *columns.inner_hashes_by_row().items()]
-    wanted = {lookup.format_1_entry(tx_hash, columns.first + row) for row, tx_hash in hashes}
-    sequence = columns.ledger.sequence
-    sql = "SELECT count(*) FROM tx_index WHERE segment = ? AND entry = ANY(?) AND ledger = ?"
-    if db.value(sql, segment, list(wanted), sequence) != len(wanted):
-        raise DataError(f"transactions of ledger {sequence} are missing from the index")
 
 
 def _read_index(db: Database, state: State, ledgers: range, sums: "array[int]") -> Iterator[str]:

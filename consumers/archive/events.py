@@ -1,17 +1,16 @@
 """Finds archived events, in the order of Stellar RPC's ids.
 
 The index names the pieces whose tables may hold a match, stage by stage, and each such table is then searched.
-Ledgers that were archived in format 1 have neither, so their tables are made from their records.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
-from headerlast.consumers.archive import event_table, index, lookup
+from headerlast.consumers.archive import event_table, index
 from headerlast.consumers.archive.filters import EventFilter, Pattern, plain_filter
 from headerlast.consumers.archive.found import ArchivedEvent, EventId, Events
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK, Cursor
-from headerlast.consumers.archive.pieces import EventCounter, damaged, events_in, head_size, piece_id, table_of
+from headerlast.consumers.archive.pieces import damaged, events_in, head_size, piece_id
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.stream.tables.events import CONTRACT_EVENT, SYSTEM_EVENT
@@ -31,19 +30,10 @@ def find_events(
 ) -> Iterator[ArchivedEvent]:
     """The archived events past an id and before the ledger `end` that any filter matches, or all if there is none."""
     filters, archived = filters or [EventFilter()], state.archived
-    older, newer = state.archive.split(range(max(after.next_ledger, archived.start), min(end, archived.stop)))
-    for place, events in chain(_made_tables(db, state, older), _indexed_tables(db, newer, filters, after)):
+    ledgers = range(max(after.next_ledger, archived.start), min(end, archived.stop))
+    for place, events in _indexed_tables(db, ledgers, filters, after):
         found = event_table.matches(events, place, filters)
         yield from found if not found or found[0].id > after else (one for one in found if one.id > after)
-
-
-def _made_tables(db: Database, state: State, ledgers: range) -> Iterator[tuple[int, Events]]:
-    for sequence in ledgers:
-        counter = EventCounter(lookup.stored_ledger(db, state, sequence).opened)
-        batches = lookup.batches_from(db, state, sequence)
-        tables = [(batch.first, counter.add(table_of(batch.columns)[0], batch.first)) for batch in batches]
-        for stage in Stage:
-            yield from ((index.place_of(sequence, first, stage), events) for first, events in tables if events)
 
 
 def _indexed_tables(

@@ -16,7 +16,7 @@ from typing import Protocol
 
 from headerlast.consumers.archive import entries
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.schema.archive import Phase
+from headerlast.consumers.db.schema.tables import Phase
 from headerlast.stream.errors import DataError
 
 # entry.pxi has the same numbers.

@@ -4,7 +4,6 @@ Each page is read in a snapshot of its own, which has ended before the page is h
 the last id, so nothing is missed or repeated, and a slow reader never holds up the store's writer.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -23,9 +22,7 @@ from headerlast.stream.times import format_time, parse_time
 Limit = int | datetime | str | None
 
 _PAGE_EVENTS = 500
-# A snapshot scans at most this many ledgers of format 1, which takes a fraction of a second.
-_PAGE_FORMAT_1_LEDGERS = 64
-_POLL_SECONDS = 0.05
+_WAIT_SECONDS = 1
 
 
 def list_events(
@@ -91,15 +88,14 @@ def _pages(
                     stop = min(stop, lookup.first_archived_since(db, state, until) or stop)
                 if after.next_ledger < stop:
                     _check_held(state, after)
-                older, newer = state.archive.split(range(after.next_ledger, min(stop, state.archived.stop)))
-                end = older[:_PAGE_FORMAT_1_LEDGERS].stop if older else newer.stop
+                end = min(stop, state.archived.stop)
                 page = list(islice(find_events(db, state, filters, after, end), _PAGE_EVENTS))
                 after = page[-1].id if len(page) == _PAGE_EVENTS else max(after, EventId.end_of(end - 1))
         yield page
         if (after.next_ledger if after else 0) >= stop:
             return
         if follow and not (after and after.next_ledger in state.archived):
-            time.sleep(_POLL_SECONDS)
+            readers.wait_for_tip(state.tip.sequence if state.tip else 0, _WAIT_SECONDS)
 
 
 def _check_held(state: State, after: EventId) -> None:

@@ -14,27 +14,12 @@ from headerlast.stream.xdr.walker import frame_run
 
 # This lies past every ledger.
 NO_LEDGER = 1 << 32
-# An entry of format 1 is 43 bits of a hash, and then a position.
-_FORMAT_1_HASH_MASK = (1 << 63) - 1 - POSITION_MASK
-
-
-def format_1_entry(tx_hash: bytes, position: int) -> int:
-    return int.from_bytes(tx_hash[:8]) & _FORMAT_1_HASH_MASK | position
 
 
 def indexed_places(db: Database, state: State, tx_hash: bytes) -> Iterator[tuple[int, int]]:
     """The ledger and position of each archived transaction whose hash starts like this one, newest first."""
-    older, newer = state.archive.split(state.archived)
-    if newer:
-        for place in reversed(list(index.places(index.KeyCursor(db, index.hash_key(tx_hash), newer)))):
-            yield place >> LEDGER_SHIFT, place & POSITION_MASK
-    if older:
-        rows = db.query(
-            "SELECT ledger, entry FROM tx_index WHERE segment = ANY(?) AND entry BETWEEN ? AND ?",
-            list(range(state.archive.first_segment, state.archive.segment + 1)),
-            *(format_1_entry(tx_hash, 0), format_1_entry(tx_hash, POSITION_MASK)),
-        )
-        yield from sorted(((ledger, entry & POSITION_MASK) for ledger, entry in rows if ledger in older), reverse=True)
+    for place in reversed(list(index.places(index.KeyCursor(db, index.hash_key(tx_hash), state.archived)))):
+        yield place >> LEDGER_SHIFT, place & POSITION_MASK
 
 
 def find_transaction(db: Database, state: State, tx_hash: bytes) -> TxBatch | None:
@@ -43,7 +28,7 @@ def find_transaction(db: Database, state: State, tx_hash: bytes) -> TxBatch | No
         opened = stored_ledger(db, state, sequence).opened
         run = _run_from(db, sequence, position)
         one = TxRun(run.buffer, run.start, run.bodies()[0][-1], 1)
-        batch = TxBatch(one, opened, position, str(state.network), check_events=False)
+        batch = TxBatch(one, opened, position, str(state.network))
         if tx_hash == batch.columns.hashes or tx_hash == batch.columns.inner_hashes:
             return batch
     return None
@@ -54,7 +39,7 @@ def batches_from(db: Database, state: State, sequence: int, position: int = 0) -
     opened = stored_ledger(db, state, sequence).opened
     while position < opened.tx_count:
         run = _run_from(db, sequence, position)
-        yield TxBatch(run, opened, position, str(state.network), check_events=False)
+        yield TxBatch(run, opened, position, str(state.network))
         position += run.count
 
 
@@ -117,6 +102,5 @@ def records_of(stored: StoredLedger, pieces: list[tuple[int, bytes]]) -> Iterato
 
 def check_whole(stored: StoredLedger, records: int) -> None:
     """Fail unless the ledger had this many records between its OPEN and its CLOSE."""
-    trailers = records - stored.opened.tx_count
-    if trailers < 0 or stored.trailers not in (None, trailers):
+    if records != stored.opened.tx_count + stored.trailers:
         raise damaged(stored.sequence)

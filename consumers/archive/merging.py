@@ -19,7 +19,7 @@ from headerlast.consumers.archive import entries
 from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, place_of, reading_blocks
 from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.part import Due
-from headerlast.consumers.db.schema.archive import Phase
+from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State
 
 # Two blocks fill a page of SQLite, and PostgreSQL keeps a row of this size in its table.

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from headerlast.consumers.archive.lookup import first_closed_since
 from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.archive.pieces import Batch, Cut, Cutter, Piece, batch_of, compress, piece_id
+from headerlast.consumers.archive.pieces import Batch, Cutter, Piece, batch_of, compress, piece_id, trailers_piece
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, StoredLedger
@@ -17,7 +17,7 @@ from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
 
 # A ledger deletes twice the rows that it is likely to add, and these, so that a backlog drains in bounded steps.
-EXPIRED_LEDGERS, EXPIRED_PIECES, EXPIRED_FORMAT_1_ENTRIES = 16, 64, 4096
+EXPIRED_LEDGERS, EXPIRED_PIECES = 16, 64
 # A job keeps the buffers that it reads alive, so ingestion waits for a compressor that falls this far behind.
 _MAX_JOBS = 8
 
@@ -74,13 +74,11 @@ class Archive(Part[Archived]):
         self._cutter = Cutter(ledger)
         self._compressing: deque[Future[list[Piece]]] = deque()
         self._entries: list[bytes] = []
-        self._trailers: list[memoryview] = []
+        self._trailers: list[bytes] = []
         self._next_trailer, self._prepared = ledger.tx_count, False
         # The last tip moves to its table now, so that the commit has only the state's page to write.
         if state.tip:
             self._db.insert("ledgers", [astuple(state.tip)])
-        if state.archive.indexed_from is None:
-            state.archive.indexed_from = ledger.sequence
         if not (self._keep and state.tip):
             state.archive.first = ledger.sequence + (not self._keep)
         self._expire()
@@ -98,7 +96,7 @@ class Archive(Part[Archived]):
 
     def trailer(self, record: Trailer) -> None:
         if self._keep:
-            self._trailers.append(memoryview(record.encode()))
+            self._trailers.append(record.encode())
             if self._prepared:
                 self._insert_trailers()
 
@@ -112,7 +110,7 @@ class Archive(Part[Archived]):
 
     def commit(self, ledger: Ledger) -> None:
         trailers = self._next_trailer - self._ledger.tx_count
-        self._state.tip = StoredLedger.of(self._ledger, ledger.close, trailers, self._state.archive.segment)
+        self._state.tip = StoredLedger.of(self._ledger, ledger.close, trailers)
 
     def due(self) -> Due:
         return self._index.due()
@@ -127,7 +125,7 @@ class Archive(Part[Archived]):
     def _insert_trailers(self) -> None:
         """Those that came together share a piece."""
         if self._trailers:
-            self._insert(compress([Cut(piece_id(self._ledger.sequence, self._next_trailer), self._trailers)]))
+            self._insert([trailers_piece(self._ledger.sequence, self._next_trailer, self._trailers)])
             self._next_trailer, self._trailers = self._next_trailer + len(self._trailers), []
 
     def _expire(self) -> None:
@@ -137,18 +135,3 @@ class Archive(Part[Archived]):
         archive.first = max(archive.first, kept)
         db.delete_oldest("ledgers", "sequence", kept, EXPIRED_LEDGERS)
         db.delete_oldest("pieces", "id", piece_id(archive.first, 0), 2 * self._pieces + EXPIRED_PIECES)
-        self._expire_format_1()
-
-    def _expire_format_1(self) -> None:
-        db, archive = self._db, self._state.archive
-        if archive.first_segment > archive.segment:  # the table is empty for good
-            return
-        if archive.first < (archive.indexed_from or 0):
-            below = db.value("SELECT segment FROM ledgers WHERE sequence = ?", archive.first) or archive.first_segment
-            archive.first_segment = below
-        else:
-            below = archive.segment + 1
-            if not db.query("SELECT 1 FROM tx_index LIMIT 1"):
-                archive.first_segment = below
-        limit = 2 * self._ledger.tx_count + EXPIRED_FORMAT_1_ENTRIES
-        db.delete_oldest("tx_index", "segment, entry, ledger", below, limit)

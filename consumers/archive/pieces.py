@@ -3,7 +3,7 @@
 A *piece* is a run of whole records in one Zstandard frame. If its transactions have events, the frame starts with
 their *event table* (event_table.pyx), in blocks of its own. A query for events decompresses only those blocks,
 which are a tenth of the work. The table costs little room, because the records that follow it are compressed
-against it. A short *label* stands before such a frame. Pieces of format 1 have neither table nor label.
+against it. A short *label* stands before such a frame.
 """
 
 import struct
@@ -159,6 +159,10 @@ class Cutter:
 
 def compress(cuts: list[Cut]) -> list[Piece]:
     return [(cut.id, _compress(_codecs.compressor, cut)) for cut in cuts]
+
+
+def trailers_piece(sequence: int, position: int, records: list[bytes]) -> Piece:
+    return compress([Cut(piece_id(sequence, position), [memoryview(b"".join(records))])])[0]
 
 
 def _compress(compressor: zstd.ZstdCompressor, cut: Cut) -> bytes:

@@ -30,7 +30,8 @@ _T = TypeVar("_T")
 _log = logging.getLogger("headerlast")
 # A page ends with the ledger that reaches either size. The bytes are compressed ones.
 _PAGE_LEDGERS, _PAGE_BYTES = 64, 2 << 20
-_POLL_SECONDS, _RETRY_SECONDS = 0.02, 1
+# A wait for a commit is this short so that the run can be cancelled.
+_WAIT_SECONDS, _RETRY_SECONDS = 0.1, 1
 
 
 def names_store(name: str) -> bool:
@@ -49,6 +50,7 @@ class _Page(Struct):
     ledgers: list[tuple[StoredLedger, list[tuple[int, bytes]]]] = []
     last: bool = False
     at_tip: bool = True
+    tip: int = 0
 
     def records(self) -> Iterator[Record]:
         with blame(self.store):
@@ -83,7 +85,7 @@ class ArchiveSource(Seekable):
 
         with contextlib.closing(await trio.to_thread.run_sync(Readers, self._location)) as readers:
             while True:
-                page = await self._patiently(readers, read)
+                page = await self._patiently(_in_snapshot, readers, read)
                 if page.network and not announced:
                     announced = True
                     await send([Network(page.network)])
@@ -97,16 +99,16 @@ class ArchiveSource(Seekable):
                 if page.last or (page.at_tip and not self._follow):
                     return
                 if page.at_tip:
-                    await trio.sleep(_POLL_SECONDS)
+                    await self._patiently(readers.wait_for_tip, page.tip, _WAIT_SECONDS)
 
     async def _once(self, read: Callable[[Database, State], _T]) -> _T:
         with contextlib.closing(await trio.to_thread.run_sync(Readers, self._location)) as readers:
             return await trio.to_thread.run_sync(_in_snapshot, readers, read)
 
-    async def _patiently(self, readers: Readers, read: Callable[[Database, State], _Page]) -> _Page:
+    async def _patiently(self, call: Callable[..., _T], *arguments: object) -> _T:
         while True:
             try:
-                return await trio.to_thread.run_sync(_in_snapshot, readers, read)
+                return await trio.to_thread.run_sync(call, *arguments)
             except ConnectionLostError as error:
                 if not self._follow:
                     raise
@@ -128,7 +130,7 @@ class ArchiveSource(Seekable):
                 size += sum(len(data) for _, data in page.ledgers[-1][1])
         following = page.ledgers[-1][0].sequence + 1 if page.ledgers else wanted.stop
         page.last = following >= min(_stop(db, state, request), _stop(db, state, self._offered))
-        page.at_tip = following > tip
+        page.at_tip, page.tip = following > tip, tip
         return page
 
     def _span(self, db: Database, state: State, request: Request) -> range:

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from headerlast.consumers.db.schema import formats
+from headerlast.consumers.db.schema import views
+from headerlast.consumers.db.schema.tables import FORMAT, MIGRATION_TABLE
 from headerlast.stream.errors import DataError, UnavailableError
 
 Row = Sequence[Any]
@@ -20,11 +21,11 @@ class ConnectionLostError(UnavailableError):
 
 
 class NoStoreError(UnavailableError):
-    """There is no store at that place yet."""
+    """There is no store at that location yet."""
 
 
 class ForeignError(UnavailableError):
-    """What is at that place belongs to something else."""
+    """What is at that location belongs to something else."""
 
 
 class Database(ABC):
@@ -34,11 +35,11 @@ class Database(ABC):
     """
 
     name: str
-    interrupted = False
+    is_postgres = interrupted = False
+    # Whether the store needs a migration, or the rest of one.
+    outdated = False
     # What the schema's placeholders stand for.
     dialect: dict[str, str]
-    # After how many readings to save their buckets, where that can go on beside the rest of a ledger.
-    save_every: int | None = None
 
     @abstractmethod
     def query(self, sql: str, *parameters: Any) -> list[Any]:
@@ -135,22 +136,33 @@ class Database(ABC):
         version = self.format_version()
         if version is None:
             raise foreign(self.name)
-        if version > len(formats.MIGRATIONS):
+        if version > FORMAT:
             raise UnavailableError(
-                f"{self.name} has store format {version}, and this headerlast stops at {len(formats.MIGRATIONS)}",
+                f"{self.name} has store format {version}, and this headerlast stops at {FORMAT}",
                 hint="Upgrade headerlast.",
             )
         if version == 0 and not create:
             raise no_store(self.name)
+        self.outdated = 0 < version < FORMAT or not MIGRATION_TABLE.keys().isdisjoint(self.tables())
         return version
+
+    def create(self, tables: dict[str, str]) -> None:
+        for name, columns in tables.items():
+            self.query(f"CREATE TABLE {name} {columns.format_map(self.dialect)}")
+
+    def create_store(self, tables: dict[str, str], version: int, *, with_views: bool = True) -> None:
+        self.create(tables)
+        for statement in views.statements(self.is_postgres) if with_views else ():
+            self.query(statement)
+        self.set_format_version(version)
 
 
 def locked(name: str) -> LockedError:
-    return LockedError(f"{name} is locked by another writer", hint="Stop it, or wait with --standby.")
+    return LockedError(f"{name} is locked by another writer", hint="Stop it, or wait with `standby=True`.")
 
 
 def foreign(name: str) -> ForeignError:
-    return ForeignError(f"{name} is not a headerlast store", hint="Name another with --db.")
+    return ForeignError(f"{name} is not a headerlast store", hint="Name another with `db=`.")
 
 
 def damaged(name: str, cause: object) -> DataError:
@@ -165,4 +177,6 @@ def replaced(name: str) -> UnavailableError:
 
 
 def no_store(name: str) -> NoStoreError:
-    return NoStoreError(f"there is no store at {name}", hint="Make one with `headerlast ingest`, or name it with --db.")
+    return NoStoreError(
+        f"there is no store at {name}", hint="Make one with `headerlast ingest`, or name it with `db=`."
+    )

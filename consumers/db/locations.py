@@ -3,8 +3,9 @@
 import os
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.migration import migrate
-from headerlast.stream.errors import require_extra
+from headerlast.consumers.db.schema.tables import FORMAT, TABLES
+from headerlast.consumers.db.state import State
+from headerlast.stream.errors import UnavailableError, require_extra
 
 DEFAULT_DB = "headerlast.db"
 Location = str | os.PathLike[str]
@@ -14,8 +15,11 @@ def is_postgres(location: Location) -> bool:
     return os.fspath(location).startswith(("postgresql://", "postgres://"))
 
 
-def connect(location: Location, *, write: bool) -> Database:
-    """Open a store. To write is to take its lock, and to create or migrate it."""
+def connect(location: Location, *, write: bool, outdated: bool = False) -> Database:
+    """Open a store. To write is to take its lock, and to create it if need be.
+
+    One that needs a migration is refused, unless the caller is ready for an `outdated` one.
+    """
     db: Database
     if is_postgres(location):
         require_extra("postgres", "psycopg")
@@ -27,9 +31,19 @@ def connect(location: Location, *, write: bool) -> Database:
 
         db = Sqlite(os.fspath(location), write=write)
     try:
-        if write:
-            migrate(db, postgres=is_postgres(location))
+        if write and not db.check_format(create=True):  # again, now that no other writer can change it
+            with db.transaction(write=True):
+                db.create_store(TABLES, FORMAT)
+                State().save(db)
+        if db.outdated and not outdated:
+            raise needs_migration(db.name)
     except BaseException:
         db.close()
         raise
     return db
+
+
+def needs_migration(name: str) -> UnavailableError:
+    return UnavailableError(
+        f"{name} has an older store format", hint="Run `headerlast status` on it, which migrates it."
+    )

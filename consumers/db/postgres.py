@@ -17,7 +17,7 @@ from psycopg.types.numeric import IntLoader
 
 from headerlast.consumers.db.database import ConnectionLostError, Database, Row
 from headerlast.consumers.db.postgres_lock import SessionLock, refuse_shared_session
-from headerlast.consumers.db.schema.formats import KEY_COLUMNS
+from headerlast.consumers.db.schema.tables import KEY_COLUMNS
 from headerlast.consumers.db.write_behind import WriteBehind
 from headerlast.stream.errors import UnavailableError, UsageError
 
@@ -43,7 +43,7 @@ def _translate(sql: str) -> str:
 
 
 class Postgres(Database):
-    save_every = 2048
+    is_postgres = True
 
     def __init__(self, url: str, *, write: bool) -> None:
         try:

@@ -60,7 +60,7 @@ def _add_units(*units: Any) -> Any:
     return _storable(sum(map(int, units)))
 
 
-def _is_writable(path: str) -> bool:
+def is_writable(path: str) -> bool:
     return os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK)
 
 
@@ -145,7 +145,7 @@ class Sqlite(Database):
         flags = apsw.SQLITE_OPEN_READWRITE | (apsw.SQLITE_OPEN_CREATE if write else 0)
         self._db = apsw.Connection(self.path, flags, VFS, _PREPARED_STATEMENTS)
         self._resources.callback(self._db.close, True)
-        if not write and not os.path.exists(f"{self.path}-wal") and not _is_writable(self.path):
+        if not write and not os.path.exists(f"{self.path}-wal") and not is_writable(self.path):
             # SQLite would want to make its -wal and -shm files. Without them there is no writer to share them with.
             uri = f"{Path(self.path).as_uri()}?immutable=1"
             self._db = apsw.Connection(uri, apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI, VFS)

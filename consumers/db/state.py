@@ -1,4 +1,4 @@
-"""A store's one row of settings, counters and cursors. New fields need defaults, so that older stores load."""
+"""A store's one row of settings, counters and cursors."""
 
 import functools
 import zlib
@@ -7,38 +7,30 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database, damaged
-from headerlast.consumers.db.schema.archive import ArchiveState
-from headerlast.consumers.db.schema.format_1 import STATE_FIELDS
 from headerlast.consumers.db.schema.metering import MeteringState
+from headerlast.consumers.db.schema.tables import ArchiveState
 from headerlast.stream.errors import DataError
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Open
 
 _CHECKSUM = ',"checksum":'
-# The type and the length of a record that only a store holds.
-_TRAILERS_MARK = b"HLTR\0\0\0\4"
 
 
 class StoredLedger(Struct, frozen=True):
-    """A row of `ledgers`. `records` are its OPEN and CLOSE, and from format 2 on a count of its trailers."""
+    """A row of `ledgers`. `records` are its OPEN and CLOSE.
+
+    No hash tells that a ledger had trailers, so only their count shows the loss of their piece.
+    """
 
     sequence: int
     close_time: int
-    segment: int
+    trailers: int
     records: bytes
 
     @classmethod
-    def of(cls, opened: Open, close: Close, trailers: int, segment: int = 0) -> "StoredLedger":
-        records = opened.encode() + close.encode() + _TRAILERS_MARK + trailers.to_bytes(4)
-        return cls(opened.sequence, opened.close_time, segment, records)
-
-    @property
-    def trailers(self) -> int | None:
-        """No hash tells that a ledger had trailers, so only this shows the loss of their piece."""
-        opened, close = self.open_and_close()
-        count = self.records[len(opened.encode()) + len(close.encode()) :].removeprefix(_TRAILERS_MARK)
-        return int.from_bytes(count) if count else None
+    def of(cls, opened: Open, close: Close, trailers: int) -> "StoredLedger":
+        return cls(opened.sequence, opened.close_time, trailers, opened.encode() + close.encode())
 
     @functools.lru_cache(maxsize=256)  # noqa: B019
     def open_and_close(self) -> tuple[Open, Close]:
@@ -61,10 +53,10 @@ class StoredLedger(Struct, frozen=True):
 class State(Struct, kw_only=True):
     """Stored as one flat JSON object, so no two parts may give a field the same name."""
 
-    # Readers take an older store as it is, and so must look here before they use a newer table.
-    format: int = 1
     network: str | None = None
     first_ledger: int | None = None
+    # Where it is known, this tells two chains of one network apart after their ledgers have expired.
+    first_hash: bytes | None = None
     tip: StoredLedger | None = None
     # While the store has no ledger: the network and the ledger at which a run began.
     began: tuple[str, int] | None = None
@@ -79,16 +71,17 @@ class State(Struct, kw_only=True):
     @classmethod
     def parse(cls, db: Database, text: str) -> "State":
         try:
-            state = msgspec.json.decode(text, type=cls)
-            state.archive = msgspec.json.decode(text, type=ArchiveState)
-            state.metering = msgspec.json.decode(text, type=MeteringState)
-            if state.format > 1 or _CHECKSUM in text:
-                if text != _sealed(text.rpartition(_CHECKSUM)[0]):
-                    raise DataError("it does not match its checksum")
-            elif text != "{}":
-                _check_format_1(state, text)
-        except (msgspec.DecodeError, TypeError, ValueError, DataError) as error:
+            if not is_sealed(text):
+                raise ValueError("it does not match its checksum")
+            return cls.decode(text)
+        except (TypeError, ValueError) as error:
             raise damaged(db.name, f"its state row can't be read: {error}") from None
+
+    @classmethod
+    def decode(cls, text: str | bytes) -> "State":
+        state = msgspec.json.decode(text, type=cls)
+        state.archive = msgspec.json.decode(text, type=ArchiveState)
+        state.metering = msgspec.json.decode(text, type=MeteringState)
         return state
 
     def save(self, db: Database) -> str:
@@ -120,12 +113,5 @@ def _sealed(fields: str) -> str:
     return f"{fields}{_CHECKSUM}{zlib.crc32(fields.encode())}}}"
 
 
-def _check_format_1(state: State, text: str) -> None:
-    """It has no checksum, but it names every field, and says twice what the tip is."""
-    if not msgspec.json.decode(text).keys() >= STATE_FIELDS:
-        raise DataError("a field is missing")
-    if state.tip and (state.tip.sequence, state.tip.close_time) != (
-        state.tip.header.sequence,
-        state.tip.header.close_time,
-    ):
-        raise DataError("its last ledger does not match its header")
+def is_sealed(text: str) -> bool:
+    return text == _sealed(text.rpartition(_CHECKSUM)[0])

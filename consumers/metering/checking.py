@@ -11,11 +11,9 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.schema.metering import Inherited
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
-from headerlast.consumers.metering.meter import is_valid_address
 from headerlast.consumers.metering.registry import damaged_meters, stored_meters
 from headerlast.consumers.metering.rollup.series import checksum
 from headerlast.stream.errors import DataError
@@ -58,8 +56,7 @@ class _Check:
     def __init__(self, db: Database, state: State) -> None:
         self._db = db
         self._state = state
-        self._metering = metering = state.metering
-        self._inherited = metering.inherited or Inherited(metering.raw.end, metering.series, LAST_SECOND, 1)
+        self._metering = state.metering
 
     def _name(self, series: int) -> str:
         rows = self._db.query("SELECT device, contract FROM series WHERE id = ?", series)
@@ -77,14 +74,10 @@ class _Check:
             yield f"meter {number} has seen ledgers, and has no definition"
 
     def names(self) -> Iterator[str]:
-        """Format 1 kept no checksums of names, but an address has its own."""
         checksums: Counter[int] = Counter()
         for rows in self._series():
             for number, meter, contract, device in rows:
-                if number > self._inherited.series:
-                    checksums[meter] += checksum(number, meter, contract, device)
-                elif meter not in self._metering.coverage or not is_valid_address(contract) or _is_garbled(device):
-                    yield f"{self._name(number)}: the series' name is damaged"
+                checksums[meter] += checksum(number, meter, contract, device)
         for meter in checksums.keys() | self._metering.series_checksums.keys():
             if checksums[meter] != self._metering.series_checksums.get(meter, 0):
                 yield f"the names of the series of meter {meter} are not the ones that were saved"
@@ -93,7 +86,7 @@ class _Check:
         db, metering = self._db, self._metering
         totals: dict[int, _Sum] = defaultdict(_Sum)
         first_days, last_days = dict[int, int](), dict[int, int]()
-        heavy = {one for (one,) in db.query("SELECT series FROM heavy_series")} if metering.inherited else set()
+        heavy = {one for (one,) in db.query("SELECT series FROM heavy_series")}
         hours = starts_between(db, "hours", metering.hour_horizon, LAST_SECOND)
         for start in sorted({*starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
             rows = db.query("SELECT series, units, count FROM days WHERE start = ?", start)
@@ -102,7 +95,7 @@ class _Check:
                 totals[series].add(day.units, day.count)
                 first_days.setdefault(series, start)
                 last_days[series] = start
-                if abs(day.units) > _LIGHT_UNITS and start >= self._inherited.until and series not in heavy:
+                if abs(day.units) > _LIGHT_UNITS and series not in heavy:
                     yield f"{self._name(series)}: its sums are near the limit of i128, and it is not marked so"
             if start >= metering.hour_horizon:
                 yield from self._day(start, days)
@@ -119,7 +112,7 @@ class _Check:
         for rows in self._series():
             ids = [number for number, *_ in rows]
             following = stored.next_sequences(db, self._state, ids)
-            spans = stored.spans(db, self._state, [number for number in ids if number > self._inherited.series])
+            spans = stored.spans(db, self._state, ids)
             for number in ids:
                 if totals[number].count != following[number]:
                     counts = f"{totals[number].count} readings, and it has had {following[number]}"
@@ -178,10 +171,10 @@ class _Check:
                 if start >= horizon and quarters[series, start] != summed[series, start]:
                     name = self._name(series)
                     yield f"{name}: the quarter from {format_time(start)} is not the sum of its raw readings"
-        ((rows, live),) = db.query("SELECT count(*), count(*) FILTER (WHERE time >= ?) FROM raw", horizon)
+        rows = live = 0
         newest: dict[int, blocks.Raw] = {}
         latest: dict[int, blocks.Raw] = {}
-        for last, block in blocks.following(db, 0) if metering.inherited else ():
+        for last, block in blocks.following(db, 0):
             for number, one in enumerate(map(block.reading, range(len(block.series))), last + 1 - len(block.series)):
                 rows, live = rows + (number >= metering.raw.watermark), live + (one.time >= horizon)
                 if one.series in newest and one.sequence <= newest[one.series].sequence:
@@ -192,7 +185,7 @@ class _Check:
         if (rows, live) != (counted := metering.raw.end - metering.raw.watermark, reached):
             found = f"there are {rows} raw readings, {live} live"
             yield f"{found}; the counters say {counted}, and the hours lead to {reached}"
-        ids = [number for number, one in latest.items() if number > self._inherited.series and one.time >= horizon]
+        ids = [number for number, one in latest.items() if one.time >= horizon]
         for number, span in stored.spans(db, self._state, ids).items():
             if (span.latest, span.last_units) != (latest[number].time, latest[number].units):
                 yield f"{self._name(number)}: its last reading is not the latest of its raw readings"
@@ -201,12 +194,6 @@ class _Check:
         log, kept = self._metering.rejected, self._db.value("SELECT count(*) FROM rejected")
         if kept != log.end - log.watermark:
             yield f"there are {kept} rejections, and the counters say {log.end - log.watermark}"
-        if self._metering.inherited:
-            counted = int(self._db.value("SELECT sum(count) FROM rejection_counts") or 0)
-            if counted != (had := self._metering.uncounted_rejected - self._inherited.first_rejected):
-                yield f"the quarters count {counted} rejections, and the counters say {had}"
-
-
-def _is_garbled(device: str) -> bool:
-    """Whether it has an address's length and nearly all its letters, without being one."""
-    return len(device) == 56 and sum("A" <= c <= "Z" for c in device) > 24 and not is_valid_address(device)
+        counted = int(self._db.value("SELECT sum(count) FROM rejection_counts") or 0)
+        if counted != log.end - 1:
+            yield f"the quarters count {counted} rejections, and the counters say {log.end - 1}"

@@ -45,12 +45,11 @@ def _decode(definition: str) -> Meter:
 
 
 def damaged_meters(db: Database, state: State) -> Iterator[str]:
-    """Format 1 kept no checksums, so there only the name and the decimals are known twice."""
     meters = stored_meters(db)
-    checksums = dict(db.query("SELECT meter, checksum FROM meter_checksums")) if state.format > 1 else {}
+    checksums = dict(db.query("SELECT meter, checksum FROM meter_checksums"))
     for number, name, decimals, definition in db.query("SELECT * FROM meters"):
         meter, checksum = meters[number], zlib.crc32(definition.encode())
-        if (name, decimals, checksum) != (meter.name, meter.decimals, checksums.get(number, checksum)):
+        if (name, decimals, checksum) != (meter.name, meter.decimals, checksums.get(number)):
             yield f"the definition of meter {number} is not the one that was saved"
     for number in checksums.keys() - meters.keys():
         yield f"the definition of meter {number} is missing"

@@ -1,4 +1,4 @@
-"""What queries need besides `days`, `hours` and `series`, from a store of either format.
+"""What queries need besides `days`, `hours` and `series`.
 
 A total is its buckets plus the readings that are not folded into them yet. Call these inside one snapshot.
 """
@@ -18,18 +18,17 @@ from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.blocks import Raw
-from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.consumers.metering.buckets import QUARTER
 from headerlast.stream.times import LAST_SECOND
 
 # For up to this many series, searching the text of the unfolded readings is quicker than decoding it.
 _FEW_SERIES = 8
-_HOURS_AT_ONCE = 24
 
 
 class Span(Struct, gc=False):
     """A series' readings: how many, between which timestamps, and the units of the one with the latest.
 
-    Format 1 kept times only with raw readings. Where those are gone, `earliest` and `latest` are the first and
+    For a series whose readings were pruned before it had a span, `earliest` and `latest` are the first and
     last second of the finest bucket that remains, and `last_units` is None. `register` is the last value of a
     cumulative meter's series.
     """
@@ -89,47 +88,22 @@ def raw(db: Database, state: State, series: Collection[int], ranges: Sequence[tu
     if not (ranges and series):
         return
     wanted, edges = set(series), [edge for one in ranges for edge in one]
-    yield from (one for one in _inherited_raw(db, state, wanted, ranges) if bisect_right(edges, one.time) % 2)
-    for block in blocks.holding(db, state.metering, wanted, ranges) if state.metering.inherited else ():
+    for block in blocks.holding(db, state.metering, wanted, ranges):
         yield from (one for one in block.readings_of(wanted) if bisect_right(edges, one.time) % 2)
-
-
-def _inherited_raw(db: Database, state: State, series: set[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Raw]:
-    """Format 1's rows, for the hours that the ranges touch. An hour names its newest, and each row the one before."""
-    inherited = state.metering.inherited
-    if inherited and state.metering.raw.watermark >= inherited.raw_end:
-        return
-    hours = sorted({hour for start, end in ranges for hour in starts_between(db, "hours", start - start % HOUR, end)})
-    for at in range(0, len(hours), _HOURS_AT_ONCE):
-        for one, sequence, time, units, source, ledger, tx_hash in db.query(
-            "WITH RECURSIVE chain AS (SELECT raw.* FROM hours JOIN raw ON raw.id = hours.last_raw"
-            " WHERE hours.start = ANY(?) AND hours.series = ANY(?)"
-            " UNION ALL SELECT raw.* FROM chain JOIN raw ON raw.id = chain.previous AND raw.id < chain.id)"
-            " SELECT series, sequence, time, units, source, ledger, tx_hash FROM chain",
-            *(hours[at : at + _HOURS_AT_ONCE], list(series)),
-        ):
-            yield Raw(one, sequence, time, int(units), source, ledger, tx_hash)
 
 
 def next_sequences(db: Database, state: State, series: Collection[int]) -> Counter[int]:
     """How many readings each series has had, which is the sequence number of its next."""
     counts = Counter(one for one, _, _ in unfolded(db, state, series))
-    counts.update(dict(db.query("SELECT series, next FROM sequences WHERE series = ANY(?)", list(series))))
-    if state.metering.inherited:
-        counts.update(dict(db.query("SELECT series, count FROM spans WHERE series = ANY(?)", list(series))))
+    counts.update(dict(db.query("SELECT series, count FROM spans WHERE series = ANY(?)", list(series))))
     return counts
 
 
 def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dict[int, int]:
     """The lowest sequence number that is still kept raw, for each series that has one."""
     horizon, oldest = state.metering.raw_horizon, dict[int, int]()
-    for one in _inherited_raw(db, state, set(series), [(horizon, LAST_SECOND)]):
-        if one.time >= horizon:
-            oldest[one.series] = min(one.sequence, oldest.get(one.series, one.sequence))
-    wanted = set(series) - oldest.keys()
-    for block in (
-        blocks.holding(db, state.metering, wanted, [(horizon, LAST_SECOND)]) if state.metering.inherited else ()
-    ):
+    wanted = set(series)
+    for block in blocks.holding(db, state.metering, wanted, [(horizon, LAST_SECOND)]):
         for one in block.readings_of(wanted):
             if one.time >= horizon:
                 oldest[one.series] = one.sequence
@@ -141,9 +115,7 @@ def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dic
 
 def spans(db: Database, state: State, series: Collection[int], known: Waiting | None = None) -> dict[int, Span]:
     """The span of each series that has had a reading. A caller that has their unfolded readings gives those."""
-    found = _inherited_spans(db, state, series)
-    if not state.metering.inherited:
-        return found
+    found: dict[int, Span] = {}
     folded = db.query("SELECT * FROM spans WHERE series = ANY(?)", list(series))
     known = waiting(db, state, series) if known is None else known
     own = ((one, readings) for one in series if (readings := known.get(one)))
@@ -152,53 +124,9 @@ def spans(db: Database, state: State, series: Collection[int], known: Waiting | 
         span = found.get(one) or found.setdefault(one, Span(0, earliest, latest, None))
         span.count, span.earliest = span.count + count, min(span.earliest, earliest)
         if latest >= span.latest:
-            span.latest, span.last_units = latest, int(units)
+            span.latest, span.last_units = latest, None if units is None else int(units)
     for one, value in db.query("SELECT series, value FROM registers WHERE series = ANY(?)", list(series)):
         found[one].register = int(value)
-    return found
-
-
-def _inherited_spans(db: Database, state: State, series: Collection[int]) -> dict[int, Span]:
-    """For series of format 1, which kept no spans: both ends are found in the days, and then in the finer tiers."""
-    counts = dict(db.query("SELECT series, next FROM sequences WHERE series = ANY(?) AND next > 0", list(series)))
-    until = state.metering.inherited.until if state.metering.inherited else LAST_SECOND
-    days = starts_between(db, "days", 0, until) if counts else []
-    first, last = (_outermost(db, state, set(counts), days, side) for side in (0, -1))
-    return {one: Span(counts[one], first[one][0], *last[one]) for one in first}
-
-
-def _outermost(
-    db: Database, state: State, series: set[int], days: list[int], side: int
-) -> dict[int, tuple[int, int | None]]:
-    """The time and units of each series' first reading if `side` is 0, and of its last if it is -1."""
-    found: dict[int, tuple[int, int | None]] = {}
-    for day in days[:: side or 1]:
-        if not series:
-            break
-        here = [
-            one for (one,) in db.query("SELECT series FROM days WHERE start = ? AND series = ANY(?)", day, list(series))
-        ]
-        series.difference_update(here)
-        bounds = dict.fromkeys(here, (day, day + DAY))
-        starts = list(range(max(day, state.metering.hour_horizon), day + DAY, HOUR))
-        # Where the horizon cuts the day, its last hours are known and its first are not.
-        if here and starts and (side or starts[0] == day):
-            sql = (
-                "SELECT series, start, count0, count1, count2, count3 FROM hours"
-                " WHERE start = ANY(?) AND series = ANY(?)"
-            )
-            for one, start, *counts in db.query(f"{sql} ORDER BY start {'' if side else 'DESC'}", starts, here):
-                # Format 1 left an empty hour for a reading that would have overflowed its day.
-                if quarters := [start + QUARTER * quarter for quarter, count in enumerate(counts) if count]:
-                    bounds[one] = quarters[side], quarters[side] + QUARTER
-        by_bounds: dict[tuple[int, int], list[int]] = {}
-        for one, (start, end) in bounds.items():
-            found[one] = end - 1 if side else start, None
-            if side or start >= state.metering.raw_horizon:
-                by_bounds.setdefault((start, end), []).append(one)
-        for bound, some in by_bounds.items():
-            readings = sorted(raw(db, state, some, [bound]), key=lambda r: (r.time, r.sequence), reverse=not side)
-            found.update((reading.series, (reading.time, reading.units)) for reading in readings)
     return found
 
 
@@ -207,7 +135,7 @@ def rejection_counts(
 ) -> Counter[tuple[str, str, int]]:
     """By contract, device and quarter hour, the rejections of the ledgers that closed in the quarters of a range.
 
-    The device '' stands for those whose device could not be read. What format 1 had pruned is not counted.
+    The device '' stands for those whose device could not be read.
     """
     counts: Counter[tuple[str, str, int]] = Counter()
     sql = "SELECT contract, device, start, count FROM {} AND meter = ? AND device = ANY(?)"
@@ -229,14 +157,8 @@ def only_rejected(
 
 
 def _rejections(db: Database, state: State, start: int, end: int, sql: str, *parameters: object) -> list[Any]:
-    """Runs a query on the counts in a range, and on the rejections that are not counted yet."""
-    metering, within = state.metering, "WHERE start >= ? AND start < ?"
-    parameters = start - start % QUARTER, end, *parameters
-    rows = db.query(sql.format(f"rejection_counts {within}"), *parameters) if metering.inherited else []
-    if metering.uncounted_rejected < metering.rejected.end:
-        uncounted = f"({COUNT_REJECTED}) counted {within}"
-        rows += db.query(sql.format(uncounted), metering.uncounted_rejected, metering.rejected.end, *parameters)
-    return rows
+    within = "rejection_counts WHERE start >= ? AND start < ?"
+    return db.query(sql.format(within), start - start % QUARTER, end, *parameters)
 
 
 # The rows of `rejected` in a range of ids, as rows of `rejection_counts`.

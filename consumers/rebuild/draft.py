@@ -21,6 +21,8 @@ from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.rollup.pruning import advance_horizons
+from headerlast.consumers.store.migration.steps import state_of
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.errors import UnavailableError
 from headerlast.stream.kept_files import real_path
 from headerlast.stream.source import Bound
@@ -46,8 +48,8 @@ class Draft:
 
     def state(self) -> State:
         try:
-            with contextlib.closing(connect(self.path, write=False)) as db:
-                return State.load(db)
+            with contextlib.closing(connect(self.path, write=False, outdated=True)) as db:
+                return state_of(db)
         except NoStoreError:
             return State()
 
@@ -76,6 +78,9 @@ def open_draft(folder: Path, meter: Meter, start: Bound | None) -> Iterator[Draf
             hint = "Name a folder that you may write to with --draft-dir."
             raise UnavailableError(f"can't keep the draft in {folder}: {error.strerror}", hint=hint) from None
         try:
+            if draft.state().tip:
+                with contextlib.closing(StoreReaders(draft.path)) as left:
+                    left.migrate()
             yield draft
         finally:
             if not (draft.wanted and draft.state().tip):

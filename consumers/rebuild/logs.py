@@ -6,8 +6,8 @@ pruned. So each is written anew, as it would be had the store always had the met
 
 import heapq
 from collections.abc import Iterator
-from itertools import compress, groupby, islice
-from operator import attrgetter, itemgetter
+from itertools import compress, islice
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -15,8 +15,8 @@ import msgspec
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.metering import Log, MeteringState
 from headerlast.consumers.metering import blocks
-from headerlast.consumers.metering.blocks import MAX_BLOCK_READINGS, Block
-from headerlast.consumers.metering.rollup import folding, pruning
+from headerlast.consumers.metering.blocks import Block
+from headerlast.consumers.metering.rollup import folding
 from headerlast.stream.ledger.columns import HASH_BYTES
 
 _BLOCKS_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
@@ -39,13 +39,7 @@ def rewrite_raw(db: Database, state: MeteringState, gone: set[int], draft: Datab
 
 
 def _take_all(db: Database, end: int) -> Iterator[Block]:
-    """Format 1's rows as blocks, and then the blocks. They are deleted on the way, so that their room is used again."""
-    for rows in _take(db, "raw", "ledger, series, sequence, time, units, source, tx_hash", end, _ROWS_AT_ONCE):
-        for ledger, own in groupby(rows, itemgetter(0)):
-            while some := list(islice(own, MAX_BLOCK_READINGS)):
-                _, series, sequences, times, units, sources, hashes = map(list, zip(*some))
-                stored = blocks.storable(list(map(int, units)))
-                yield Block(ledger, series, sequences, times, stored, sources, b"".join(hashes))
+    """The blocks are deleted on the way, so that their room is used again."""
     for rows in _take(db, "blocks", "data", end, _BLOCKS_AT_ONCE):
         yield from (blocks.decode(db, data) for (data,) in rows)
 
@@ -76,9 +70,6 @@ def _without(block: Block, gone: set[int], horizon: int) -> Block:
 
 def rewrite_rejections(db: Database, state: MeteringState, meter: int, draft: Database | None) -> None:
     """The ids go on counting every rejection that the store's meters have had, pruned or not."""
-    assert state.inherited
-    while state.uncounted_rejected < state.rejected.end:
-        pruning.count_rejections(db, state, _ROWS_AT_ONCE)
     for table in ("rejected", "rejection_counts"):
         db.query(f"DELETE FROM {table} WHERE meter = ?", meter)
     if draft:
@@ -92,6 +83,6 @@ def rewrite_rejections(db: Database, state: MeteringState, meter: int, draft: Da
         state.raw_horizon,
     )
     db.query("DELETE FROM rejected WHERE id > 0")
-    end = state.inherited.first_rejected + int(db.value("SELECT sum(count) FROM rejection_counts") or 0)
-    state.rejected, state.uncounted_rejected = Log(end - db.value("SELECT count(*) FROM rejected"), end), end
+    end = 1 + int(db.value("SELECT sum(count) FROM rejection_counts") or 0)
+    state.rejected = Log(end - db.value("SELECT count(*) FROM rejected"), end)
     db.query("UPDATE rejected SET id = ? - id", state.rejected.watermark - 1)

@@ -17,6 +17,7 @@ from headerlast.consumers.metering.rollup import folding
 from headerlast.consumers.rebuild.draft import Draft, folder_for, open_draft
 from headerlast.consumers.rebuild.filling import Filler
 from headerlast.consumers.rebuild.swap import Built, replace_meter
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import RefusedError, UnavailableError
 from headerlast.stream.interrupts import require_trio, uninterrupted
@@ -60,7 +61,7 @@ async def rebuild_meter(
     start = Request.of(None, start, None).start
 
     async def work() -> Rebuilt:
-        with contextlib.closing(await trio.to_thread.run_sync(Readers, db)) as store:
+        with contextlib.closing(await trio.to_thread.run_sync(StoreReaders, db)) as store:
             plan = await trio.to_thread.run_sync(_plan, store, meter, allow_shorter)
             if isinstance(start, int):
                 plan.check_history(start)
@@ -112,17 +113,23 @@ class _Plan(Struct):
 
 
 def _plan(store: Readers, meter: Meter | str, allow_shorter: bool) -> _Plan:
-    with store.snapshot() as (db, state):
+    def plan(db: Database, state: State) -> _Plan:
         if not state.tip:
             raise RefusedError("the store holds no ledger yet", hint="Give the meter to `headerlast ingest`.")
         meters = sound_meters(db, state)
+        chosen = meter
         if isinstance(meter, str):
             stored = next((known for known in meters.values() if known.name == meter), None)
             if not (stored or meter.partition(":")[0] in BUILT_IN):
                 raise unknown_meter(meter, meters, "Define a new one in --meters FILE.")
-            meter = stored or Meter.built_in(meter)
-        seen = state.metering.coverage.get(number_for(meter.name, meters, state))
-        return _Plan(db.name, state.tip.sequence, meter, seen.first_ledger if seen else None, allow_shorter)
+            chosen = stored or Meter.built_in(meter)
+        assert isinstance(chosen, Meter)
+        seen = state.metering.coverage.get(number_for(chosen.name, meters, state))
+        return _Plan(db.name, state.tip.sequence, chosen, seen.first_ledger if seen else None, allow_shorter)
+
+    store.migrate(plan)
+    with store.snapshot() as (db, state):
+        return plan(db, state)
 
 
 def _review(plan: _Plan, draft: Draft) -> None:

@@ -9,12 +9,11 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.rollup import folding
-from headerlast.consumers.metering.rollup.part import note_inheritance
 from headerlast.consumers.metering.rollup.series import checksum
 from headerlast.consumers.rebuild.logs import rewrite_raw, rewrite_rejections
 
 # The tables that have a series in their key, and which of their columns that is.
-_SERIES_COLUMN = {"days": 1, "hours": 1, "spans": 0, "sequences": 0, "heavy_series": 0, "registers": 0}
+_SERIES_COLUMN = {"days": 1, "hours": 1, "spans": 0, "heavy_series": 0, "registers": 0}
 _ITS_SERIES = "SELECT id FROM series WHERE meter = ?"
 
 
@@ -27,7 +26,6 @@ class Built(Struct, frozen=True):
 
 def replace_meter(db: Database, state: State, meter: int, draft: Built | None) -> None:
     """With no draft the meter is just deleted. Its definition and the state are the caller's to save."""
-    note_inheritance(state)
     metering = state.metering
     folding.finish(db, metering)
     gone, offset = _delete(db, state, meter), metering.series

@@ -1,10 +1,11 @@
 """Copies of a whole store. A backup of either kind of store is one SQLite file, which is itself a store.
 
-A file is written under another name, synced and then renamed, so it is whole or absent. A PostgreSQL store is
-filled in one transaction.
+A copy is written under another name, checked, synced and then renamed, so it is sound and whole or else absent. A
+PostgreSQL store is filled in one transaction.
 """
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,24 +14,37 @@ from headerlast.consumers.db.database import Database, ForeignError, NoStoreErro
 from headerlast.consumers.db.locations import DEFAULT_DB, Location, connect, is_postgres
 from headerlast.consumers.db.sqlite import Sqlite, writers_lock
 from headerlast.consumers.db.state import State
+from headerlast.consumers.store.migration.steps import clear, migrate, state_of
+from headerlast.consumers.store.opening import copy_rows, copy_store, lock, migrated_copy
 from headerlast.consumers.store.store import Status, problems_of, status_of
+from headerlast.stream.drafts import put_in_place, sync
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
-from headerlast.stream.kept_files import Kind, kind_of, real_path, refuse_to_replace
+from headerlast.stream.kept_files import LOCK_FILE, SIDE_FILES, Kind, kind_of, real_path, refuse_to_replace
+from headerlast.stream.networks import name_of
 
-_SIDE_FILES = ("-wal", "-shm", "-journal")
+_log = logging.getLogger("headerlast")
 
 
 def backup(file: str | os.PathLike[str], db: Location = DEFAULT_DB) -> Status:
-    """Copy a store as of one moment, while its writer goes on. An earlier backup in that file is replaced."""
+    """Copy a store as of one moment and in the format that it has, while its writer goes on.
+
+    The copy must pass its check. It replaces an earlier backup only if it has all the ledgers that that has seen.
+    """
     if is_postgres(file):
         raise UsageError("a backup is a file", hint="To copy a store into PostgreSQL, use `headerlast restore`.")
     path = _other_file(file, db)
-    with _snapshot(db) as (source, state), _file_failures(file):
-        if kind_of(path) not in (Kind.ABSENT, Kind.BACKUP):
-            raise UsageError(f"{file} exists and is not a backup, so it is left alone", hint="Name another file.")
-        with _draft(source, state, path) as draft:
-            _put_in_place(draft, path)
-        return status_of(source, state)
+    with contextlib.ExitStack() as stack, _file_failures(file):
+        with _snapshot(db) as source:
+            if kind_of(path) not in (Kind.ABSENT, Kind.BACKUP):
+                raise UsageError(f"{file} exists and is not a backup, so it is left alone", hint="Name another file.")
+            draft = stack.enter_context(_draft(source, path))
+        with _checked(draft, source.name, "nothing was backed up") as (copy, state):
+            with contextlib.suppress(DataError):  # an earlier backup that can't be read is worth nothing
+                if lost := _lost_ledgers(path, copy, state):
+                    raise UsageError(f"{file} holds {lost}, so it is left alone", hint="Name another file.")
+            status = status_of(copy, state)
+        _put_in_place(draft, path)
+        return status
 
 
 def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False) -> Status:
@@ -40,30 +54,53 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
     """
     with contextlib.ExitStack() as stack, _file_failures(db):
         try:
-            source, state = stack.enter_context(_snapshot(file))
+            with _snapshot(file) as source:
+                state_of(source)
         except (NoStoreError, ForeignError, DataError) as error:
-            error.hint = "Name a file that `headerlast backup` wrote, or a store. Nothing was restored."
-            raise
+            hint = "Name a file that `headerlast backup` wrote, or a store. Nothing was restored."
+            raise type(error)(error.message, hint=hint) from None
         if is_postgres(db):
-            target = stack.enter_context(contextlib.closing(connect(db, write=True)))
-            _refuse_to_overwrite(db, replace)
-            _require_sound(source, state)
-            _copy_tables(source, state, target)
-        else:
-            path = _other_file(db, file)
-            if kind_of(path) not in (Kind.ABSENT, Kind.BACKUP, Kind.STORE):
-                raise foreign(os.fspath(db))
-            stack.enter_context(writers_lock(path, os.fspath(db)))
-            _refuse_to_overwrite(db, replace)
-            _require_sound(source, state)
-            _put_in_place(stack.enter_context(_draft(source, state, path)), path)
-        return status_of(source, state)
+            target = stack.enter_context(contextlib.closing(lock(db)))
+            _refuse_to_overwrite(db, file, replace)
+            with _checked(file, source.name, "nothing was restored") as (copy, state), target.transaction(write=True):
+                clear(target)
+                copy_rows(copy, target)
+                return status_of(copy, state)
+        path = _other_file(db, file)
+        if kind_of(path) not in (Kind.ABSENT, Kind.BACKUP, Kind.STORE):
+            raise foreign(os.fspath(db))
+        stack.enter_context(writers_lock(path, os.fspath(db)))
+        _refuse_to_overwrite(db, file, replace)
+        with _snapshot(file) as source:
+            draft = stack.enter_context(_draft(source, path))
+        with contextlib.closing(lock(draft)) as drafted:
+            migrate(drafted)
+        with _checked(draft, source.name, "nothing was restored") as (copy, state):
+            status = status_of(copy, state)
+        _put_in_place(draft, path)
+        return status
 
 
 @contextlib.contextmanager
-def _snapshot(location: Location) -> Iterator[tuple[Database, State]]:
-    with contextlib.closing(connect(location, write=False)) as db, db.transaction():
-        yield db, State.load(db)
+def _snapshot(location: Location) -> Iterator[Database]:
+    with contextlib.closing(connect(location, write=False, outdated=True)) as db, db.transaction():
+        yield db
+
+
+@contextlib.contextmanager
+def _checked(location: Location, name: str, outcome: str) -> Iterator[tuple[Database, State]]:
+    """A store that has passed its check. An older one is left as it is, and a migrated copy stands in for it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if (db := stack.enter_context(_snapshot(location))).outdated:
+                beside = None if is_postgres(location) else os.path.dirname(real_path(location))
+                db = stack.enter_context(_snapshot(stack.enter_context(migrated_copy(db, beside))))
+            problems = problems_of(db, state := State.load(db))
+        except DataError as error:
+            problems = [error.message]
+        if problems:
+            raise DataError(f"{name} fails its check, so {outcome}", hint="\n".join(problems))
+        yield db, state
 
 
 @contextlib.contextmanager
@@ -75,48 +112,59 @@ def _file_failures(name: Location) -> Iterator[None]:
 
 
 def _other_file(target: Location, source: Location) -> str:
-    path = real_path(target)
-    if not is_postgres(source) and path in (real_path(source) + suffix for suffix in ("", "-lock", *_SIDE_FILES)):
-        raise UsageError(f"{target} belongs to the store that is to be copied", hint="Name another file.")
     refuse_to_replace(target, is_database=True)
-    return path
+    if not is_postgres(source) and real_path(target) == real_path(source):
+        raise UsageError(f"{target} is the store that is to be copied", hint="Name another file.")
+    return real_path(target)
 
 
-def _refuse_to_overwrite(db: Location, replace: bool) -> None:
-    if not replace:
-        with contextlib.suppress(DataError, ForeignError):  # a damaged store may hold ledgers too
-            try:
-                with _snapshot(db) as (_, state):
-                    if not state.tip:
-                        return
-            except NoStoreError:
+def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
+    try:
+        with _snapshot(db) as old:
+            if not state_of(old).tip:
                 return
-        raise UsageError("there is a store in that place already", hint="Pass --replace to overwrite it.")
+        with _snapshot(file) as new:
+            lost = _lost_ledgers(db, new, state_of(new))
+    except NoStoreError:
+        return
+    except (DataError, ForeignError):
+        lost = "whatever ledgers it has: it is too damaged to tell"
+    outcome = f"overwriting it drops {lost}" if lost else "overwriting it drops no ledger"
+    if not replace:
+        raise UsageError(f"there is a store already, and {outcome}", hint="To overwrite it, pass `replace=True`.")
+    _log.warning("there is a store already, and %s", outcome)
 
 
-def _require_sound(source: Database, state: State) -> None:
-    if problems := problems_of(source, state):
-        raise DataError(f"{source.name} fails its check, so nothing was restored", hint="\n".join(problems))
+def _lost_ledgers(location: Location, new_db: Database, new: State) -> str | None:
+    """In words, the ledgers that the store at a location has seen and the new one has not."""
+    with contextlib.suppress(NoStoreError), _snapshot(location) as old_db:
+        if not ((old := state_of(old_db)).tip and old.first_ledger):
+            return None
+        first, last = old.first_ledger, old.tip.sequence
+        if not (new.tip and new.first_ledger):
+            return f"ledgers {first} to {last}"
+        shared = min(last, new.tip.sequence)
+        hashes = {one.header.hash for one in (old.ledger(old_db, shared), new.ledger(new_db, shared)) if one}
+        starts = {state.first_hash for state in (old, new) if state.first_hash and state.first_ledger == first}
+        if old.network != new.network or len(hashes) > 1 or len(starts) > 1:
+            return f"ledgers {first} to {last} of another chain, on {name_of(str(old.network))}"
+        ranges = (first, min(last, new.first_ledger - 1)), (max(first, new.tip.sequence + 1), last)
+        return " and ".join(f"ledgers {start} to {end}" for start, end in ranges if start <= end) or None
+    return None
 
 
 @contextlib.contextmanager
-def _draft(source: Database, state: State, path: str) -> Iterator[str]:
-    """A synced copy beside `path`. Its name is fixed, so the next try clears away what a killed one left."""
+def _draft(source: Database, path: str) -> Iterator[str]:
+    """A copy beside `path`. Its name is fixed, so the next try clears away what a killed one left."""
     draft = f"{path}.partial"
     with writers_lock(f"{draft}-copy", path):
         try:
-            _remove(draft, "", *_SIDE_FILES)
+            _remove(draft, "", *SIDE_FILES)
             _create_like(draft, path, source)
-            if isinstance(source, Sqlite):
-                source.copy_to(draft)
-            else:
-                with contextlib.closing(connect(draft, write=True)) as target:
-                    target.query("PRAGMA journal_mode = DELETE")  # a WAL would hold the whole copy a second time
-                    _copy_tables(source, state, target)
-            _sync(draft)
+            copy_store(source, draft)
             yield draft
         finally:
-            _remove(draft, "", "-lock", *_SIDE_FILES, "-copy-lock")
+            _remove(draft, "", *SIDE_FILES, LOCK_FILE, f"-copy{LOCK_FILE}")
 
 
 def _create_like(draft: str, path: str, source: Database) -> None:
@@ -131,35 +179,15 @@ def _create_like(draft: str, path: str, source: Database) -> None:
                 os.chown(draft, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
 
 
-def _copy_tables(source: Database, state: State, target: Database) -> None:
-    """Migrations only add tables, so an older store's rows fit the present format as they are."""
-    with target.transaction(write=True):
-        for table in target.tables():
-            target.query(f"DELETE FROM {table}")
-        for table in set(source.tables()) & set(target.tables()) - {"state"}:
-            for rows in source.scan(table):
-                target.insert(table, rows)
-        state.format = target.check_format(create=False)
-        state.save(target)
-
-
 def _put_in_place(draft: str, path: str) -> None:
     """SQLite would replay an old WAL into the new file. The old file goes first, since it is wrong without its WAL."""
-    if any(os.path.exists(path + suffix) for suffix in _SIDE_FILES):
-        _remove(path, "", *_SIDE_FILES)
-        _sync(os.path.dirname(path))
-    os.replace(draft, path)
-    _sync(os.path.dirname(path))
+    if any(os.path.exists(path + suffix) for suffix in SIDE_FILES):
+        sync(draft)
+        _remove(path, "", *SIDE_FILES)
+        sync(os.path.dirname(path))
+    put_in_place(draft, path)
 
 
 def _remove(path: str, *suffixes: str) -> None:
     for suffix in suffixes:
         Path(path + suffix).unlink(missing_ok=True)
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

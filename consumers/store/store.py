@@ -10,11 +10,11 @@ from headerlast.consumers.archive.checking import check_archive
 from headerlast.consumers.archive.queries import ArchiveQueries
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.locations import DEFAULT_DB, Location
-from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.checking import check_metering
 from headerlast.consumers.metering.query.queries import MeterQueries
 from headerlast.consumers.metering.registry import StoredMeter, list_meters, stored_meters
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.errors import DataError
 
 _MAX_PROBLEMS = 100
@@ -50,7 +50,7 @@ class Store(ArchiveQueries, MeterQueries):
     """
 
     def __init__(self, db: Location = DEFAULT_DB) -> None:
-        self._readers = Readers(db)
+        self._readers = StoreReaders(db)
 
     def close(self) -> None:
         self._readers.close()

@@ -5,7 +5,7 @@ one lies behind a savepoint, so that it can be undone alone.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,12 +13,14 @@ from msgspec import Struct
 
 from headerlast.consumers.archive.part import Archive
 from headerlast.consumers.db.database import replaced
-from headerlast.consumers.db.locations import Location, connect
+from headerlast.consumers.db.locations import Location
 from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, stored_text
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.registry import save_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
+from headerlast.consumers.store.migration.steps import migrate, preview
+from headerlast.consumers.store.opening import lock
 from headerlast.consumers.store.retentions import Retentions
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
@@ -66,20 +68,23 @@ class Writer:
     """Holds the store's lock until it is closed.
 
     The retentions and any new meters are saved with the first ledger, so a run on the wrong store changes nothing.
+    For the same reason an older store is migrated only once that ledger has closed, and until then the ledger is held.
     """
 
     def __init__(self, location: Location, meters: Sequence[Meter], retentions: Retentions) -> None:
-        self.db = connect(location, write=True)
+        self.db = lock(location)
         self._retentions = retentions
         # A compressor waits for the GIL between pieces, and meanwhile the other can work.
         self._compressor = ThreadPoolExecutor(2, "headerlast-compressor")
         self._unflushed: list[Committed] = []
+        self._held: list[Callable[[], None]] = []
         self._pending = self._prepared = self._warned = False
         self._unsaved = True
         self._until = 0
         try:
-            stored = State.load(self.db)
-            self.meters = with_meters(self.db, stored, meters)
+            with preview(self.db):
+                stored = State.load(self.db)
+                self.meters = with_meters(self.db, stored, meters)
             retentions.review(stored)
             self._reload()
         except BaseException:
@@ -92,13 +97,22 @@ class Writer:
 
     def _reload(self) -> None:
         """Forget all that is in memory, and go on from what the database shows."""
-        self._stored = stored_text(self.db)
-        self.state = state = State.parse(self.db, self._stored)
-        self._retentions.apply(state)
-        self.tip = state.tip.header if state.tip else None
-        self._rollup = Rollup(self.db, state, self.meters)
-        self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._compressor, self._until)]
+        with preview(self.db):
+            self._stored = stored_text(self.db)
+            self.state = state = State.parse(self.db, self._stored)
+            self._retentions.apply(state)
+            self.tip = state.tip.header if state.tip else None
+            self._rollup = Rollup(self.db, state, self.meters)
+            self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._compressor, self._until)]
         self.extractor = Extractors(self._parts)
+
+    def _migrate(self) -> None:
+        if self.db.outdated:
+            migrate(self.db, yes=self._retentions.yes)
+            self._reload()
+            held, self._held = self._held, []
+            for call in held:
+                call()
 
     def rules(self) -> object:
         """What extracts depend on. They can go to another writer only if this is equal."""
@@ -132,12 +146,14 @@ class Writer:
     def save_settings(self) -> None:
         """For a run that ends well without a new ledger."""
         if self._unsaved:
+            self._migrate()
             self._begin()
             self._stored = self.state.save(self.db)
             self._end()
 
     def note_start(self, network: str, sequence: int) -> None:
         """Make a store that has no ledger yet remember where it begins. Nothing else of this run is saved."""
+        self._migrate()
         with self.db.transaction(write=True):
             state = State.load(self.db)
             state.began = network, sequence
@@ -150,6 +166,9 @@ class Writer:
             raise DataError(f"ledger {ledger.sequence} claims a close time after the year 9998", ledger=ledger.sequence)
         if self.tip and ledger.close_time < self.tip.close_time:
             raise DataError(f"ledger {ledger.sequence} claims to close before the last one", ledger=ledger.sequence)
+        if self.db.outdated:
+            self._held = [lambda: self.open(ledger)]
+            return
         if self._unflushed:
             self.db.query("SAVEPOINT ledger")
         else:
@@ -159,25 +178,35 @@ class Writer:
             part.open(ledger)
 
     def add(self, extracts: Sequence[Any]) -> None:
+        if self._held:
+            self._held.append(lambda: self.add(extracts))
+            return
         for part, extract in zip(self._parts, extracts):
             part.add(extract)
 
     def trailer(self, record: Trailer) -> None:
+        if self._held:
+            self._held.append(lambda: self.trailer(record))
+            return
         for part in self._parts:
             part.trailer(record)
 
     def prepare(self) -> None:
-        if not self._prepared:
+        if self._held:
+            self._held.append(self.prepare)
+        elif not self._prepared:
             self._prepared = True
             for part in self._parts:
                 part.prepare()
 
     def commit(self, ledger: Ledger) -> Committed:
         """What to report once the ledger is flushed."""
+        self._migrate()
         for part in self._parts:
             part.commit(ledger)
         state, tally = self.state, self._rollup.tally
-        state.network, state.first_ledger = ledger.network, state.first_ledger or ledger.sequence
+        if not state.first_ledger:
+            state.network, state.first_ledger, state.first_hash = ledger.network, ledger.sequence, ledger.hash
         state.transactions, state.began = state.transactions + ledger.transactions, None
         self._stored = state.save(self.db)
         if self._unflushed:
@@ -195,6 +224,7 @@ class Writer:
         return self._unflushed[-1]
 
     def abort(self) -> None:
+        self._held = []
         if not self._pending:
             return
         self._pending, closed, self._unflushed = False, self._unflushed, []

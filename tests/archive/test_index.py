@@ -1,8 +1,6 @@
 import contextlib
 import random
 import struct
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -16,13 +14,12 @@ from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import events_in
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.part import Due
-from headerlast.consumers.db.schema.archive import Phase
+from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State, StoredLedger
-from headerlast.producers import Emulator
 from headerlast.stream import DataError
-from tests.support.archives import FORMAT_1, eventful, execute, format_1_store, merge, scan, shrink
+from tests.support.archives import eventful, execute, merge, scan, shrink
 from tests.support.building import Bytes, encode, run_ingest
-from tests.support.stores import contents, rows
+from tests.support.stores import rows
 
 ENTRIES = st.lists(st.tuples(st.integers(0, 5) | st.integers(0, 2**41 - 1), st.integers(1, 2**54 - 1)), max_size=60)
 
@@ -158,50 +155,3 @@ def test_an_event_table_that_is_longer_than_the_first_read_is_read_whole(db, mon
         expected = list(store.events())
         monkeypatch.setattr("headerlast.consumers.archive.events._HEAD_BYTES", 64)
         assert list(store.events()) == expected != []
-
-
-def test_format_1_is_not_rewritten_and_drains_as_it_expires(db):
-    _, transactions = scan(Emulator(ledgers=80, **FORMAT_1))
-    tables = ("SELECT * FROM pieces ORDER BY id", "SELECT * FROM tx_index ORDER BY entry")
-    before = [rows(format_1_store(db) if sql == tables[0] else db, sql) for sql in tables]
-    run_ingest(Bytes(b""), db)
-    assert [rows(db, sql) for sql in tables] == before and before[1]
-    for count in (60, 66, 80):
-        run_ingest(Emulator(ledgers=count, **FORMAT_1), db)
-        assert contents(db)["status"].archive_first_ledger == count - 11
-        with Store(db) as store:
-            found = [one.hash for one in transactions[120:] if store.transaction(one.hash)]
-        assert found == [one.hash for one in transactions if count - 11 <= one.ledger <= count + 1]
-    assert rows(db, tables[1]) == []
-
-
-KILLED = """
-import os, sys, trio
-from headerlast.consumers import ingest
-from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.db.part import Due
-from headerlast.consumers.db.state import State
-from headerlast.producers import Emulator
-
-owner, name = {"migrating": (State, "save"), "merging": (IndexWriter, "step")}[sys.argv[2]]
-work = getattr(owner, name)
-setattr(owner, name, lambda *arguments: (work(*arguments), os.kill(os.getpid(), 9)))
-IndexWriter.due = lambda _: Due.NOW
-trio.run(ingest, Emulator(ledgers=72, txs=3, interval=4 * 3600), sys.argv[1])
-"""
-
-
-@pytest.mark.slow
-def test_format_1_survives_a_kill_in_its_migration_and_in_a_merge(db):
-    def killed_while(moment):
-        assert subprocess.run([sys.executable, "-c", KILLED, db, moment], timeout=100).returncode == -9
-
-    before = contents(format_1_store(db))
-    killed_while("migrating")
-    assert contents(db) == before
-    killed_while("merging")
-    assert contents(db)["status"].last_ledger > 61
-    for store in (db, format_1_store("undisturbed.db")):
-        run_ingest(Emulator(ledgers=72, **FORMAT_1), store)
-    found, expected = contents(db), contents("undisturbed.db")
-    assert [found[name] for name in ("archive", "events")] == [expected[name] for name in ("archive", "events")]

@@ -1,7 +1,5 @@
 import contextlib
-import gzip
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,7 +10,9 @@ from headerlast.consumers import Consumer, Meter, Store, backup, restore, retire
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.schema import metering
 from headerlast.consumers.db.sqlite import Sqlite
+from headerlast.producers import Emulator
 from headerlast.stream import DataError, HeaderlastError, UnavailableError, UsageError
+from tests.support.archives import execute
 from tests.support.building import MAX, T0, Bytes, Ledgers, emulated, encode, reading, run_ingest
 from tests.support.processes import cli
 from tests.support.servers import postgres_folder
@@ -44,7 +44,7 @@ def test_a_backup_beside_the_writer_holds_whole_ledgers_and_goes_on_when_restore
     ingest("early.db", 10)
     assert contents("copy.db") == contents("early.db")
     assert [name for name in os.listdir() if name.startswith("copy")] == ["copy.db"]
-    with pytest.raises(UsageError, match="--replace"):
+    with pytest.raises(UsageError, match="drops ledgers 12 to 25\n.*replace=True"):
         restore("copy.db", db)
     with Store(db) as reader:
         assert reader.status().last_ledger == 25
@@ -90,20 +90,51 @@ def test_every_table_of_the_meters_moves_to_postgresql_and_back(postgres):
         db.insert("assets", [("C", "native")])
     restore("store.db", url)
     backup("back.db", url)
-    for table in re.findall(r"CREATE TABLE (\w+)", " ".join(metering.FORMAT_2)):
+    for table in metering.TABLES.keys() - {"eventless"}:
         before, after = (sorted(rows(db, f"SELECT * FROM {table}")) for db in ("store.db", "back.db"))
         assert before == after != [], table
     assert contents(url) == contents("store.db") == contents("back.db")
 
 
-def test_a_store_of_the_first_format_is_restored(db):
-    Path("old.db").write_bytes(
-        gzip.decompress((Path(__file__).parents[1] / "release/075aa00/store.db.gz").read_bytes())
-    )
-    restore("old.db", db)
-    with Store(db) as store:
-        assert (store.check(), store.status()) == ([], status("old.db"))
-    assert totals(db) == totals("old.db") != {}
+def test_a_good_backup_is_not_replaced_by_a_damaged_store(db):
+    ingest(db, 5)
+    backup("copy.db", db)
+    before = Path("copy.db").read_bytes()
+    ingest(db)
+    execute(db, "DELETE FROM pieces WHERE id = (SELECT min(id) FROM pieces)")
+    with pytest.raises(DataError, match="fails its check, so nothing was backed up\n.*ledger 2 "):
+        backup("copy.db", db)
+    assert (Path("copy.db").read_bytes(), list(Path().glob("copy.db?*"))) == (before, [])
+
+
+@pytest.mark.parametrize(
+    ("other", "options", "lost"),
+    [
+        (Emulator(ledgers=24, interval=1800, seed=2), {}, "ledgers 2 to 11 of another chain"),
+        (Emulator(ledgers=24, interval=1800, seed=2), {"ledger_retention": "1h"}, "ledgers 2 to 11 of another chain"),
+        (Emulator(ledgers=24, network="testnet"), {"start": 2}, "ledgers 2 to 11 of another chain, on standalone"),
+        (Bytes(encode(CHAIN[2:6])), {}, "ledgers 2 to 3 and ledgers 8 to 11"),
+        (Bytes(b""), {}, "ledgers 2 to 11"),
+    ],
+)
+def test_a_backup_and_a_restore_name_the_ledgers_that_they_would_drop(other, options, lost, caplog):
+    ingest("store.db", 10)
+    backup("copy.db", "store.db")
+    run_ingest(other, "other.db", **options)
+    with pytest.raises(UsageError, match=f"copy.db holds {lost}.*left alone"):
+        backup("copy.db", "other.db")
+    assert contents("copy.db") == contents("store.db")
+    restore("other.db", "store.db", replace=True)
+    assert f"overwriting it drops {lost}" in caplog.text
+
+
+def test_a_backup_is_renewed_after_its_ledgers_have_expired_or_it_was_damaged():
+    ingest("store.db", 3, ledger_retention="1h")
+    backup("copy.db", "store.db")
+    ingest("store.db")
+    assert backup("copy.db", "store.db").last_ledger == 25
+    os.truncate("copy.db", 5000)
+    assert backup("copy.db", "store.db") == status("copy.db")
 
 
 def test_pg_dump_gives_a_store_that_goes_on(postgres, whole):
@@ -133,10 +164,10 @@ def test_no_other_file_is_overwritten(whole):
     ingest("other.db", 2)
     Path("notes").write_text("mine")
     for name in ("store.db", "./store.db-wal", "other.db", "notes", ".", "nowhere/copy.db"):
-        with pytest.raises(HeaderlastError, match=r"belongs to the store|not a backup|can't write"):
+        with pytest.raises(HeaderlastError, match=r"is the store|belongs to a store|not a backup|can't write"):
             backup(name, "store.db")
     for name in ("store.db", "notes"):
-        with pytest.raises(HeaderlastError, match=r"belongs to the store|not a headerlast store"):
+        with pytest.raises(HeaderlastError, match=r"is the store|not a headerlast store"):
             restore("store.db", name, replace=True)
     assert (Path("notes").read_text(), status("other.db").last_ledger, contents("store.db")) == ("mine", 3, whole)
 
@@ -161,7 +192,7 @@ def test_a_store_whose_header_is_damaged_can_be_replaced(whole):
     backup("copy.db", "store.db")
     with open("store.db", "r+b") as file:
         file.write(bytes(512))
-    with pytest.raises(UsageError, match="--replace"):
+    with pytest.raises(UsageError, match="too damaged to tell"):
         restore("copy.db", "store.db")
     with pytest.raises(UnavailableError, match="no store at mistyped.db\nName a file that"):
         restore("mistyped.db", "store.db", replace=True)

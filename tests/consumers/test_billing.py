@@ -1,7 +1,5 @@
 """What a stranger can't do to a bill, and how a period is closed."""
 
-import contextlib
-import sqlite3
 from decimal import Decimal
 
 import pytest
@@ -11,12 +9,11 @@ from headerlast.consumers.api.parameters import ParameterError, QueryParams
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering.query.windows import Windows
-from headerlast.producers import Emulator, open_source
+from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
-from tests.support.archives import format_1_store
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, contract, emit, key, reading, run_ingest
-from tests.support.stores import fold, rows, snapshot
+from tests.support.stores import fold, snapshot
 
 USDC = "USDC:GA5ZSEJYB37JRC5AVCIA5MOP4RHTM335X2KGX3IHOJAPP5RE34K4KZVN"
 
@@ -231,36 +228,6 @@ def test_a_querys_work_follows_the_buckets_that_exist(monkeypatch):
     with Store("store.db") as store:
         assert sum(v.units for v in store.volume(window="peak=07:00-22:00", tz="Asia/Kolkata")) == 2000
     assert 0 < 100 * len(steps) < 2000 * 200
-
-
-def test_every_query_works_on_a_store_of_format_1_and_agrees_after_its_migration():
-    format_1_store("store.db")
-
-    def answers():
-        with Store("store.db") as store:
-            tariff = store.volume(window="peak=mon-fri/07:00-22:00", tz="Europe/Berlin", meter="readings")
-            final = store.volume(meter="transfers", by="15m", end=T0 + 5 * DAY, final=True)
-            return tariff, [(v.start, v.units) for v in final], store.series(silent="5h"), store.series()
-
-    before, emulator = answers(), Emulator(ledgers=60, txs=3, interval=4 * HOUR)
-    assert sum(v.units for v in before[0]) == sum(units for units, _ in emulator.totals("readings").values())
-    assert all(before) and rows("store.db", "PRAGMA user_version") == [(1,)]
-    run_ingest(emulator, "store.db")
-    assert answers() == before and rows("store.db", "PRAGMA user_version") == [(2,)]
-
-
-def test_the_empty_hours_that_format_1_left_after_an_overflow_are_passed_over():
-    def answers():
-        with Store("store.db") as store:
-            return store.series(), store.volume(by="day")
-
-    format_1_store("store.db")
-    before = answers()
-    with contextlib.closing(sqlite3.connect("store.db")) as connection, connection:
-        empty = "SELECT start + ?, series, 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM days"
-        connection.executemany(f"INSERT OR IGNORE INTO hours {empty}", [(0,), (23 * HOUR,)])
-        assert connection.total_changes
-    assert answers() == before
 
 
 def test_real_assets_go_by_their_proven_names(pubnet_store):

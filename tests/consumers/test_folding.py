@@ -1,6 +1,5 @@
 """What the rollup keeps against a plain model, whenever its folds and restarts happen."""
 
-import contextlib
 from collections import Counter
 from random import Random
 
@@ -12,13 +11,10 @@ from headerlast.consumers.db.schema.metering import Backlog, Log
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.rollup import appending, folding, headroom, series
-from headerlast.producers import Emulator
-from tests.support.archives import FORMAT_1, format_1_store
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
 from tests.support.marks import slow_on_postgres
 from tests.support.meter_model import Model
-from tests.support.rebuilds import KilledError, answers, killed_after
-from tests.support.stores import contents, fold, rows, snapshot, totals
+from tests.support.stores import contents, fold, rows, snapshot
 
 RAW_RETENTION, HOURLY_RETENTION = 5 * HOUR, DAY
 
@@ -119,22 +115,6 @@ def test_a_ledger_loads_only_the_series_that_it_names(monkeypatch):
     run_ingest(chain.close(T0, reading("a", T0, 1, where="7"), reading("a", T0, 1, where="new")).source(), "store.db")
     assert loaded == [8]
     assert rows("store.db", "SELECT max(id), count(*) FROM series") == [(51, 51)]
-
-
-@pytest.mark.slow
-def test_a_store_of_format_1_is_whole_after_a_kill_at_any_point_of_its_migration(db):
-    before, more = answers(format_1_store(db)), Emulator(ledgers=61, **FORMAT_1)
-    formats = set()
-    for statements in range(1, 400, 7):
-        with contextlib.suppress(KilledError), killed_after(statements):
-            run_ingest(more, db)
-        with snapshot(db) as (_, state):
-            if state.tip.sequence == 62:
-                break
-        if state.format not in formats or statements % 3 == 0:
-            assert answers(db) == before
-        formats.add(state.format)
-    assert formats == {1, 2} and totals(db) == more.totals("readings") and contents(db)
 
 
 def test_a_long_run_leaves_no_reading_unfolded(monkeypatch):

@@ -5,28 +5,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from headerlast.consumers.db.schema import formats as schema
 from headerlast.stream import UnavailableError
 from tests.support.building import Bytes, emulated, encode, run_ingest
 from tests.support.processes import cli
-from tests.support.stores import contents, rows
-
-
-def test_migrations_run_in_order_in_one_transaction(db, monkeypatch):
-    run_ingest(Bytes(encode(emulated(3))), db)
-    before, released = contents(db), list(schema.MIGRATIONS)
-    steps = [("CREATE TABLE notes (n {int})",), ("INSERT INTO notes VALUES (7)",)]
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, *steps, ("INSERT INTO nowhere VALUES (1)",)])
-    with pytest.raises(UnavailableError, match="nowhere"):
-        run_ingest(Bytes(b""), db)
-    monkeypatch.setattr(schema, "MIGRATIONS", released)
-    assert contents(db) == before
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, *steps])
-    run_ingest(Bytes(b""), db)
-    assert contents(db) == before and rows(db, "SELECT n FROM notes") == [(7,)]
-    monkeypatch.setattr(schema, "MIGRATIONS", released)
-    with pytest.raises(UnavailableError, match="has store format 4(.|\n)*Upgrade headerlast"):
-        run_ingest(Bytes(b""), db)
 
 
 @pytest.mark.parametrize("kind", ["newer", "foreign", "text"])

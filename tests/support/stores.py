@@ -49,11 +49,11 @@ def fold(db, steps=1000):
 
 
 def _metering(db, state):
-    """The rows of each table as they would be in either format, whenever folds have happened."""
+    """The rows of each table whenever folds have happened."""
     found = {table: db.query(f"SELECT * FROM {table}") for table in ("series", "rejected", "eventless", "meters")}
     ids, horizon = [row[0] for row in found["series"]], state.metering.hour_horizon
     days = {(start, series): [int(units), count] for start, series, units, count in db.query("SELECT * FROM days")}
-    hours = {row[:2]: list(map(int, row[3:])) for row in db.query("SELECT * FROM hours WHERE start >= ?", horizon)}
+    hours = {row[:2]: list(map(int, row[2:])) for row in db.query("SELECT * FROM hours WHERE start >= ?", horizon)}
     for series, time, units in stored.unfolded(db, state):
         day = days.setdefault((time - time % DAY, series), [0, 0])
         hour = hours.setdefault((time - time % HOUR, series), [0] * 8) if time >= horizon else [0] * 8
@@ -65,7 +65,7 @@ def _metering(db, state):
         "hours": [(*key, *row) for key, row in hours.items()],
         "sequences": stored.next_sequences(db, state, ids).items(),
         "raw": map(astuple, stored.raw(db, state, ids, [(0, 2**62)])),
-        "registers": db.query("SELECT * FROM registers") if state.format > 1 else [],
+        "registers": db.query("SELECT * FROM registers"),
     }
 
 
@@ -83,7 +83,7 @@ def contents(db):
             ]
             found["events"] = _events(connection, state)
             found["beyond the tip"] = connection.query("SELECT id FROM pieces WHERE id >= ?", state.archived.stop << 20)
-            if state.format > 1 and state.tip:
+            if state.tip:
                 sql = "SELECT id FROM segments WHERE last_ledger > ?"
                 found["beyond the tip"] += connection.query(sql, state.tip.sequence)
     return found

@@ -33,8 +33,8 @@ from headerlast.stream.xdr.scval import VALUE
 DEFAULT_EVENTS, MAX_EVENTS = 100, 10_000
 MAX_SCANNED_LEDGERS = 10_000
 _MAX_SEGMENTS = 4
-# A search looks at the clock after this many ledgers: few of those of format 1, which have no index.
-_INDEXED_STEP, _UNINDEXED_STEP = 2500, 8
+# A search looks at the clock after this many ledgers.
+_INDEXED_STEP = 2500
 _TYPES = {"system": SYSTEM_EVENT, "contract": CONTRACT_EVENT}
 _TYPE_NAMES = {number: name for name, number in _TYPES.items()}
 _AT_MOST_FIVE = Meta(max_length=5)
@@ -133,8 +133,7 @@ class Search:
     def __iter__(self) -> Iterator[ArchivedEvent]:
         deadline = time.monotonic() + SEARCH_SECONDS
         while left := range(self.cursor.next_ledger, self._end):
-            unindexed, _ = self._state.archive.split(left)
-            step = unindexed[:_UNINDEXED_STEP] or left[:_INDEXED_STEP]
+            step = left[:_INDEXED_STEP]
             for event in find_events(self._db, self._state, self._filters, self.cursor, step.stop):
                 self.cursor = event.id
                 yield event

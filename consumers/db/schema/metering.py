@@ -1,35 +1,51 @@
-"""The meters' share of the state, and what format 2 adds to their tables.
+"""The meters' tables, and their share of the state.
 
-Format 2 adds no row to `raw` or `sequences`. The former drains as it is pruned, and the latter goes on saying how
-many readings each series had in format 1.
+Keys put time first, so that a ledger's writes land side by side however much history there is, and so that what
+expires is a prefix. Times are Unix seconds.
 """
 
 from msgspec import Struct, field
 
-FORMAT_2: tuple[str, ...] = (
+TABLES = {
+    "meters": "(id {rowid}, name TEXT NOT NULL UNIQUE, decimals {int} NOT NULL, definition TEXT NOT NULL)",
+    "meter_checksums": "(meter {rowid}, checksum {int} NOT NULL)",
+    "series": "(id {rowid}, meter {int} NOT NULL, contract {key_text} NOT NULL, device {key_text} NOT NULL,"
+    " UNIQUE (device, contract, meter))",
+    "days": "(start {int}, series {int}, units {units} NOT NULL, count {int} NOT NULL, PRIMARY KEY (start, series))"
+    " {clustered} {updated}",
+    # An hour in its four quarters.
+    "hours": "(start {int}, series {int},"
+    " units0 {units} NOT NULL, units1 {units} NOT NULL, units2 {units} NOT NULL, units3 {units} NOT NULL,"
+    " count0 {int} NOT NULL, count1 {int} NOT NULL, count2 {int} NOT NULL, count3 {int} NOT NULL,"
+    " PRIMARY KEY (start, series)) {clustered} {updated}",
     # Accepted readings that are not in `days`, `hours` and `spans` yet, as a JSON array of [series, time, units].
     # Units that don't fit 64 bits are a string. In the order of ids, each series' readings are as they arrived.
-    "CREATE TABLE unfolded (id {rowid}, readings TEXT NOT NULL)",
-    # How many of a series' readings have been folded, between which timestamps, and the units of the latest.
-    "CREATE TABLE spans (series {rowid}, count {int} NOT NULL, earliest {int} NOT NULL, latest {int} NOT NULL,"
-    " last_units {units} NOT NULL) {updated}",
-    # Raw readings (blocks.py). They are numbered on from `raw`, and a block's id is the number of its last.
-    "CREATE TABLE blocks (id {rowid}, latest {int} NOT NULL, data {bytes} NOT NULL)",
+    "unfolded": "(id {rowid}, readings TEXT NOT NULL)",
+    # How many of a series' readings have been folded, between which timestamps, and the units of the latest if known.
+    "spans": "(series {rowid}, count {int} NOT NULL, earliest {int} NOT NULL, latest {int} NOT NULL,"
+    " last_units {units}) {updated}",
+    # Raw readings (blocks.py). They are numbered, and a block's id is the number of its last.
+    "blocks": "(id {rowid}, latest {int} NOT NULL, data {bytes} NOT NULL)",
     # Which blocks, from the id `segment` on, hold readings of an hour for each series of a shard (blocks.py).
-    "CREATE TABLE block_index (start {int}, shard {int}, segment {int}, entries {bytes} NOT NULL,"
+    "block_index": "(start {int}, shard {int}, segment {int}, entries {bytes} NOT NULL,"
     " PRIMARY KEY (start, shard, segment))",
     # Series that have had a value so large that their buckets could leave i128.
-    "CREATE TABLE heavy_series (series {rowid})",
+    "heavy_series": "(series {rowid})",
     # A cumulative series' last value. Less the series' total it gives `base`, which is text as it has no bound.
-    "CREATE TABLE registers (series {rowid}, time {int} NOT NULL, value {units} NOT NULL, base TEXT NOT NULL)"
-    " {updated}",
-    # Rejections by the quarter hour in which their ledgers closed. The device is '' where it could not be read.
-    "CREATE TABLE rejection_counts (device {key_text}, contract {key_text}, meter {int}, start {int},"
-    " count {int} NOT NULL, PRIMARY KEY (device, contract, meter, start)) {clustered} {updated}",
+    "registers": "(series {rowid}, time {int} NOT NULL, value {units} NOT NULL, base TEXT NOT NULL) {updated}",
+    # `time` is the ledger's close.
+    "rejected": "(id {rowid}, meter {int} NOT NULL, contract TEXT NOT NULL, device TEXT,"
+    " time {int} NOT NULL, ledger {int} NOT NULL, tx_hash {bytes} NOT NULL, reason TEXT NOT NULL)",
+    # Rejections by the quarter hour in which their ledgers closed. The device is '' where it could not be read, and
+    # the meter is 0 where that is not known.
+    "rejection_counts": "(device {key_text}, contract {key_text}, meter {int}, start {int}, count {int} NOT NULL,"
+    " PRIMARY KEY (device, contract, meter, start)) {clustered} {updated}",
+    # Runs of ledgers whose classic operations have no events.
+    "eventless": "(first_ledger {rowid}, last_ledger {int} NOT NULL, first_time {int} NOT NULL,"
+    " last_time {int} NOT NULL)",
     # The classic assets that metered contracts stand for.
-    "CREATE TABLE assets (contract {key_text} PRIMARY KEY, name TEXT NOT NULL) {clustered}",
-    "CREATE TABLE meter_checksums (meter {rowid}, checksum {int} NOT NULL)",
-)
+    "assets": "(contract {key_text} PRIMARY KEY, name TEXT NOT NULL) {clustered}",
+}
 # How many leading columns make the key, in the tables whose rows are replaced.
 KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1, "assets": 1}
 
@@ -51,17 +67,6 @@ class Coverage(Struct):
     # A retired meter's ledgers end here, and not at the tip.
     last_ledger: int | None = None
     last_time: int | None = None
-
-
-class Inherited(Struct):
-    """What format 1 left: raw readings before an id, series up to an id, buckets before a midnight, and
-    rejections from an id on.
-    """
-
-    raw_end: int
-    series: int
-    until: int
-    first_rejected: int
 
 
 class Backlog(Struct):
@@ -89,13 +94,10 @@ class MeteringState(Struct, kw_only=True):
     coverage: dict[int, Coverage] = {}
     # The first ledger and close time of the current run of ledgers without classic events.
     eventless_since: tuple[int, int] | None = None
-    # None until a writer of format 2 has saved the state.
-    inherited: Inherited | None = None
     backlog: Backlog = field(default_factory=Backlog)
-    # The first raw reading that `block_index` lacks, and the first rejection that `rejection_counts` lacks.
+    # The first raw reading that `block_index` lacks.
     unindexed_raw: int = 1
-    uncounted_rejected: int = 1
-    # By meter, the sum of the checksums of the series that format 2 added.
+    # By meter, the sum of the checksums of its series.
     series_checksums: dict[int, int] = {}
 
     def is_retired(self, meter: int) -> bool:

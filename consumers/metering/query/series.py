@@ -157,8 +157,8 @@ def parse_contract(state: State, text: str) -> str:
 
 
 def asset_names(db: Database, state: State, contracts: set[str]) -> dict[str, str]:
-    """Each name is filed under the contract that it proves. Format 1 kept no names, but `native` needs none."""
-    rows = db.query("SELECT name FROM assets WHERE contract = ANY(?)", list(contracts)) if state.format > 1 else []
+    """Each name is filed under the contract that it proves. `native` needs none."""
+    rows = db.query("SELECT name FROM assets WHERE contract = ANY(?)", list(contracts))
     proofs = ((contract_of(state.network or "", name), name) for (name,) in [*rows, (NATIVE,)])
     return {contract_text(contract): name for contract, name in proofs if contract}
 

@@ -31,16 +31,6 @@ class Headroom:
             series.heavy = True
             self._db.insert("heavy_series", [(series.id,)])
 
-    def find_inherited(self, readings: list[tuple[Series, int]]) -> None:
-        """Format 1 marked no series as heavy, so its buckets at these times are searched for large sums."""
-        by_id = {series.id: series for series, _ in readings}
-        for table, width in (("days", DAY), ("hours", HOUR)):
-            large = " OR ".join(f"length(CAST({units} AS TEXT)) > {len(str(HEAVY_UNITS))}" for units in _UNITS[table])
-            for start, ids in _by_start([(series.id, time) for series, time in readings], width).items():
-                sql = f"SELECT series FROM {table} WHERE start = ? AND series = ANY(?) AND ({large})"
-                for (number,) in self._db.query(sql, start, ids):
-                    self.make_heavy(by_id[number])
-
     def lacks(self, readings: list[tuple[int, int]]) -> bool:
         """Whether these series and times need a `load` before they are added."""
         return any((series, time - time % HOUR) not in self._quarters for series, time in readings)

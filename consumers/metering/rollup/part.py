@@ -11,9 +11,8 @@ from msgspec import Struct, field
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Part
-from headerlast.consumers.db.schema.metering import Coverage, Inherited
+from headerlast.consumers.db.schema.metering import Coverage
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.buckets import DAY
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.consumers.metering.extract.reading import Accepted, Readings, Rejection
 from headerlast.consumers.metering.meter import Meter
@@ -37,16 +36,6 @@ class Tally(Struct):
     rejected_by_reason: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
-def note_inheritance(state: State) -> None:
-    """Mark where format 1's rows end. This comes before any of format 2's is written."""
-    metering = state.metering
-    if not metering.inherited:
-        latest = max((seen.latest for seen in metering.coverage.values()), default=0)
-        until = (max(latest, state.tip.close_time) // DAY + 1) * DAY if state.tip else 0
-        metering.inherited = Inherited(metering.raw.end, metering.series, until, metering.rejected.watermark)
-        metering.unindexed_raw, metering.uncounted_rejected = metering.raw.end, metering.rejected.watermark
-
-
 class Rollup(Part[Readings]):
     """Runs those of the meters that are not retired."""
 
@@ -60,7 +49,6 @@ class Rollup(Part[Readings]):
         self._series = SeriesCache(db, state)
         self._appender = Appender(db, state.metering)
         self._screen = Screen(db, state, self._meters, self._appender.flush)
-        note_inheritance(state)
 
     def open(self, ledger: Open) -> None:
         self._ledger = ledger

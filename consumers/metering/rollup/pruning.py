@@ -30,26 +30,22 @@ def _budget(added: int) -> int:
 
 
 def count_rejections(db: Database, state: MeteringState, added: int) -> None:
-    """Add new rejections to the counts that outlive them. Those that format 1 left take their turn first."""
-    end = min(state.uncounted_rejected + _budget(added), state.rejected.end)
-    if end > state.uncounted_rejected:
+    """Add the newest rejections to the counts that outlive them."""
+    if added:
         db.query(
             f"INSERT INTO rejection_counts {COUNT_REJECTED} ON CONFLICT (device, contract, meter, start)"
             " DO UPDATE SET count = rejection_counts.count + excluded.count",
-            *(state.uncounted_rejected, end),
+            *(state.rejected.end - added, state.rejected.end),
         )
-        state.uncounted_rejected = end
 
 
 def prune(db: Database, state: MeteringState, accepted: int, rejected: int) -> int:
     """Do a ledger's share, and return how many raw readings went."""
-    assert state.inherited
     raw, horizon, before = state.raw, state.raw_horizon, state.raw.watermark
     limit = min(before + _budget(accepted), raw.end)
-    _prune_rows(db, "raw", raw, min(limit, state.inherited.raw_end), horizon)
-    if state.inherited.raw_end <= raw.watermark < limit:
+    if raw.watermark < limit:
         _prune_blocks(db, raw, limit, horizon)
-    limit = min(state.rejected.watermark + _budget(rejected), state.uncounted_rejected)
+    limit = min(state.rejected.watermark + _budget(rejected), state.rejected.end)
     _prune_rows(db, "rejected", state.rejected, limit, horizon)
     db.delete_oldest("hours", "start, series", state.hour_horizon, _budget(accepted))
     db.delete_oldest("block_index", "start, shard, segment", horizon - horizon % HOUR, PER_LEDGER + accepted)

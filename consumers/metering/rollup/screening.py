@@ -46,10 +46,6 @@ class Screen:
         self._registers.save()
 
     def _mark_heavy(self, readings: Accepted, series: list[Series]) -> None:
-        inherited = self._state.metering.inherited
-        if inherited and inherited.series and min(readings.times) < inherited.until:
-            old = [(one, time) for one, time in zip(series, readings.times) if one.id <= inherited.series]
-            self._headroom.find_inherited([(one, time) for one, time in old if time < inherited.until])
         if self._rollovers or max(map(abs, readings.units)) >= HEAVY_UNITS:
             for meter, units, one in zip(readings.meters, readings.units, series):
                 if max(abs(units), self._rollovers.get(meter) or 0) >= HEAVY_UNITS:

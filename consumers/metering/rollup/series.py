@@ -52,8 +52,7 @@ class SeriesCache:
             devices[meter, contract][device] = series
         for (meter, contract), some in devices.items():
             rows = self._db.query(
-                "SELECT id, device, coalesce((SELECT next FROM sequences WHERE sequences.series = s.id), 0)"
-                " + coalesce((SELECT count FROM spans WHERE spans.series = s.id), 0),"
+                "SELECT id, device, coalesce((SELECT count FROM spans WHERE spans.series = s.id), 0),"
                 " (SELECT 1 FROM heavy_series WHERE heavy_series.series = s.id)"
                 " FROM series s WHERE device = ANY(?) AND contract = ? AND meter = ?",
                 *(list(some), contract, meter),

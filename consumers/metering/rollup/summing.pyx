@@ -12,7 +12,7 @@ from headerlast.consumers.metering import blocks
 cdef enum:
     QUARTER = 900, HOUR = 3600, DAY = 86400
     # Where the sums are in a row of `days` and of `hours`.
-    DAY_UNITS = 2, DAY_COUNT = 3, HOUR_UNITS = 3, HOUR_COUNTS = 7
+    DAY_UNITS = 2, DAY_COUNT = 3, HOUR_UNITS = 2, HOUR_COUNTS = 6
 
 
 def sum_up(list readings not None, int64_t hour_horizon):
@@ -40,7 +40,7 @@ def sum_up(list readings not None, int64_t hour_horizon):
             continue
         if hour is None or hour_start != time - time % HOUR:
             hour_start = time - time % HOUR
-            hour = row_at(hour_start, own_hours, hours, [hour_start, series, 0, 0, 0, 0, 0, 0, 0, 0, 0])
+            hour = row_at(hour_start, own_hours, hours, [hour_start, series, 0, 0, 0, 0, 0, 0, 0, 0])
         quarter = <uint32_t>(time % HOUR) // QUARTER % 4
         hour[HOUR_UNITS + quarter] += units
         hour[HOUR_COUNTS + quarter] += 1
