@@ -16,17 +16,10 @@ from tests.support.processes import COMMAND
 _ROUNDS = 5
 _EXPORT = """
 import tempfile, trio
-from headerlast.consumers.export.records import Scope
-from headerlast.consumers.export.single import export_file
-from headerlast.consumers.export.tables import TABLES
-from headerlast.consumers.export.tally import Tally
-from headerlast.consumers.pipeline.run import Options
-from headerlast.stream import Request
+from headerlast.consumers import export
 def work(source):
-    with tempfile.NamedTemporaryFile() as file:
-        table, tally = TABLES["{table}"], Tally()
-        trio.run(export_file, source, table, Scope(), file.name, "parquet", Request(), Options(), tally)
-    return tally.rows.total()
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
+        return trio.run(export, source, "{table}", file.name).rows["{table}"]
 """
 _TARGETS = {"transfers": 0.667, "events": 0.5}
 _MEGABYTES = 300

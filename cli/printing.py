@@ -32,9 +32,13 @@ def _text(value: Any) -> str:
 
 
 def event_values(event: Event) -> str:
-    """Its topics and data, as Python writes them."""
+    return f"{python_value(event.topics)} {python_value(event.data)}"
+
+
+def python_value(value: object) -> str:
+    """A contract's value, as Python writes it."""
     try:
-        return printable(f"{event.topics!r} {event.data!r}")
+        return printable(repr(value))
     except RecursionError:
         return "(nested too deeply to show)"
 

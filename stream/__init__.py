@@ -14,9 +14,9 @@ from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.changes import Change
 from headerlast.stream.tables.events import Event
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.tables.operations import Operation
+from headerlast.stream.tables.operations import Call, Operation
 from headerlast.stream.tables.transactions import Transaction
-from headerlast.stream.tables.transfers import Transfer
+from headerlast.stream.tables.transfers import Trade, Transfer
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import (
@@ -35,9 +35,10 @@ from headerlast.stream.wire.records import (
     Upgrade,
 )
 from headerlast.stream.wire.tx_set import Component, Parallel
-from headerlast.stream.xdr.values import decode_xdr, xdr_to_json
+from headerlast.stream.xdr.values import decode_xdr, scval_to_python, xdr_to_json
 
 __all__ = [
+    "Call",
     "Change",
     "Close",
     "Component",
@@ -61,6 +62,7 @@ __all__ = [
     "Request",
     "Source",
     "Subscribe",
+    "Trade",
     "Transaction",
     "Transfer",
     "Tx",
@@ -72,5 +74,6 @@ __all__ = [
     "Upgrade",
     "UsageError",
     "decode_xdr",
+    "scval_to_python",
     "xdr_to_json",
 ]

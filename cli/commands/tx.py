@@ -9,9 +9,8 @@ import msgspec
 from headerlast.cli import options, printing
 from headerlast.consumers import Store
 from headerlast.consumers.json_forms import to_json
-from headerlast.stream import Operation, RefusedError, Transaction, Transfer, xdr_to_json
-from headerlast.stream.tables.rows import memo_text, memo_type
-from headerlast.stream.text import printable
+from headerlast.stream import Call, Operation, RefusedError, Transaction, Transfer, xdr_to_json
+from headerlast.stream.text import exact, printable
 
 _ASSET_DECIMALS = 7
 _PARTS = {"envelope": "TransactionEnvelope", "result": "TransactionResult", "meta": "TransactionMeta"}
@@ -36,18 +35,22 @@ def tx(tx_hash: str, db: str, as_json: bool, xdr_json: bool) -> None:
             hint = f"The archive holds ledgers {first} to {last}." if first else "The store's archive is empty or off."
             raise RefusedError(f"no transaction has the hash {tx_hash}", hint=hint)
     row = to_json(found) | _sender_fields(found)
+    row["error"] = next((call.error for call in found.calls()), None)
     if xdr_json:
         row |= {part: msgspec.Raw(xdr_to_json(kind, getattr(found.record, part))) for part, kind in _PARTS.items()}
     if as_json or xdr_json:
         printing.json_line(row)
         return
-    printing.fields({name: value for name, value in row.items() if not name.endswith("_xdr")})
+    row["memo"] = row["memo"] and exact(row["memo"])
+    printing.fields({name: value for name, value in row.items() if not name.endswith("_xdr") and name != "error"})
     for operation in found.operations():
         print(_operation_line(operation))
+    for call in found.calls():
+        print(_call_line(call))
     for transfer in found.transfers():
-        print(_transfer_line(transfer))
+        print(_transfer_line(transfer) + " (trade)" * transfer.trade + " (not proven)" * (not transfer.proven))
     for event in found.events():
-        print(f"event {event.contract} {printing.event_values(event)}")
+        print(f"event {event.contract} {printing.event_values(event)}" + " (not proven)" * (not event.proven))
     print("For all of it, pass --xdr-json, or --json for its XDR.")
 
 
@@ -59,8 +62,8 @@ def _sender_fields(found: Transaction) -> dict[str, Any]:
         "source": found.source,
         "fee_source": found.fee_source,
         "sequence": str(found.sequence),
-        "memo_type": None if memo is None else memo_type(memo),
-        "memo": None if memo is None else memo_text(memo),
+        "memo_type": found.memo_type,
+        "memo": memo.hex() if isinstance(memo, bytes) else None if memo is None else str(memo),
     }
 
 
@@ -77,6 +80,11 @@ def _operation_line(operation: Operation) -> str:
     if len(body) > _MAX_SHOWN_CHARACTERS:  # such as a contract's whole code
         body = f"{body[:_MAX_SHOWN_CHARACTERS]}… ({len(body) - _MAX_SHOWN_CHARACTERS:,} more characters)"
     return f"{line} {printable(body)}"
+
+
+def _call_line(call: Call) -> str:
+    outcome = f"gave {printing.python_value(call.result)}" if call.successful else f"failed: {call.error}"
+    return f"call {call.contract} {call.function} {printing.python_value(call.args)} {outcome}"
 
 
 def _transfer_line(transfer: Transfer) -> str:

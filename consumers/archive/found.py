@@ -1,13 +1,15 @@
 """What a search for events finds: a piece's table, and the events in it with their ids."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from headerlast.consumers.archive.filters import Fields
 from headerlast.stream.errors import UsageError
-from headerlast.stream.tables.events import Event, event_of
+from headerlast.stream.tables.events import Event
 from headerlast.stream.tables.ids import LAST_TRANSACTION, event_id, parse_event_id
+from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.xdr.scval import to_python
 
 _LAST_WORD = 0xFFFF_FFFF
 
@@ -69,4 +71,8 @@ class ArchivedEvent(Fields, frozen=True, gc=False):
     operation: int | None
 
     def decoded(self) -> Event:
-        return event_of(self.xdr, *self.id, self.position, self.operation, self.tx_hash)
+        contract, topics = self.contract and contract_text(self.contract), tuple(map(to_python, self.topics))
+        where = self.ledger, self.position, self.tx_hash
+        kind: Any = "fee" if self.operation is None else "contract" if self.type else "system"
+        values = contract or None, topics, to_python(self.value), self.operation, self.xdr
+        return Event(str(self.id), *values, *where, kind, self.close_time, False)

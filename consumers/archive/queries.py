@@ -12,9 +12,10 @@ from headerlast.consumers.db.readers import Queries
 from headerlast.stream.errors import UsageError
 from headerlast.stream.lcm.to_lcm import to_lcm
 from headerlast.stream.source import Bound, Source
-from headerlast.stream.tables.events import CONTRACT_EVENT, EVENT_TYPES, SYSTEM_EVENT, Event
-from headerlast.stream.tables.filters import Filter, contract_ids, leading_topics, names
+from headerlast.stream.tables.events import CONTRACT_EVENT, EVENTS, SYSTEM_EVENT, Event
+from headerlast.stream.tables.filters import Filter, RowFilter
 from headerlast.stream.tables.transactions import Transaction
+from headerlast.stream.xdr.addresses import contract_id
 
 
 def parse_hash(tx_hash: str | bytes) -> bytes:
@@ -48,8 +49,10 @@ class ArchiveQueries(Queries):
         last ledger, or the time to stop before. With `follow` the iterator waits for new ledgers, and by default it
         starts with the next one. A start that the archive does not hold raises `RefusedError`.
         """
-        contracts, wanted = contract_ids(contract), names(types, EVENT_TYPES, "a type of event")
-        leading = leading_topics(topics)
+        chosen = RowFilter.of(EVENTS, types, contracts=contract, topics=topics)
+        contracts = None if chosen.contracts is None else frozenset(map(contract_id, chosen.contracts))
+        wanted = EVENTS["type"].names.values() if chosen.names is None else chosen.names
+        leading = chosen.topics[0].objects if chosen.topics else ()
         if contracts == frozenset() or not wanted:
             return iter(())
         kinds = tuple({SYSTEM_EVENT if name == "system" else CONTRACT_EVENT for name in wanted})

@@ -8,23 +8,33 @@ from typing import IO, Any, Protocol
 
 import msgspec
 
-from headerlast.consumers.export.tables import Chunk, Kind, Table
 from headerlast.consumers.json_forms import b64
 from headerlast.stream.errors import require_extra
-from headerlast.stream.text import printable_json, spreadsheet_text
-from headerlast.stream.times import format_time
+from headerlast.stream.tables.cells import Cells, Form
+from headerlast.stream.tables.table import Table
+from headerlast.stream.text import exact, printable_json, spreadsheet_text
+from headerlast.stream.times import LAST_SECOND, format_time
 
 FORMATS = ("json", "csv", "parquet")
-_Conversions = dict[Kind, Callable[[Any], Any]]
-_FOR_JSON: _Conversions = {Kind.TIME: functools.lru_cache(maxsize=1)(format_time), Kind.XDR: b64}
+_Conversions = dict[Form, Callable[[Any], Any]]
+_FOR_JSON: _Conversions = {
+    Form.TIME: functools.lru_cache(maxsize=1)(lambda time: format_time(time) if time < LAST_SECOND else None),
+    Form.BYTES: b64,
+    Form.DECIMAL: str,  # since most readers of JSON would round a large number to a float
+}
 # XDR-JSON is printable, and starts with a bracket or a quote. The XDR here starts with a small word, and so a letter.
-_FOR_CSV: _Conversions = _FOR_JSON | {Kind.TEXT: spreadsheet_text, Kind.BOOLEAN: ("false", "true").__getitem__}
+_FOR_CSV: _Conversions = _FOR_JSON | {
+    Form.MEMO_TEXT: lambda memo: spreadsheet_text(exact(memo)),
+    Form.NAME: spreadsheet_text,
+    Form.TEXT: spreadsheet_text,
+    Form.BOOLEAN: ("false", "true").__getitem__,
+}
 
 
 class Encoder(Protocol):
     """Writes to a file that its caller opens and closes."""
 
-    def write(self, chunk: Chunk) -> None: ...
+    def write(self, chunk: Cells) -> None: ...
 
     def finish(self) -> None: ...
 
@@ -33,14 +43,14 @@ class Encoder(Protocol):
 
 class _Lines:
     def __init__(self, table: Table, file: IO[bytes], conversions: _Conversions) -> None:
-        self._file = file
+        self._file, self._columns = file, table.columns
         self._names = [column.name for column in table.columns]
-        self._conversions = [conversions.get(column.kind) for column in table.columns]
+        self._conversions = [conversions.get(column.form) for column in table.columns]
 
-    def _converted(self, chunk: Chunk) -> Chunk:
+    def _converted(self, chunk: Cells) -> list[list[Any]]:
         return [
             values if convert is None else [None if value is None else convert(value) for value in values]
-            for convert, values in zip(self._conversions, chunk)
+            for convert, values in zip(self._conversions, (chunk.objects(one, as_text=True) for one in self._columns))
         ]
 
     def finish(self) -> None:
@@ -55,7 +65,7 @@ class _JsonLines(_Lines):
         super().__init__(table, file, _FOR_JSON)
         self._row = msgspec.defstruct("Row", self._names, gc=False)
 
-    def write(self, chunk: Chunk) -> None:
+    def write(self, chunk: Cells) -> None:
         lines = msgspec.json.Encoder().encode_lines(map(self._row, *self._converted(chunk)))
         self._file.write(printable_json(lines))
 
@@ -65,7 +75,7 @@ class _Csv(_Lines):
         super().__init__(table, file, _FOR_CSV)
         self._write([self._names])
 
-    def write(self, chunk: Chunk) -> None:
+    def write(self, chunk: Cells) -> None:
         self._write(zip(*self._converted(chunk)))
 
     def _write(self, rows: Iterable[Iterable[Any]]) -> None:

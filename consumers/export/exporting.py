@@ -7,9 +7,7 @@ from pathlib import PurePosixPath
 from typing import IO, TYPE_CHECKING, Unpack
 
 from headerlast.consumers.export.encoders import FORMATS, Encoder, encoder_of
-from headerlast.consumers.export.records import Scope
 from headerlast.consumers.export.storage import is_bucket, open_file, open_folder
-from headerlast.consumers.export.tables import TABLES, Table, tables_named
 from headerlast.consumers.pipeline.run import Run, RunOptions
 from headerlast.consumers.reading import read
 from headerlast.consumers.sink import Sink
@@ -19,8 +17,10 @@ from headerlast.stream.errors import DataError, UsageError, require_extra
 from headerlast.stream.interrupts import require_trio, uninterrupted
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Source
-from headerlast.stream.tables.filters import Filter
+from headerlast.stream.tables.catalog import TABLES, tables_named
+from headerlast.stream.tables.filters import Filter, RowFilter
 from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tables.table import Table
 from headerlast.stream.times import parse_duration
 
 if TYPE_CHECKING:
@@ -42,17 +42,14 @@ def read_arrow(
     require_extra("arrow", "pyarrow")
     import pyarrow
 
-    from headerlast.consumers.export.arrow import batch_of, schema_of
-
-    scope, ledgers = Scope.of(contracts, accounts), read(source, **options)
-    (chosen,) = tables_named([table], scope)
-    schema = schema_of(chosen)
+    wanted, ledgers = RowFilter.of(contracts=contracts, accounts=accounts), read(source, **options)
+    (chosen,) = tables_named([table], wanted)
 
     def batches() -> Iterator[pyarrow.RecordBatch]:
         for ledger in ledgers:
-            yield from (batch_of(chosen, schema, chunk) for chunk in chosen.chunks(ledger, scope))
+            yield from map(chosen.arrow, ledger.chunks(chosen, wanted))
 
-    return pyarrow.RecordBatchReader.from_batches(schema, batches())
+    return pyarrow.RecordBatchReader.from_batches(chosen.schema, batches())
 
 
 async def export(
@@ -75,22 +72,22 @@ async def export(
     or text such as `10m`). `RunOptions` explains the other options.
     """
     require_trio("export")
-    run, scope, output = Run(source, options), Scope.of(contracts, accounts), os.fspath(output)
+    run, wanted, output = Run(source, options), RowFilter.of(contracts=contracts, accounts=accounts), os.fspath(output)
     names = [name.strip() for name in tables.split(",")] if isinstance(tables, str) else list(tables)
-    chosen = tables_named(TABLES if names == ["all"] else names, scope)
+    chosen = tables_named(TABLES if names == ["all"] else names, wanted)
     run.summary.rows = {table.name: 0 for table in chosen} | run.summary.rows
     if form := format_of(output, form):
         if len(chosen) > 1 or run.scheduler:
             what = "`scheduler=` needs" if run.scheduler else "several tables need"
             raise UsageError(f"{what} a folder", hint="End the output's name with /.")
-        await uninterrupted(functools.partial(_export_file, run, chosen[0], scope, output, form))
+        await uninterrupted(functools.partial(_export_file, run, chosen[0], wanted, output, form))
     else:
         require_extra("arrow", "pyarrow.parquet")
         from headerlast.consumers.export.folder import Folder, export_folder
 
         if not 0 < file_bytes <= MAX_FILE_BYTES:
             raise UsageError(f"`file_bytes=` must be between 1 and {MAX_FILE_BYTES:,}")
-        folder = Folder(open_folder(output), scope, file_bytes)
+        folder = Folder(open_folder(output), wanted, file_bytes)
         await uninterrupted(functools.partial(export_folder, run, folder, chosen, parse_duration(str(file_age))))
     return run.summary
 
@@ -128,8 +125,10 @@ class _FileSink(Sink):
 
     reads_contents = True
 
-    def __init__(self, run: Run, table: Table, scope: Scope, encoder: Encoder, file: IO[bytes], must_end: bool) -> None:
-        self._run, self._table, self._scope = run, table, scope
+    def __init__(
+        self, run: Run, table: Table, wanted: RowFilter, encoder: Encoder, file: IO[bytes], must_end: bool
+    ) -> None:
+        self._run, self._table, self._wanted = run, table, wanted
         self._encoder, self._file, self._must_end = encoder, file, must_end
 
     async def commit(self, ledger: Ledger) -> None:
@@ -139,18 +138,18 @@ class _FileSink(Sink):
                 "a file is whole only at the source's end, and this source has none",
                 hint="Pass `end=`, or export to a folder.",
             )
-        for chunk in self._table.chunks(ledger, self._scope):
+        for chunk in ledger.chunks(self._table, self._wanted):
             self._encoder.write(chunk)
-            self._run.summary.rows[self._table.name] += len(chunk[0])
+            self._run.summary.rows[self._table.name] += len(chunk)
         self._file.flush()  # a pipe's reader gets each ledger as it closes
 
 
-async def _export_file(run: Run, table: Table, scope: Scope, output: str, form: str) -> None:
+async def _export_file(run: Run, table: Table, wanted: RowFilter, output: str, form: str) -> None:
     new_encoder = encoder_of(form)
     with open_file(output) as file:
         encoder = new_encoder(table, file)
         try:
-            await run.into([_FileSink(run, table, scope, encoder, file, form == "parquet" or not is_stream(output))])
+            await run.into([_FileSink(run, table, wanted, encoder, file, form == "parquet" or not is_stream(output))])
             if not run.summary.ledgers:
                 raise DataError("the source holds no ledger to export")
             encoder.finish()

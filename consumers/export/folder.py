@@ -28,23 +28,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.consumers.export.parquet import Parquet, note_in
-from headerlast.consumers.export.records import Scope
 from headerlast.consumers.export.storage import OWN, Storage
-from headerlast.consumers.export.tables import Table, tables_named
 from headerlast.consumers.pipeline.run import Run
 from headerlast.consumers.sink import Remote, Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import DataError, HeaderlastError, UsageError
 from headerlast.stream.ledger.chain import Position, check_network, other_chain
 from headerlast.stream.limits import MIB
+from headerlast.stream.tables.catalog import TABLES
+from headerlast.stream.tables.cells import Form
+from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tables.table import Table
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.wire.header import Header
 
 # The note in a footer that holds the last ledger's header, in hex.
 _HEADER_NOTE = "headerlast.last_header"
 _NAME = re.compile(r"([0-9]{10})-([0-9]{10})\.parquet")
-_FORMAT = 1
+_FORMAT = 2
+# A table keeps the columns that it was begun with, so that its files read as one. Format 1 had only this many of them.
+_COLUMNS_OF_FORMAT_1 = {"changes": 13, "events": 11, "transfers": 15}
 _MAX_ORIGIN_BYTES = 64 * MIB
 _AGE_CHECK_SECONDS = 0.5
 
@@ -66,6 +70,15 @@ class _Draft(Struct, frozen=True):
     rows: int
 
 
+def _table_in(table: Table, form: int) -> Table:
+    if form == _FORMAT:
+        return table
+    columns = table.columns[: _COLUMNS_OF_FORMAT_1.get(table.name)]
+    return replace(
+        table, columns=tuple(replace(one, form=Form.DIGITS) if one.name == "amount" else one for one in columns)
+    )
+
+
 def _name_of(ledgers: range) -> str:
     return f"{ledgers.start:010}-{ledgers[-1]:010}.parquet"
 
@@ -73,8 +86,8 @@ def _name_of(ledgers: range) -> str:
 class Folder:
     """A file is closed after the ledger that takes it to `file_bytes`."""
 
-    def __init__(self, storage: Storage, scope: Scope, file_bytes: int) -> None:
-        self.storage, self.scope, self.file_bytes = storage, scope, file_bytes
+    def __init__(self, storage: Storage, wanted: RowFilter, file_bytes: int) -> None:
+        self.storage, self.wanted, self.file_bytes = storage, wanted, file_bytes
         self.run_id = secrets.token_hex(4)
 
     def draft_key(self, table: str) -> str:
@@ -120,8 +133,8 @@ class Folder:
         if not ranges:
             origin = origin or min(origins.values(), key=lambda one: one.first_ledger, default=None)
             return Position(origin.network, None, origin.first_ledger) if origin else Position()
-        if origin is None or origin.format != _FORMAT:
-            why = "was written by another version of headerlast" if origin else f"lacks its {OWN}/{table}.json"
+        if origin is None or origin.format > _FORMAT:
+            why = "was written by a newer version of headerlast" if origin else f"lacks its {OWN}/{table}.json"
             raise UsageError(f"{where} {why}", hint="Export to a new folder.")
         if (origin.contracts, origin.accounts) != self._filters(table):
             raise UsageError(
@@ -147,8 +160,8 @@ class Folder:
         return Position(origin.network, header, ranges[0].start)
 
     def _filters(self, table: str) -> tuple[list[str] | None, list[str] | None]:
-        scope = Scope() if table == "ledgers" else self.scope
-        contracts, accounts = (None if one is None else sorted(one) for one in (scope.contracts, scope.accounts))
+        wanted = RowFilter() if table == "ledgers" else self.wanted
+        contracts, accounts = (None if one is None else sorted(one) for one in (wanted.contracts, wanted.accounts))
         return contracts, accounts
 
 
@@ -174,9 +187,9 @@ class _Drafter:
             if self._failure:  # a later file would leave a hole
                 raise self._failure
             draft = self._open = self._open or _OpenFile(self._folder, self._table, ledger)
-            for chunk in self._table.chunks(ledger, self._folder.scope):
+            for chunk in ledger.chunks(self._table, self._folder.wanted):
                 draft.encoder.write(chunk)
-                draft.rows += len(chunk[0])
+                draft.rows += len(chunk)
             draft.last = ledger.header
             if draft.encoder.size >= self._folder.file_bytes:
                 self.close()
@@ -211,10 +224,10 @@ class _RemoteTable(Remote):
 
     reads_contents = True
 
-    def __init__(self, folder: Folder, name: str, tip: int) -> None:
+    def __init__(self, folder: Folder, name: str, form: int, tip: int) -> None:
         self._tip = tip
         self._drafts: list[_Draft] = []
-        self._drafter = _Drafter(folder, tables_named([name], Scope())[0], self._drafts.append)
+        self._drafter = _Drafter(folder, _table_in(TABLES[name], form), self._drafts.append)
 
     def pack(self, ledger: Ledger, extracts: list[Any]) -> list[Any]:
         if ledger.sequence <= self._tip:
@@ -235,9 +248,10 @@ class _TableSink(Sink):
     # A worker's range ends a file, so it has to be long enough for files of a useful size.
     reads_contents, range_scale = True, 32
 
-    def __init__(self, folder: Folder, table: Table, at: Position, summary: Summary) -> None:
+    def __init__(self, folder: Folder, table: Table, at: Position, origin: _Origin | None, summary: Summary) -> None:
         self._folder, self._name, self._at, self._summary = folder, table.name, at, summary
-        self.drafter = _Drafter(folder, table, self._publish)
+        self._format = origin.format if origin and at.tip else _FORMAT
+        self.drafter = _Drafter(folder, _table_in(table, self._format), self._publish)
         self._begun = at.tip is not None
         self._shipped: list[_Draft] | None = None  # None unless a worker has written the pending ledger
 
@@ -249,7 +263,9 @@ class _TableSink(Sink):
         self._folder.begin(self._name, position.network, position.first_ledger)
 
     def remote(self, until: int) -> Callable[[], Remote]:
-        return functools.partial(_RemoteTable, self._folder, self._name, self._at.tip.sequence if self._at.tip else 0)
+        return functools.partial(
+            _RemoteTable, self._folder, self._name, self._format, self._at.tip.sequence if self._at.tip else 0
+        )
 
     async def add(self, extract: list[_Draft] | None) -> None:
         if extract is not None:
@@ -283,7 +299,7 @@ def _resume(folder: Folder, tables: Sequence[Table], run: Run) -> list[_TableSin
         run.request = replace(run.request, network=origin.network)
         if run.request.start is None and not any(at.tip for at in positions):
             run.request = replace(run.request, start=min(at.first_ledger or 0 for at in positions))
-    return [_TableSink(folder, table, at, run.summary) for table, at in zip(tables, positions)]
+    return [_TableSink(folder, table, at, origins.get(table.name), run.summary) for table, at in zip(tables, positions)]
 
 
 async def export_folder(run: Run, folder: Folder, tables: Sequence[Table], file_age: float) -> None:

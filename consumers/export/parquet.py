@@ -7,14 +7,16 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headerlast.consumers.export.arrow import batch_of, schema_of
-from headerlast.consumers.export.tables import Chunk, Kind, Table
 from headerlast.stream.limits import MIB
+from headerlast.stream.tables.cells import Cells, Form
+from headerlast.stream.tables.table import Table
 
 # Each open file holds this much of its rows in memory.
 _ROW_GROUP_BYTES = 16 * MIB
 # A batch of one row takes far more memory than its values, so this many are joined.
 _LOOSE_BATCHES = 128
+# Columns of these forms have few distinct values.
+_REPEATING = Form.NAME, Form.TEXT, Form.ADDRESS
 # A file ends with its footer, the footer's length and this.
 _MAGIC = b"PAR1"
 _END_BYTES = 4 + len(_MAGIC)
@@ -22,15 +24,15 @@ _END_BYTES = 4 + len(_MAGIC)
 
 class Parquet:
     def __init__(self, table: Table, file: IO[bytes]) -> None:
-        self._table, self._file, self._schema = table, file, schema_of(table)
+        self._table, self._file = table, file
         self._writer = pq.ParquetWriter(
             file,
-            self._schema,
+            table.schema,
             compression="zstd",
             compression_level=1,
-            use_dictionary=[column.name for column in table.columns if column.repeats],  # type: ignore[arg-type]
+            use_dictionary=[column.name for column in table.columns if column.form in _REPEATING],  # type: ignore[arg-type]
             # These let a reader skip row groups by ledger or time. Other columns are in no order.
-            write_statistics=[column.name for column in table.columns if column.kind in (Kind.INTEGER, Kind.TIME)],
+            write_statistics=[column.name for column in table.columns if column.form in (Form.INTEGER, Form.TIME)],
         )
         self._joined: list[pa.RecordBatch] = []
         self._loose: list[pa.RecordBatch] = []
@@ -41,8 +43,8 @@ class Parquet:
         """The bytes written, and those that wait to be compressed."""
         return self._file.tell() + self._held_bytes
 
-    def write(self, chunk: Chunk) -> None:
-        self._loose.append(batch := batch_of(self._table, self._schema, chunk))
+    def write(self, chunk: Cells) -> None:
+        self._loose.append(batch := self._table.arrow(chunk))
         self._held_bytes += batch.get_total_buffer_size()
         if self._held_bytes >= _ROW_GROUP_BYTES:
             self._write_group()

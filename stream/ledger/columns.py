@@ -10,7 +10,7 @@ from array import array
 from itertools import compress
 
 from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.hashing import broken_promises, tx_hashes
+from headerlast.stream.ledger.hashing import mismatched_events, tx_hashes
 from headerlast.stream.ledger.walked import Walked, network_id
 from headerlast.stream.wire.records import Open, Tx, TxRun
 from headerlast.stream.xdr.pack import read_optional_i64
@@ -45,9 +45,19 @@ class Columns:
         self.fee_changes, self.refunds = spans["fee_changes"], spans["refunds"]
         # Each operation's `ContractEvent`s, each `TransactionEvent`, and each `ContractDataEntry` that was created.
         self.events, self.fee_events, self.created = spans["events"], spans["fee_events"], spans["created"]
-        # Each `OperationMeta`, which is an `OperationMetaV2` in the rows that `v4` lists.
-        self.operations, self.v4 = spans["operations"], spans["v4"]
-        self._spans = spans
+        # Each operation's meta and result, and each call's return value.
+        self.operations, self.operation_results, self.values = (
+            spans["operations"],
+            spans["operation_results"],
+            spans["values"],
+        )
+        # A list for each row whose version of the meta has one.
+        self.changes_after, self.diagnostics = spans["changes_after"], spans["diagnostics"]
+        # In the envelopes: a fee bump's inner transaction, the memo, each operation's body, and a call's resources.
+        self.inner, self.memos, self.bodies, self.soroban = (
+            spans[name].inside(self.envelopes) for name in ("inner", "memos", "bodies", "soroban")
+        )
+        self.verified = check_events
         self.base_fees, self.tx_set, self.hashes = walked.base_fees, walked.tx_set, walked.hashes
         self.successful = bytes(map(_SUCCESS.__contains__, spans["codes"].words(self.data)))
         self.result_pairs = interleave(self.count, walked.hashes, (self.data, self.results))
@@ -62,25 +72,21 @@ class Columns:
     def _check_events(self, promised: Spans, values: Spans) -> None:
         proven = promised.flags(self.count)
         self.unproven = [
-            row for row in broken_promises(self.data, promised, values, self.events) if self.successful[row]
+            row for row in mismatched_events(self.data, promised, values, self.events) if self.successful[row]
         ]
         for row in self.unproven:
             proven[row] = 0
         self.proven = bytes(proven)
 
-    @functools.cached_property
-    def _inner(self) -> Spans:
-        return self._spans["inner"].inside(self.envelopes)
-
     @property
     def inner_rows(self) -> list[int]:
         """The rows of fee bumps."""
-        return self._inner.rows()
+        return self.inner.rows()
 
     @functools.cached_property
     def inner_hashes(self) -> bytes:
         """The inner transaction's hash for each of `inner_rows`."""
-        return tx_hashes(network_id(self.network), self.envelope_data, self._inner)
+        return tx_hashes(network_id(self.network), self.envelope_data, self.inner)
 
     @functools.cached_property
     def event_operations(self) -> "array[int]":
@@ -96,7 +102,7 @@ class Columns:
         )
         return Tx(self.envelopes.slice(self.envelope_data, row), result, self.base_fee(row), fee_changes, meta, refunds)
 
-    def bodies(self) -> list[bytes]:
+    def record_bodies(self) -> list[bytes]:
         """The body of each row's TX record."""
         return self.run.bodies().slices(self.run.buffer)
 
@@ -110,5 +116,4 @@ class Columns:
         """Whether core had classic events on, which gives every transaction a fee event; None if unclear."""
         if self.fee_events:
             return True
-        soroban = self._spans["soroban"].inside(self.envelopes)
-        return None if set(soroban.rows()).issuperset(compress(range(self.count), self.successful)) else False
+        return None if set(self.soroban.rows()).issuperset(compress(range(self.count), self.successful)) else False

@@ -16,7 +16,7 @@ def tx_hashes(network_id: bytes, data: bytes, parts: Spans) -> bytes:
 def event_hashes(data: bytes, values: Spans, events: Spans) -> bytes:
     """For each return value, the SHA-256 of it and of the array of its row's events."""
 
-def broken_promises(data: bytes, promised: Spans, values: Spans, events: Spans) -> list[int]:
+def mismatched_events(data: bytes, promised: Spans, values: Spans, events: Spans) -> list[int]:
     """The rows whose result promises a hash that is not their `event_hashes`."""
 
 class Unclaimed:

@@ -9,7 +9,7 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy
 
-cdef extern from "sha256.h" nogil:
+cdef extern from "stream/sha256.h" nogil:
     enum: MAX_VARIANTS
     ctypedef struct Message:
         const uint8_t* head
@@ -113,7 +113,7 @@ def event_hashes(bytes data not None, values, events):
     return messages.digests(variants)
 
 
-def broken_promises(bytes data not None, promised, values, events):
+def mismatched_events(bytes data not None, promised, values, events):
     cdef const Span* promise = spans_in(promised, data)
     cdef const Span* value = spans_in(values, data)
     cdef bytes hashes = event_hashes(data, values, events)
@@ -128,7 +128,8 @@ def broken_promises(bytes data not None, promised, values, events):
 
 
 cdef inline bint holds(const uint8_t* data, Span span, const uint8_t* hashes, size_t index) noexcept nogil:
-    return span.end - span.start == HASH_BYTES and not memcmp(data + span.start, hashes + HASH_BYTES * index, HASH_BYTES)
+    hashes += HASH_BYTES * index
+    return span.end - span.start == HASH_BYTES and not memcmp(data + span.start, hashes, HASH_BYTES)
 
 
 # Odd, and secret, so that nobody can search for transactions whose hashes share a slot.

@@ -70,7 +70,7 @@ class Verifier:
         self._whole_sets.add(columns.tx_set)
         self._base_fees += columns.base_fees
         if columns.unproven:
-            v4 = set(columns.v4.rows())
+            v4 = {row for row, version in enumerate(columns.metas.words(columns.data)) if version == 4}
             self._unproven += (columns.first + row for row in columns.unproven)
             self._unproven_before_v4 += (columns.first + row for row in columns.unproven if row not in v4)
 

@@ -18,6 +18,7 @@ from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.walker import Spans, interleave
 
 _FRAME_AND_EXT_BYTES = 12
+_TRANSACTIONS = ".v0|v1.tx", ".feeBump.tx.innerTx.v1.tx"
 _INVOKED = "results.*.tr.invokeHostFunctionResult.success"
 
 
@@ -27,6 +28,8 @@ def envelope_paths(*envelopes: str) -> dict[str, str]:
         "envelopes": [""],
         "signed": [".v0|v1|feeBump.tx"],
         "inner": [".feeBump.tx.innerTx.v1.tx"],
+        "memos": [f"{tx}.memo" for tx in _TRANSACTIONS],
+        "bodies": [f"{tx}.operations.*.body" for tx in _TRANSACTIONS],
         "soroban": [".v1.tx.ext.sorobanData", ".feeBump.tx.innerTx.v1.tx.ext.sorobanData"],
     }
     return {name: " ".join(start + rest for start in envelopes for rest in paths) for name, paths in below.items()}
@@ -38,14 +41,16 @@ def outcome_paths(result: str) -> dict[str, str]:
         "results": result,
         "codes": f"{result}.result",
         "promised": f"{result}.result.{_INVOKED} {result}.result.innerResultPair.result.result.{_INVOKED}",
+        "operation_results": f"{result}.result.results.* {result}.result.innerResultPair.result.result.results.*",
         "fee_changes": "feeProcessing",
         "metas": "txApplyProcessing",
         "refunds": "postTxApplyFeeProcessing",
         "operations": "txApplyProcessing.operations.* txApplyProcessing.v1|v2|v3|v4.operations.*",
+        "changes_after": "txApplyProcessing.v2|v3|v4.txChangesAfter",
+        "diagnostics": "txApplyProcessing.v3.sorobanMeta.diagnosticEvents txApplyProcessing.v4.diagnosticEvents",
         "values": "txApplyProcessing.v3.sorobanMeta.returnValue txApplyProcessing.v4.sorobanMeta.returnValue.?",
         "events": "txApplyProcessing.v3.sorobanMeta.events.* txApplyProcessing.v4.operations.*.events.*",
         "fee_events": "txApplyProcessing.v4.events.*",
-        "v4": "txApplyProcessing.v4.ext",
         "created": "txApplyProcessing.v3|v4.operations.*.changes.*.created.data.contractData",
     }
 

@@ -8,9 +8,8 @@ import base64
 import functools
 import re
 from hashlib import sha256
-from typing import Any
 
-from headerlast.stream.tables.rows import KEY_BYTES, account_before
+from headerlast.stream.xdr.addresses import address_text
 from headerlast.stream.xdr.pack import ONE, ZERO, u32
 
 NATIVE = "native"
@@ -19,31 +18,14 @@ _CONTRACT_ID_PREIMAGE = u32(8)
 _CACHED_ASSETS = 1 << 14
 
 
-def payload_of(address: str) -> bytes:
-    """What a strkey from a ledger holds."""
-    return base64.b32decode(address + "=" * (-len(address) % 8))[1:-2]
-
-
-def name_of(asset: Any) -> str:
-    """The name of a plain `Asset`."""
-    if asset == NATIVE:
-        return NATIVE
-    (credit,) = asset.values()
-    return f"{credit['asset_code']}:{credit['issuer']}"
-
-
-def is_issuer(account: str, asset: str) -> bool:
-    return asset.endswith(account)
-
-
 def asset_xdr(name: str) -> bytes | None:
     """The `Asset` with this name, or None if it is no asset's."""
     if not (match := _CREDIT.fullmatch(name)):
         return ZERO if name == NATIVE else None
-    code, issuer = match[1].encode(), payload_of(match[2])
-    if account_before(issuer, KEY_BYTES) != match[2]:
+    code, issuer = match[1].encode(), ZERO + base64.b32decode(match[2])[1:-2]
+    if address_text(ZERO + issuer) != match[2]:
         return None
-    return (ONE + code.ljust(4, b"\0") if len(code) <= 4 else u32(2) + code.ljust(12, b"\0")) + ZERO + issuer
+    return (ONE + code.ljust(4, b"\0") if len(code) <= 4 else u32(2) + code.ljust(12, b"\0")) + issuer
 
 
 @functools.lru_cache(maxsize=_CACHED_ASSETS)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.tables.methods import Contents
-from headerlast.stream.tables.rows import Rows
+from headerlast.stream.tables.methods import Contents, Part
 from headerlast.stream.tables.transactions import Transaction, transactions
 from headerlast.stream.wire.records import Open, TxRun
 
@@ -16,16 +15,17 @@ class TxBatch(Contents):
     """
 
     def __init__(self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True) -> None:
-        self.ledger = ledger
-        self.first = first
+        self.ledger, self.first = ledger, first
         self.columns = Columns(run, ledger, first, network, check_events=check_events)
-        self._rows = Rows(self.columns)
+
+    def __repr__(self) -> str:
+        return f"<TxBatch of ledger {self.ledger.sequence} with {len(self)} transactions>"
 
     def __len__(self) -> int:
         return self.columns.count
 
     def __iter__(self) -> Iterator[Transaction]:
-        return transactions(self._rows)
+        return transactions(self.columns)
 
-    def _batches(self) -> Sequence[Rows]:
-        return [self._rows]
+    def _parts(self) -> Sequence[Part]:
+        return [(self.columns, range(len(self)))]

@@ -3,6 +3,7 @@
 
 import sys
 
+from headerlast.stream.xdr.scval import to_python
 from headerlast.stream.xdr.values import decoder
 
 cdef extern from "Python.h":
@@ -13,7 +14,7 @@ cdef class Decoded:
     cdef str type_name, name, field
     cdef object decode
 
-    def __init__(self, str type_name not None):
+    def __init__(self, str type_name=None):
         self.type_name = type_name
 
     def __set_name__(self, owner, str name not None):
@@ -23,7 +24,7 @@ cdef class Decoded:
         if record is None:
             return self
         if self.decode is None:
-            self.decode = decoder(self.type_name).value
+            self.decode = decoder(self.type_name).value if self.type_name else to_python
         xdr = getattr(record, self.field)
         value = None if xdr is None else self.decode(xdr)
         PyObject_GenericGetDict(record, NULL)[self.name] = value

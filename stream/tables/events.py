@@ -1,29 +1,23 @@
-"""Events as users see them."""
+"""The table `events`, and the parts of an event for those who need them as XDR."""
 
 import struct
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from msgspec import Struct
-
-from headerlast.stream.tables.ids import Placed, event_id
-from headerlast.stream.tables.rows import Rows
-from headerlast.stream.xdr.addresses import contract_text
-from headerlast.stream.xdr.pack import read_u32
+from headerlast.stream.tables.builder import Job
+from headerlast.stream.tables.cells import Form
+from headerlast.stream.tables.ids import Stage
+from headerlast.stream.tables.table import CONTRACT, ID, IN_OPERATION, PROVEN, SUCCESSFUL, Column, Row, Table
 from headerlast.stream.xdr.plan import Plan
-from headerlast.stream.xdr.scval import VALUE, to_python
-from headerlast.stream.xdr.values import decoder
+from headerlast.stream.xdr.scval import to_python, to_tuple
 
 if TYPE_CHECKING:
     from stellar_sdk import xdr as sdk
 
-EVENT_TYPES = ("contract", "system", "fee")
+EventType = Literal["system", "contract", "fee"]
+SYSTEM_EVENT, CONTRACT_EVENT = 0, 1
 # A ContractEvent that has a contract, which its byte 7 tells, up to its topics: the contract's id, the event's
 # type and the number of topics.
 EVENT_HEAD = struct.Struct(">8x32sI4xI")
-SYSTEM_EVENT, CONTRACT_EVENT = 0, 1
-_TYPE_NAMES = {SYSTEM_EVENT: "system", CONTRACT_EVENT: "contract"}
-_HEAD_WITHOUT_CONTRACT = 20
 _META = Plan(
     "TransactionMeta",
     "v3|v4.operations.*",
@@ -33,11 +27,11 @@ _META = Plan(
 )
 
 
-class Event(Struct, frozen=True):
+class Event(Row, frozen=True, gc=True):
     """An event, with its topics and data as Python objects.
 
-    `id` is Stellar RPC's: it is the same on every run, and sorts in apply order. `type` is `contract`, `system`
-    or `fee`. A fee event has no `operation`, and a system event may have no `contract`.
+    `id` is Stellar RPC's: it is the same on every run, and sorts in apply order. A fee event has no `operation`, and a
+    system event may have no `contract`. It is `proven` if it follows from bytes that the header's hashes cover.
     """
 
     id: str
@@ -46,10 +40,12 @@ class Event(Struct, frozen=True):
     data: Any
     operation: int | None
     xdr: bytes
-    ledger: int = 0
-    position: int = 0
-    tx_hash: bytes = b""
-    type: str = "contract"
+    ledger: int
+    position: int
+    tx_hash: bytes
+    type: EventType
+    close_time: int
+    proven: bool
 
     def decode(self) -> "sdk.ContractEvent":
         from stellar_sdk import xdr as sdk
@@ -57,67 +53,25 @@ class Event(Struct, frozen=True):
         return sdk.ContractEvent.from_xdr_bytes(self.xdr)
 
 
-def event_head(data: bytes, start: int = 0) -> tuple[bytes | None, int, int, int]:
-    """A `ContractEvent`'s contract id, its type, its number of topics, and where they start. Its data follows them."""
-    if data[start + 7]:
-        emitter, kind, count = EVENT_HEAD.unpack_from(data, start)
-        return emitter, kind, count, start + EVENT_HEAD.size
-    return None, data[start + 11], read_u32(data, start + 16), start + _HEAD_WITHOUT_CONTRACT
-
-
-def event_parts(xdr: bytes) -> tuple[bytes | None, int, list[bytes], bytes]:
-    """A `ContractEvent`'s contract id and type, and the XDR of its topics and of its data."""
-    emitter, kind, count, at = event_head(xdr)
-    *topics, data = VALUE.machine.split(xdr, at, count + 1)
-    return emitter, kind, topics, data
-
-
-def topics_json(xdr: bytes) -> str:
-    """A `ContractEvent`'s topics as XDR-JSON. With their number, which stands before them, they are an `SCVec`."""
-    return decoder("SCVec").json(xdr, event_head(xdr)[3] - 4)
-
-
-def data_json(xdr: bytes) -> str:
-    return decoder("SCVal").json(event_parts(xdr)[3])
-
-
-def event_of(xdr: bytes, place: int, index: int, position: int, operation: int | None, tx_hash: bytes) -> Event:
-    emitter, kind, count, at = event_head(xdr)
-    *topics, data = map(to_python, VALUE.machine.split(xdr, at, count + 1))
-    return Event(
-        event_id(place, index),
-        None if emitter is None else contract_text(emitter),
-        tuple(topics),
-        data,
-        operation,
-        xdr,
-        place >> 32,
-        position,
-        tx_hash,
-        "fee" if operation is None else _TYPE_NAMES[kind],
-    )
-
-
-def events(
-    placed: Iterable[tuple[Rows, list[Placed]]],
-    contracts: Container[bytes] | None,
-    topics: Sequence[Any],
-    types: Container[str],
-) -> Iterator[Event]:
-    for rows, found in placed:
-        data, first = rows.columns.data, rows.columns.first
-        for event in found:
-            emitter, kind, count, at = event_head(data, event.start)
-            if ("fee" if event.operation is None else _TYPE_NAMES.get(kind, "")) not in types:
-                continue
-            if count < len(topics) or (contracts is not None and emitter not in contracts):
-                continue
-            for topic, own in zip(topics, VALUE.machine.split(data, at, len(topics)) if topics else ()):
-                if topic is not None and topic != to_python(own):
-                    break
-            else:
-                xdr, row = data[event.start : event.end], event.row
-                yield event_of(xdr, event.place, event.index, first + row, event.operation, rows.columns.hash(row))
+EVENTS = Table(
+    "events",
+    Job.EVENTS,
+    (
+        ID,
+        *IN_OPERATION,
+        Column("type", Form.NAME, get_args(EventType), of="kind"),
+        CONTRACT,
+        Column("topics", Form.JSON, "SCVec", to_object=to_tuple),
+        Column("data", Form.JSON, "SCVal", to_object=to_python),
+        Column("xdr", Form.BYTES),
+        PROVEN,
+    ),
+    stages=tuple(Stage),
+    named_by="type",
+    what_names="a type of event",
+    usual=frozenset(("contract", "system")),  # since `transfers` has the fees
+    hidden=(SUCCESSFUL,),
+)
 
 
 def events_xdr(meta: bytes) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:

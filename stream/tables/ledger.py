@@ -1,16 +1,18 @@
 """The ledger that `read`, `follow`, a consumer and a store are all given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from headerlast.stream.errors import UsageError
 from headerlast.stream.tables.batch import TxBatch
-from headerlast.stream.tables.changes import Change, Wanted, of_trailers
-from headerlast.stream.tables.methods import Contents
-from headerlast.stream.tables.rows import Rows
+from headerlast.stream.tables.builder import Job
+from headerlast.stream.tables.cells import Cells
+from headerlast.stream.tables.filters import RowFilter
+from headerlast.stream.tables.methods import Contents, Part
+from headerlast.stream.tables.table import Column, Table
 from headerlast.stream.tables.token import token_of
 from headerlast.stream.tables.transactions import Transaction, transactions
-from headerlast.stream.wire.records import Close, Trailer
+from headerlast.stream.wire.records import Close, Eviction, Trailer, Upgrade
 
 
 class Ledger(Contents):
@@ -21,8 +23,6 @@ class Ledger(Contents):
     the stream had no TX_SET, which leaves signatures and base fees unchecked. `received` is when its CLOSE was read,
     on the clock of `time.monotonic`.
     """
-
-    _WHOLE_LEDGER = True
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Ledger(Contents):
         self.header = header = close.header
         self.sequence, self.hash, self.close_time = header.sequence, header.hash, header.close_time
         self.unproven_transactions, self.tx_set_checked, self.received = unproven_transactions, tx_set_checked, received
-        self._rows = None if batches is None else [Rows(batch.columns) for batch in batches]
+        self._batches = None if batches is None else [(batch.columns, range(len(batch))) for batch in batches]
         self._trailers = () if batches is None else tuple(trailers)
 
     def __repr__(self) -> str:
@@ -55,18 +55,37 @@ class Ledger(Contents):
         return True
 
     def __iter__(self) -> Iterator[Transaction]:
-        return chain.from_iterable(map(transactions, self._batches()))
+        return chain.from_iterable(transactions(columns) for columns, _ in self._parts())
 
-    def _batches(self) -> Sequence[Rows]:
-        if self._rows is None:
+    def _parts(self) -> Sequence[Part]:
+        if self._batches is None:
             raise UsageError(
                 f"the contents of ledger {self.sequence} were not kept, since only a store took it",
                 hint="Pass a Consumer in `consumers=`, and read them in its `commit`.",
             )
-        return self._rows
+        return self._batches
 
-    def _last_changes(self, wanted: Wanted, *, evictions: bool) -> Iterator[Change]:
-        return of_trailers(self.sequence, self._trailers, wanted, evictions=evictions)
+    def cells(self, table: Table, wanted: RowFilter, columns: Iterable[Column] = ()) -> Cells:
+        if table.job is None:  # the table `ledgers`
+            header, cells = self.header, Cells(self.network, fields := [column.field for column in table.columns])
+            values = (
+                self.sequence,
+                self.close_time,
+                self.hash,
+                header.previous_hash,
+                header.version,
+                len(self),
+                header.xdr,
+            )
+            cells.add_row(dict(zip(fields, values)))
+            return cells
+        builder = wanted.build(table, columns, self.network, self._parts(), whole=True)
+        for record in self._trailers if table.job is Job.CHANGES else ():
+            if isinstance(record, Upgrade):
+                builder.add_upgrade(self.sequence, self.close_time, record.changes)
+            for key in record.keys if wanted.evictions and isinstance(record, Eviction) else ():
+                builder.add_eviction(self.sequence, self.close_time, key)
+        return wanted.apply(table, builder)
 
     @property
     def token(self) -> str:

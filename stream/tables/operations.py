@@ -1,25 +1,27 @@
-"""Operations, each joined with its source and its result."""
+"""The tables `operations` and `calls`."""
 
-from collections.abc import Container, Iterator
+from typing import Any
 
-from msgspec import Struct
+import msgspec
 
+from headerlast.stream.tables.builder import ERROR_ENUMS, Job
+from headerlast.stream.tables.cells import Form
 from headerlast.stream.tables.decoded import Decoded
-from headerlast.stream.tables.enums import enum_names
-from headerlast.stream.tables.rows import Rows, account_before, in_transaction
-from headerlast.stream.xdr.plan import Plan
-
-_OPERATIONS = Plan("TransactionEnvelope", in_transaction("operations.*"), in_transaction("operations.*.body"))
-_RESULTS = Plan("TransactionResult", "result.results.* result.innerResultPair.result.result.results.*")
-_AIMED_AT = Plan(
-    "OperationBody",
-    "createAccountOp|paymentOp|pathPaymentStrictReceiveOp|pathPaymentStrictSendOp.destination destination"
-    " allowTrustOp|setTrustLineFlagsOp.trustor clawbackOp.from beginSponsoringFutureReservesOp.sponsoredID"
-    " createClaimableBalanceOp.claimants.*.v0.destination",
+from headerlast.stream.tables.table import (
+    CONTRACT,
+    IN_LEDGER,
+    SOURCE,
+    SUCCESSFUL,
+    TX_HASH,
+    Column,
+    Row,
+    Table,
+    enum_names,
 )
+from headerlast.stream.xdr.scval import to_python, to_tuple
 
 
-class Operation(Struct, frozen=True, dict=True):
+class Operation(Row, frozen=True, dict=True, gc=True):
     """Operation number `index` (from 0) of the transaction at `position`.
 
     `successful` is the transaction's, since it applies all of its operations or none. `source` is the operation's
@@ -40,29 +42,64 @@ class Operation(Struct, frozen=True, dict=True):
     result = Decoded("OperationResult")
 
 
-def operation_types() -> dict[int, str]:
-    return enum_names("OperationType")
+class Call(Row, frozen=True, gc=True):
+    """A transaction's own call of a contract, with its `args` and its `result` as Python objects.
+
+    One that failed has an `error` and no result. `signers` are the addresses that authorised it, and `resource_fee` is
+    in stroops, after the refund.
+    """
+
+    ledger: int
+    close_time: int
+    position: int
+    tx_hash: bytes
+    successful: bool
+    source: str
+    contract: str
+    function: str
+    args: tuple[Any, ...]
+    result: Any
+    error: str | None
+    signers: tuple[str, ...]
+    resource_fee: int | None
 
 
-def operations(rows: Rows, types: dict[int, str], accounts: Container[str] | None = None) -> Iterator[Operation]:
-    """`types` has the name of each wanted type, by its number."""
-    columns = rows.columns
-    data, sequence, first = columns.envelope_data, columns.ledger.sequence, columns.first
-    whole, bodies = rows.walk(_OPERATIONS, columns.envelopes)
-    (results,) = rows.walk(_RESULTS, columns.results)
-    last_row, index = -1, 0
-    for row, start, body_start, end in zip(whole.rows(), whole.starts(), bodies.starts(), bodies.ends()):
-        index, last_row = index + 1 if row == last_row else 0, row
-        if not (name := types.get(data[body_start + 3])):
-            continue
-        source = account_before(data, body_start) if data[start + 3] else rows.sources[row]
-        body = data[body_start:end]
-        if accounts is None or source in accounts or _aims_at(body, accounts):
-            own = results.of_row(row)
-            result = results.slice(columns.data, own[index]) if index < len(own) else None
-            successful = bool(columns.successful[row])
-            yield Operation(sequence, first + row, index, rows.hashes[row], successful, name, source, body, result)
+def _error_codes() -> dict[int, str]:
+    return {shift + code: name for enum, shift in ERROR_ENUMS.items() for code, name in enum_names(enum).items()}
 
 
-def _aims_at(body: bytes, accounts: Container[str]) -> bool:
-    return any(account_before(body, end) in accounts for end in _AIMED_AT.walk(body)[0].ends())
+OPERATIONS = Table(
+    "operations",
+    Job.OPERATIONS,
+    (
+        *IN_LEDGER,
+        Column("index", Form.INTEGER, of="operation"),
+        TX_HASH,
+        SUCCESSFUL,
+        Column("type", Form.NAME, "OperationType", of="operation_type"),
+        SOURCE,
+        Column("body", Form.JSON, "OperationBody"),
+        Column("result", Form.JSON, "OperationResult"),
+    ),
+    named_by="type",
+    what_names="a type of operation",
+)
+CALLS = Table(
+    "calls",
+    Job.CALLS,
+    (
+        *IN_LEDGER,
+        TX_HASH,
+        SUCCESSFUL,
+        SOURCE,
+        CONTRACT,
+        Column("function", Form.TEXT),
+        Column("args", Form.JSON, "SCVec", to_object=to_tuple),
+        Column("result", Form.JSON, "SCVal", to_object=to_python),
+        Column("error", Form.NAME, _error_codes),
+        Column("signers", Form.JSON_TEXT, to_object=msgspec.json.Decoder(tuple[str, ...]).decode),
+        Column("resource_fee", Form.INTEGER),
+    ),
+    named_by="function",
+    what_names="a function",
+)

@@ -1,22 +1,22 @@
-"""One transaction as users see it. Nothing is decoded until it is asked for.
+"""One transaction as users see it.
 
 A transaction holds a copy of its own bytes, so keeping one does not keep its batch in memory. While the batch
 lives, the transaction reads the batch's columns. After that, or once unpickled, it walks its own bytes.
 """
 
-import struct
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
-from headerlast.stream.tables.enums import enum_names
+from headerlast.stream.tables.catalog import TRANSACTIONS
 from headerlast.stream.tables.events import events_xdr
-from headerlast.stream.tables.methods import Contents
-from headerlast.stream.tables.rows import Memo, Rows
+from headerlast.stream.tables.filters import RowFilter
+from headerlast.stream.tables.methods import Contents, Part
+from headerlast.stream.tables.table import Row
+from headerlast.stream.tables.transfers import MemoType
 from headerlast.stream.wire.records import Open, Tx, TxRun
 from headerlast.stream.xdr import pack
 
@@ -24,15 +24,13 @@ if TYPE_CHECKING:
     from stellar_sdk import xdr as sdk
 
 _BATCH = "_batch"
-_CODE, _INNER_CODE = struct.Struct(">8xi"), struct.Struct(">52xi")
-# txFEE_BUMP_INNER_SUCCESS and txFEE_BUMP_INNER_FAILED, which hold the inner transaction's hash and result.
-_BUMPED = (1, -13)
 
 
-class Transaction(Struct, Contents, frozen=True, dict=True):
+class Transaction(Row, Contents, frozen=True, dict=True, gc=True):
     """A transaction of `ledger`, at `position` (from 0) in apply order.
 
     A fee bump has an `inner_hash`, and its `source`, `sequence`, `memo` and `result_code` are the inner transaction's.
+    `fee_source` paid `fee_charged`, in stroops. A `memo` is a `str` for a text, an `int` for an id, or else `bytes`.
     """
 
     ledger: int
@@ -41,9 +39,16 @@ class Transaction(Struct, Contents, frozen=True, dict=True):
     hash: bytes
     inner_hash: bytes | None
     successful: bool
+    result_code: str
+    source: str
+    sequence: int
+    fee_source: str
+    fee_charged: int
+    memo: str | int | bytes | None
+    memo_type: MemoType | None
     _body: bytes
-    _network: str = ""
-    _protocol: int = 0
+    # The network, the protocol, and whether its ledger's hashes are checked.
+    _context: tuple[str, int, bool]
 
     def __repr__(self) -> str:
         return f"<Transaction {self.hash.hex()} at {self.ledger}:{self.position}>"
@@ -52,55 +57,15 @@ class Transaction(Struct, Contents, frozen=True, dict=True):
         return TxRun.join([pack.u32(Tx.TYPE) + pack.opaque(self._body)])
 
     @cached_property
-    def _alone(self) -> Rows:
-        ledger = Open(self.ledger, bytes(HASH_BYTES), self.close_time, self._protocol, self.position + 1)
-        return Rows(Columns(self._run(), ledger, self.position, self._network, check_events=False))
+    def _alone(self) -> Columns:
+        network, protocol, verified = self._context
+        ledger = Open(self.ledger, bytes(HASH_BYTES), self.close_time, protocol, self.position + 1)
+        return Columns(self._run(), ledger, self.position, network, check_events=verified)
 
-    def _row(self) -> tuple[Rows, int]:
+    def _parts(self) -> Sequence[Part]:
         batch = self.__dict__.get(_BATCH)
-        rows = (batch and batch()) or self._alone
-        return rows, self.position - rows.columns.first
-
-    def _batches(self) -> Sequence[Rows]:
-        rows, row = self._row()
-        return [rows.only(row)]
-
-    @property
-    def source(self) -> str:
-        rows, row = self._row()
-        return rows.sources[row]
-
-    @property
-    def fee_source(self) -> str:
-        """The account that paid the fee."""
-        rows, row = self._row()
-        return rows.fee_source(row)
-
-    @property
-    def sequence(self) -> int:
-        """The source's sequence number."""
-        rows, row = self._row()
-        return rows.sequence(row)
-
-    @property
-    def memo(self) -> Memo:
-        """A `str` for a text, an `int` for an id, `bytes` for a hash or a return hash, or None."""
-        rows, row = self._row()
-        return rows.memos.get(row)
-
-    @property
-    def fee_charged(self) -> int:
-        rows, row = self._row()
-        _, start, _ = rows.columns.results[row]
-        return int.from_bytes(rows.columns.data[start : start + 8], signed=True)
-
-    @property
-    def result_code(self) -> str:
-        """Such as `tx_success`, `tx_failed` or `tx_bad_seq`."""
-        rows, row = self._row()
-        result = rows.columns.results.slice(rows.columns.data, row)
-        code = _CODE.unpack_from(result)[0]
-        return enum_names("TransactionResultCode")[_INNER_CODE.unpack_from(result)[0] if code in _BUMPED else code]
+        columns = (batch and batch()) or self._alone
+        return [(columns, range(row := self.position - columns.first, row + 1))]
 
     @cached_property
     def record(self) -> Tx:
@@ -131,20 +96,9 @@ class Transaction(Struct, Contents, frozen=True, dict=True):
         return events_xdr(self.record.meta)
 
 
-def transactions(rows: Rows) -> Iterator[Transaction]:
-    columns, batch = rows.columns, weakref.ref(rows)
-    ledger, inner = columns.ledger, columns.inner_hashes_by_row()
-    for (row, tx_hash), body in zip(rows.hashes.items(), columns.bodies()):
-        transaction = Transaction(
-            ledger.sequence,
-            ledger.close_time,
-            columns.first + row,
-            tx_hash,
-            inner.get(row),
-            bool(columns.successful[row]),
-            body,
-            columns.network,
-            ledger.version,
-        )
+def transactions(columns: Columns) -> Iterator[Transaction]:
+    cells, batch = RowFilter().select(TRANSACTIONS, TRANSACTIONS.columns_of(Transaction), columns), weakref.ref(columns)
+    context = repeat((columns.network, columns.ledger.version, columns.verified))
+    for transaction in TRANSACTIONS.rows(Transaction, cells, columns.record_bodies(), context):
         transaction.__dict__[_BATCH] = batch
         yield transaction

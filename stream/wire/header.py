@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from headerlast.stream.text import brief_repr
 from headerlast.stream.xdr.pack import read_opaque
 from headerlast.stream.xdr.plan import Plan
 
@@ -31,6 +32,8 @@ class Tip(Struct, frozen=True):
     hash: bytes
     close_time: int
     version: int
+
+    __repr__ = brief_repr
 
 
 class Header(Tip, frozen=True):

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError
+from headerlast.stream.text import brief_repr
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.tx_set import Component, Phase, Positions, components_of, read_phases, write_phases
 from headerlast.stream.xdr import pack
@@ -37,6 +38,7 @@ _TX = Plan(
 class _Record(Struct, frozen=True):
     TYPE: ClassVar[int]
     NAME: ClassVar[str]
+    __repr__ = brief_repr
 
     def _body(self) -> bytes:
         raise NotImplementedError
@@ -96,6 +98,8 @@ class TxRun(Struct, frozen=True):
     start: int
     end: int
     count: int
+
+    __repr__ = brief_repr
 
     @classmethod
     def join(cls, frames: Sequence[bytes]) -> Self:

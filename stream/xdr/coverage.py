@@ -50,11 +50,13 @@ COVERED: dict[str, Container[int]] = {
     "ExtensionPoint": [0],
     # What fee statistics are read from.
     "SorobanTransactionMetaExt": range(2),
-    # What transfers are derived from, where core emitted no classic events.
+    # What transfers, trades and calls are read from.
     "Operation.body": range(27),
     "Asset": range(3),
     "ClaimAtom": range(3),
     "Claimant": [0],
+    "SCAddress": range(6),
+    "SorobanCredentials": range(4),
     "ClaimableBalanceID": [0],
     "LiquidityPoolEntry.body": [0],
 }

@@ -2,8 +2,6 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
-from headerlast.stream.xdr.walker import Spans
-
 _Bytes = bytes | bytearray | memoryview
 
 class Form(IntEnum):
@@ -41,6 +39,4 @@ class Decoder:
     def __init__(self, root: Node, check: Callable[[Any, int, int], object]) -> None:
         """`check(data, start, end)` raises if the bytes are malformed or too deep."""
     def value(self, data: _Bytes, start: int = 0, end: int = -1) -> Any: ...
-    def values(self, data: _Bytes, spans: Spans) -> list[Any]: ...
     def json(self, data: _Bytes, start: int = 0, end: int = -1) -> str: ...
-    def jsons(self, data: _Bytes, spans: Spans) -> list[str]: ...

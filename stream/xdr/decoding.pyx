@@ -9,31 +9,29 @@ asks it when it meets a fault, and before it goes deeper than SHALLOW frames.
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from cpython.dict cimport PyDict_Copy, PyDict_SetItem
-from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
-from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from cpython.list cimport PyList_GET_ITEM
 from cpython.memoryview cimport PyMemoryView_FromObject
-from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeASCII, PyUnicode_DecodeUTF8
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from cpython.unicode cimport PyUnicode_DecodeASCII, PyUnicode_DecodeUTF8
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcpy, strlen
+
+from headerlast.stream.xdr.walker cimport hyper, word
 
 cdef extern from "Python.h":
-    str PyUnicode_New(Py_ssize_t size, Py_UCS4 largest)
-    void* PyUnicode_DATA(object text)
-
-cdef extern from "spelling.h":
-    const char* HEX_DIGITS
-    void prepare_strkeys()
-    size_t strkey_length(size_t size)
-    void write_strkey(char* to, uint8_t version, const uint8_t* payload, size_t size)
-    bint needs_escape(uint8_t byte)
-    size_t write_escaped(char* to, const uint8_t* source, size_t size, bint in_json)
+    PyObject *Py_None
+    PyObject *Py_True
+    PyObject *Py_False
+    PyObject *PyExc_MemoryError
+    PyObject *PyExc_TypeError
+    PyObject *PyExc_ValueError
 
 cdef enum:
     SHALLOW = 64
+    DEEP = 1 << 16  # more frames than any value needs that the walker takes
 
 # What a loop gives in place of a value.
 cdef object MALFORMED = object(), TOO_DEEP = object()
@@ -50,7 +48,7 @@ cdef str escaped(const uint8_t* p, size_t size):
     for i in range(size):
         if needs_escape(p[i]):
             out = Output.__new__(Output)
-            size = write_escaped(out.room(5 * size), p, size, False)
+            size = write_escaped(room(out, 5 * size), p, size, False)
             return PyUnicode_DecodeASCII(out.text, size, NULL)
     return PyUnicode_DecodeASCII(<const char*>p, size, NULL)
 
@@ -66,9 +64,7 @@ cdef inline object leaf(Node node, const uint8_t* p, size_t size):
     if node.form == UTF8:
         return PyUnicode_DecodeUTF8(<const char*>p, size, "backslashreplace")
     p = key_payload(node, p, &size, payload)
-    text = PyUnicode_New(strkey_length(size), 127)
-    write_strkey(<char*>PyUnicode_DATA(text), node.first, p, size)
-    return text
+    return strkey_text(node.first, p, size)
 
 
 cdef object mapping(list items):
@@ -87,14 +83,14 @@ cdef inline object finished(Node node, container):
     return tuple(<list>container) if node.form == TUPLE else mapping(container) if node.form == MAPPING else container
 
 
-cdef object build(Node node, Input* source, Frame* frames, size_t room):
+cdef object build(Node node, Input* source, Frame* frames, size_t depth):
     """Go down to the next value that holds no others, then hand it up through each container that it completes."""
     cdef Frame* top = frames - 1
     cdef const uint8_t* p
     cdef int64_t number
     try:
         while True:
-            if node.form <= MAPPING and top + 1 == frames + room:
+            if node.form <= MAPPING and top + 1 == frames + depth:
                 return TOO_DEEP
             if node.form == CHOICE:
                 number = take_arm(source, node)
@@ -154,67 +150,64 @@ cdef object build(Node node, Input* source, Frame* frames, size_t room):
             top -= 1
 
 
-ctypedef object (*Loop)(Node, Input*, Frame*, size_t)
+cdef object decode(Node root, bint json, Input* source, Frame* frames, size_t depth):
+    if not json:
+        return build(root, source, frames, depth)
+    cdef Output out = Output.__new__(Output)
+    cdef int outcome = put_json(out, <PyObject*>root, source, frames, depth)
+    if outcome != WRITTEN:
+        return MALFORMED if outcome == NOT_WELL_FORMED else TOO_DEEP
+    return PyUnicode_DecodeASCII(out.text, out.size, NULL)
 
 
 @cython.final
 cdef class Decoder:
-    cdef Node root
-    cdef object check
-
     def __init__(self, Node root not None, check):
         self.root, self.check = root, check
 
-    cdef object run(self, Loop loop, data, Py_buffer* view, Py_ssize_t start, Py_ssize_t end):
+    cdef int write_json(self, Output out, const uint8_t* value, size_t size) except -1 nogil:
+        """Append a value that has been walked before."""
         cdef Frame frames[SHALLOW]
-        cdef Frame* more
-        cdef size_t room = SHALLOW
+        cdef Input source = Input(NULL, value, 0, size, 0)
+        cdef size_t start = out.size
+        cdef int outcome = put_json(out, <PyObject*>self.root, &source, frames, SHALLOW)
+        if outcome == OUT_OF_FRAMES:
+            source.at, out.size = 0, start
+            outcome = put_deep_json(out, <PyObject*>self.root, &source)
+        return 0 if outcome == WRITTEN else fail(PyExc_ValueError)
+
+    cdef object run(self, bint json, data, Py_buffer* view, Py_ssize_t start, Py_ssize_t end):
+        cdef Frame frames[SHALLOW]
+        cdef Output more
         cdef Py_ssize_t stop = view.len if end < 0 else end
         if not 0 <= start <= stop <= view.len:
             raise ValueError("span outside the buffer")
         cdef Input source = Input(<PyObject*>data, <const uint8_t*>view.buf, start, stop, 0)
-        value = loop(self.root, &source, frames, room)
+        value = decode(<Node>self.root, json, &source, frames, SHALLOW)
         if value is TOO_DEEP:
             self.check(data, start, end)
-        while value is TOO_DEEP:
-            source.at, room = start, room * 16
-            more = <Frame*>PyMem_Malloc(room * sizeof(Frame))
-            if more == NULL:
-                raise MemoryError
-            try:
-                value = loop(self.root, &source, more, room)
-            finally:
-                PyMem_Free(more)
-        if value is MALFORMED or (end >= 0 and source.at != <size_t>end):
+            source.at, more = start, Output()
+            value = decode(<Node>self.root, json, &source, <Frame*>room(more, DEEP * sizeof(Frame)), DEEP)
+        if value is MALFORMED or value is TOO_DEEP or (end >= 0 and source.at != <size_t>end):
             self.check(data, start, end)
             raise AssertionError("the walker takes a value that the decoder refuses")
         return value
 
-    cdef object one(self, Loop loop, data, Py_ssize_t start, Py_ssize_t end):
+    cdef object one(self, bint json, data, Py_ssize_t start, Py_ssize_t end):
         cdef Py_buffer view
         PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         try:
-            return self.run(loop, data, &view, start, end)
-        finally:
-            PyBuffer_Release(&view)
-
-    cdef list each(self, Loop loop, data, const uint32_t[::1] spans):
-        cdef Py_buffer view
-        cdef Py_ssize_t i
-        PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
-        try:
-            return [self.run(loop, data, &view, spans[i + 1], spans[i + 2]) for i in range(0, len(spans) - 2, 3)]
+            return self.run(json, data, &view, start, end)
         finally:
             PyBuffer_Release(&view)
 
     def value(self, data, Py_ssize_t start=0, Py_ssize_t end=-1):
-        return self.one(build, data, start, end)
-
-    def values(self, data, spans not None):
-        return self.each(build, data, spans)
+        return self.one(False, data, start, end)
 
     def json(self, data, Py_ssize_t start=0, Py_ssize_t end=-1):
-        return self.one(write_json, data, start, end)
+        return self.one(True, data, start, end)
 
-    def jsons(self, data, spans not None):
-        return self.each(write_json, data, spans)
+
+cdef int put_deep_json(Output out, PyObject* root, Input* source) except -1 with gil:
+    cdef Output more = Output()
+    return put_json(out, root, source, <Frame*>room(more, DEEP * sizeof(Frame)), DEEP)

@@ -1,121 +1,124 @@
-# The loop that writes XDR-JSON. It has the shape of `build`, and appends text where that makes objects.
+# The loop that writes XDR-JSON, without the GIL. It has the shape of `build`, which makes objects instead.
+
+cdef enum Outcome:
+    WRITTEN, NOT_WELL_FORMED, OUT_OF_FRAMES
+
+
+cdef int fail(PyObject* error) except -1 with gil:
+    raise <object>error
+
 
 @cython.final
 cdef class Output:
-    cdef char* text
-    cdef size_t size, capacity
-
     def __dealloc__(self):
-        PyMem_Free(self.text)
+        free(self.text)
 
-    cdef inline char* room(self, size_t size) except NULL:
-        """Where the next `size` characters may go."""
-        cdef char* grown
-        if self.size + size >= self.capacity:
-            grown = <char*>PyMem_Realloc(self.text, 2 * (self.size + size) + 256)
-            if grown == NULL:
-                raise MemoryError
-            self.text, self.capacity = grown, 2 * (self.size + size) + 256
-        return self.text + self.size
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        room(self, 0)
+        PyBuffer_FillInfo(view, self, self.text, self.size, True, flags)
 
-    cdef inline int put(self, char character) except -1:
-        self.room(1)[0] = character
-        self.size += 1
-        return 0
-
-    cdef inline int write(self, str text) except -1:
-        cdef Py_ssize_t size
-        cdef const char* characters = PyUnicode_AsUTF8AndSize(text, &size)
-        memcpy(self.room(size), characters, size)
-        self.size += size
-        return 0
-
-    cdef inline int key(self, char before, str name) except -1:
-        self.put(before)
-        self.put(b'"')
-        self.write(name)
-        self.put(b'"')
-        return self.put(b":")
-
-    cdef int constant(self, value) except -1:
-        if not isinstance(value, str):
-            return self.write("null" if value is None else "true" if value else "false")
-        self.put(b'"')
-        self.write(value)
-        return self.put(b'"')
-
-    cdef int leaf(self, Node node, const uint8_t* p, size_t size) except -1:
-        cdef uint8_t payload[40]
-        cdef char* to
-        cdef size_t i
-        cdef bint is_integer = node.form == SIGNED or node.form == UNSIGNED
-        if node.form == BYTE_LIST:
-            return self.write(str(list(p[:size])).replace(" ", ""))
-        if is_integer and size == 4:
-            return self.write(str(integer(p, size, node.form == SIGNED)))
-        self.put(b'"')
-        if is_integer:
-            self.write(str(integer(p, size, node.form == SIGNED)))
-        elif node.form == BYTES:
-            to = self.room(2 * size)
-            for i in range(size):
-                to[2 * i], to[2 * i + 1] = HEX_DIGITS[p[i] >> 4], HEX_DIGITS[p[i] & 15]
-            self.size += 2 * size
-        elif node.form == ESCAPED or node.form == ASSET_CODE:
-            self.size += write_escaped(self.room(5 * size), p, size, True)
-        elif KEY <= node.form <= SIGNED_PAYLOAD:
-            p = key_payload(node, p, &size, payload)
-            write_strkey(self.room(strkey_length(size)), node.first, p, size)
-            self.size += strkey_length(size)
-        else:
-            raise TypeError("this decoder's values have no XDR-JSON")
-        return self.put(b'"')
+    cdef int grow(self, size_t size) except -1 nogil:
+        cdef char* grown = <char*>realloc(self.text, 2 * (self.size + size) + 256)
+        if grown == NULL:
+            return fail(PyExc_MemoryError)
+        self.text, self.capacity = grown, 2 * (self.size + size) + 256
 
 
-cdef object write_json(Node node, Input* source, Frame* frames, size_t room):
-    cdef Output out = Output.__new__(Output)
+cdef inline int put(Output out, const char* text) except -1 nogil:
+    memcpy(append(out, strlen(text)), text, strlen(text))
+
+
+cdef inline int put_name(Output out, const char* before, PyObject* name, const char* after) except -1 nogil:
+    put(out, before)
+    memcpy(append(out, length_of(name)), characters_of(name), length_of(name))
+    put(out, after)
+
+
+cdef int put_leaf(Output out, Node node, const uint8_t* p, size_t size) except -1 nogil:
+    cdef uint8_t payload[40]
+    cdef char* to = room(out, 5 * size + 2 * MAX_DIGITS)
+    cdef bint is_integer = node.form == SIGNED or node.form == UNSIGNED
+    cdef bint quoted = node.form != BYTE_LIST and not (is_integer and size == 4)
+    cdef size_t i
+    to[0] = b'"'
+    to += quoted
+    if is_integer:
+        to += write_integer(to, p, size, node.form == SIGNED)
+    elif node.form == BYTES:
+        to += write_hex(to, p, size)
+    elif node.form == ESCAPED or node.form == ASSET_CODE:
+        to += write_escaped(to, p, size, True)
+    elif node.form == BYTE_LIST:
+        for i in range(size):
+            to[0] = b"," if i else b"["
+            to += 1 + write_digits(to + 1, p[i], 1)
+        to[0] = b"]"
+        to += 1
+    elif KEY <= node.form <= SIGNED_PAYLOAD:
+        p = key_payload(node, p, &size, payload)
+        write_strkey(to, node.first, p, size)
+        to += strkey_length(size)
+    else:
+        return fail(PyExc_TypeError)  # a decoder of Python objects has no XDR-JSON
+    to[0] = b'"'
+    out.size = to + quoted - out.text
+
+
+cdef int put_json(Output out, PyObject* node, Input* source, Frame* frames, size_t depth) except -1 nogil:
+    """Returns an `Outcome`."""
     cdef Frame* top = frames - 1
+    cdef PyObject* name
     cdef const uint8_t* p
     cdef int64_t number
+    cdef Form form
     while True:
-        if node.form <= MAPPING and top + 1 == frames + room:
-            return TOO_DEEP
-        if node.form == CHOICE:
-            number = take_arm(source, node)
+        form = (<Node>node).form
+        if form <= MAPPING and top + 1 == frames + depth:
+            return OUT_OF_FRAMES
+        if form == CHOICE:
+            number = take_arm(source, <Node>node)
             if number < 0:
-                return MALFORMED
-            if node.names[number] is not None:
+                return NOT_WELL_FORMED
+            name = name_of(node, number)
+            if name != Py_None:
                 top += 1
-                top[0] = Frame(<PyObject*>node, NULL, 0, 1)
-                out.key(b"{", node.names[number])
-            node = <Node>node.parts[number]
+                top[0] = Frame(node, NULL, 0, 1)
+                put_name(out, '{"', name, '":')
+            node = part_of(node, number)
             continue
-        if node.form <= MAPPING:
-            number = take_count(source, node)
+        if form <= MAPPING:
+            number = take_count(source, <Node>node)
             if number < 0:
-                return MALFORMED
+                return NOT_WELL_FORMED
             if number:
                 top += 1
-                top[0] = Frame(<PyObject*>node, NULL, 0, number)
-                out.key(b"{", node.names[0]) if node.form == STRUCT else out.put(b"[")
-                node = <Node>node.parts[0]
+                top[0] = Frame(node, NULL, 0, number)
+                put_name(out, '{"', name_of(node, 0), '":') if form == STRUCT else put(out, "[")
+                node = part_of(node, 0)
                 continue
-            out.write("[]")
-        elif node.form == CONSTANT:
-            out.constant(node.value)
+            put(out, "[]")
+        elif form == CONSTANT:
+            name = <PyObject*>(<Node>node).value
+            if name == Py_None:
+                put(out, "null")
+            elif name == Py_True or name == Py_False:
+                put(out, "true") if name == Py_True else put(out, "false")
+            else:
+                put_name(out, '"', name, '"')
         else:
-            p = take(source, node)
+            p = take(source, <Node>node)
             if p == NULL:
-                return MALFORMED
-            out.leaf(node, p, source.size)
+                return NOT_WELL_FORMED
+            put_leaf(out, <Node>node, p, source.size)
         while True:
             if top < frames:
-                return PyUnicode_DecodeASCII(out.text, out.size, NULL)
-            node = <Node>top.node
+                return WRITTEN
+            node = top.node
+            form = (<Node>node).form
             top.index += 1
             if top.index < top.count:
                 break
-            out.put(b"}" if node.form <= STRUCT else b"]")
+            put(out, "}") if form <= STRUCT else put(out, "]")
             top -= 1
-        out.key(b",", node.names[top.index]) if node.form == STRUCT else out.put(b",")
-        node = <Node>node.parts[top.index if node.form == STRUCT else 0]
+        put_name(out, ',"', name_of(node, top.index), '":') if form == STRUCT else put(out, ",")
+        node = part_of(node, top.index if form == STRUCT else 0)

@@ -22,45 +22,30 @@ cdef class Node:
         self.names, self.parts = [], []
 
 
-cdef struct Input:
-    PyObject* owner
-    const uint8_t* data
-    size_t at
-    size_t end
-    size_t size  # of the bytes that `take` gave last
+cdef inline PyObject* name_of(PyObject* node, size_t index) noexcept nogil:
+    return item_of(<PyObject*>(<Node>node).names, index)
 
 
-cdef struct Frame:
-    PyObject* node
-    PyObject* container  # the frame owns it; NULL for a choice, and when writing JSON
-    uint64_t index  # of the part that is being read
-    uint64_t count
+cdef inline PyObject* part_of(PyObject* node, size_t index) noexcept nogil:
+    return item_of(<PyObject*>(<Node>node).parts, index)
 
 
-cdef inline uint32_t word(const uint8_t* p) noexcept:
-    return <uint32_t>p[0] << 24 | <uint32_t>p[1] << 16 | <uint32_t>p[2] << 8 | p[3]
-
-
-cdef inline uint64_t hyper(const uint8_t* p) noexcept:
-    return <uint64_t>word(p) << 32 | word(p + 4)
-
-
-cdef inline int64_t take_word(Input* source) noexcept:
+cdef inline int64_t take_word(Input* source) noexcept nogil:
     if source.end - source.at < 4:
         return -1
     source.at += 4
     return word(source.data + source.at - 4)
 
 
-cdef inline int64_t take_arm(Input* source, Node node) noexcept:
+cdef inline int64_t take_arm(Input* source, Node node) noexcept nogil:
     cdef int64_t value = take_word(source)
     cdef uint32_t index = <uint32_t>value - <uint32_t>node.first
-    if value < 0 or index >= <size_t>PyList_GET_SIZE(node.parts):
+    if value < 0 or index >= <size_t>count_of(<PyObject*>node.parts):
         return -1
-    return -1 if PyList_GET_ITEM(node.parts, index) == <PyObject*>None else <int64_t>index
+    return -1 if part_of(<PyObject*>node, index) == Py_None else <int64_t>index
 
 
-cdef inline int64_t take_count(Input* source, Node node) noexcept:
+cdef inline int64_t take_count(Input* source, Node node) noexcept nogil:
     """How many parts a struct or an array has. A mapping has two for each entry."""
     if not node.limit:
         return node.size
@@ -70,7 +55,7 @@ cdef inline int64_t take_count(Input* source, Node node) noexcept:
     return 2 * count if node.form == MAPPING else count
 
 
-cdef inline const uint8_t* take(Input* source, Node node) noexcept:
+cdef inline const uint8_t* take(Input* source, Node node) noexcept nogil:
     """The bytes of a value that holds no others: `size` of them, then a length and that many if it has a limit."""
     cdef const uint8_t* start = source.data + source.at
     cdef int64_t size = node.size
@@ -92,24 +77,25 @@ cdef inline const uint8_t* take(Input* source, Node node) noexcept:
     # A signed payload's strkey covers all of its XDR.
     source.size = source.data + source.at - start if node.form == SIGNED_PAYLOAD else size
     if node.form == ASSET_CODE:
-        while source.size > <size_t>node.first and start[source.size - 1] == 0:
-            source.size -= 1
+        while size > node.first and not start[size - 1]:
+            size -= 1
+        source.size = size
     return start
 
 
-cdef inline const uint8_t* key_payload(Node node, const uint8_t* p, size_t* size, uint8_t* room) noexcept:
+cdef inline const uint8_t* key_payload(Node node, const uint8_t* p, size_t* size, uint8_t* spare) noexcept nogil:
     """What a strkey holds, which for two forms is not what the XDR does."""
     if node.form == MUXED_KEY:  # the key, and then the id
-        memcpy(room, p + 8, 32)
-        memcpy(room + 32, p, 8)
-        return room
+        memcpy(spare, p + 8, 32)
+        memcpy(spare + 32, p, 8)
+        return spare
     if node.form == TYPED_KEY:  # one byte of the type that was read just before
         size[0] += 1
         return p - 1
     return p
 
 
-cdef inline object integer(const uint8_t* p, size_t size, bint signed):
+cdef object integer(const uint8_t* p, size_t size, bint signed):
     cdef uint32_t sign = 0xFFFFFFFFU if signed and p[0] & 0x80 else 0
     while size > 8 and word(p) == sign and (p[4] ^ sign) & 0x80 == 0:  # most wide integers are small
         p, size = p + 4, size - 4

@@ -8,19 +8,8 @@ from headerlast.stream.xdr.pack import read_u32
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.schema import UNBOUNDED
 
-BOOL, VOID, U64, TIMEPOINT, I128, BYTES, STRING, SYMBOL, VEC, MAP, ADDRESS = (
-    0,
-    1,
-    5,
-    7,
-    10,
-    13,
-    14,
-    15,
-    16,
-    17,
-    18,
-)
+BOOL, VOID, U64, TIMEPOINT, I128 = 0, 1, 5, 7, 10
+BYTES, STRING, SYMBOL, VEC, MAP, ADDRESS = range(13, 19)
 # The integer types, and whether each is signed.
 INTEGERS = {
     3: False,
@@ -39,6 +28,10 @@ _SYMBOL_BYTES = 32
 VALUE = Plan("SCVal")
 
 
+def integer_bytes(kind: int) -> int:
+    return _INTEGER_BYTES.get(kind, 8)
+
+
 def items_of(value: bytes) -> list[bytes]:
     """The items of a vector, or the keys and values of a map in turn."""
     count = read_u32(value, 8) * (2 if value[3] == MAP else 1)
@@ -54,11 +47,12 @@ def _sdk_value(value: bytes) -> object:
         return value
 
 
-def _python_node() -> Node:
+def _python_nodes() -> tuple[Node, Node]:
+    """Those of an `SCVal` and of an `SCVec`."""
     vector, mapping = Node(Form.TUPLE, limit=UNBOUNDED), Node(Form.MAPPING, limit=UNBOUNDED)
     arms = forms.left_to(_sdk_value, VALUE)
     for kind, signed in INTEGERS.items():
-        arms[kind] = Node(Form.SIGNED if signed else Form.UNSIGNED, size=_INTEGER_BYTES.get(kind, 8))
+        arms[kind] = Node(Form.SIGNED if signed else Form.UNSIGNED, size=integer_bytes(kind))
     arms |= {
         BOOL: forms.BOOL,
         VOID: forms.constant(None),
@@ -72,10 +66,11 @@ def _python_node() -> Node:
     }
     value = forms.choice(arms)
     vector.parts = mapping.parts = [value]
-    return value
+    return value, vector
 
 
+_VALUE_NODE, _VECTOR_NODE = _python_nodes()
 # Integers give `int`; symbols, strings and addresses `str`; vectors `tuple`; maps `dict`, or a tuple of pairs where a
 # dict would lose an entry. Types with no Python kin give stellar-sdk's `SCVal`.
-PYTHON = Decoder(_python_node(), functools.partial(forms.check, VALUE))
-to_python = PYTHON.value
+to_python = Decoder(_VALUE_NODE, functools.partial(forms.check, VALUE)).value
+to_tuple = Decoder(_VECTOR_NODE, functools.partial(forms.check, Plan("SCVec"))).value

@@ -8,16 +8,6 @@ cdef extern from "Python.h":
     void* PyEval_SaveThread()
     void PyEval_RestoreThread(void* thread)
 
-cdef struct Span:
-    uint32_t row
-    uint32_t start
-    uint32_t end
-
-cdef struct Column:
-    Span* spans
-    size_t count
-    size_t room
-
 
 cdef inline void* release_gil(size_t work_bytes) noexcept:
     """Only for work that outlasts the wait to get it back. No Python may be touched until `take_gil`."""
@@ -27,14 +17,6 @@ cdef inline void* release_gil(size_t work_bytes) noexcept:
 cdef inline void take_gil(void* thread) noexcept:
     if thread != NULL:
         PyEval_RestoreThread(thread)
-
-
-cdef inline uint32_t word(const unsigned char* p) noexcept nogil:
-    return <uint32_t>p[0] << 24 | <uint32_t>p[1] << 16 | <uint32_t>p[2] << 8 | p[3]
-
-
-cdef inline void put_word(unsigned char* p, size_t value) noexcept nogil:
-    p[0], p[1], p[2], p[3] = value >> 24 & 0xFF, value >> 16 & 0xFF, value >> 8 & 0xFF, value & 0xFF
 
 
 cdef inline bint append(Column* column, uint32_t row, size_t start, size_t end) noexcept nogil:
@@ -57,9 +39,6 @@ cdef inline int check_bounds(const unsigned char[::1] data, size_t start, size_t
 
 cdef class Spans:
     """Places in a buffer, in order. A span's row is the index of the walked value that holds it."""
-
-    cdef Column column
-    cdef Py_ssize_t words_held
 
     def __dealloc__(self):
         free(self.column.spans)

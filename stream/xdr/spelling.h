@@ -1,10 +1,13 @@
-/* Bytes as text: strkeys (SEP-23) and escaped strings (SEP-51). The caller provides the room. */
+/* Bytes as text: strkeys (SEP-23), escaped strings (SEP-51), hex and digits. The caller provides the room. */
 
 #include <stdint.h>
 #include <string.h>
 
 /* The longest payload is a signed one: a key, a length and 64 bytes. */
 #define STRKEY_MAX_PAYLOAD 100
+
+/* An integer of 256 bits, with its sign. */
+#define MAX_DIGITS 80
 
 static const char HEX_DIGITS[] = "0123456789abcdef";
 
@@ -70,4 +73,42 @@ static inline size_t write_escaped(char *to, const uint8_t *from, size_t size, i
         }
     }
     return to - start;
+}
+
+static inline size_t write_hex(char *to, const uint8_t *from, size_t size) {
+    for (size_t i = 0; i < size; i++) to[2 * i] = HEX_DIGITS[from[i] >> 4], to[2 * i + 1] = HEX_DIGITS[from[i] & 15];
+    return 2 * size;
+}
+
+/* With zeros in front, up to `least` digits. */
+static inline size_t write_digits(char *to, uint64_t number, size_t least) {
+    char text[20], *start = text + sizeof text;
+    while (number || (size_t)(text + sizeof text - start) < least) *--start = '0' + number % 10, number /= 10;
+    memcpy(to, start, text + sizeof text - start);
+    return text + sizeof text - start;
+}
+
+/* A big-endian integer of 1 to 8 words. It is divided by 10^9 until what is left fits 64 bits. */
+static inline size_t write_integer(char *to, const uint8_t *from, size_t size, int is_signed) {
+    uint32_t words[9] = {0}, groups[8], negative = is_signed && from[0] & 0x80;
+    size_t last = size / 4, first = 0, count = 0, length = negative;
+    uint64_t carry = negative;
+    for (size_t i = last; i; i--, carry >>= 32) {
+        const uint8_t *at = from + 4 * (i - 1);
+        words[i] = carry += ((uint32_t)at[0] << 24 | at[1] << 16 | at[2] << 8 | at[3]) ^ (0 - negative);
+    }
+    for (;;) {
+        while (first + 1 < last && !words[first]) first++;
+        if (first + 1 == last) break;
+        carry = 0;
+        for (size_t i = first; i <= last; i++) {
+            carry = carry << 32 | words[i];
+            words[i] = carry / 1000000000, carry %= 1000000000;
+        }
+        groups[count++] = carry;
+    }
+    *to = '-';
+    length += write_digits(to + length, (uint64_t)words[first] << 32 | words[last], 1);
+    while (count) length += write_digits(to + length, groups[--count], 9);
+    return length;
 }

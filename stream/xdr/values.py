@@ -2,13 +2,16 @@
 
 import difflib
 import functools
+import json
 from typing import Any
 
 from headerlast.stream.errors import UsageError
 from headerlast.stream.xdr.decoding import Decoder
 from headerlast.stream.xdr.forms import check, node_of
+from headerlast.stream.xdr.pack import ONE, ZERO, u32
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.schema import definitions
+from headerlast.stream.xdr.scval import MAP, VEC, to_python
 
 
 def decode_xdr(type_name: str, data: bytes | bytearray | memoryview) -> Any:
@@ -24,6 +27,29 @@ def xdr_to_json(type_name: str, data: bytes | bytearray | memoryview) -> str:
     text = decoder(type_name).json(data, 0, _size(data))
     # The reference package quotes these two only where they are part of another type.
     return text.strip('"') if type_name.lower() in ("int64", "uint64") else text
+
+
+def scval_to_python(value: Any) -> Any:
+    """A plain `SCVal`, such as `{"u32": 5}`, as the Python object that an event's data would be, such as `5`."""
+    from stellar_sdk.xdr import SCVal
+
+    parts, waiting = [], [value]
+    try:
+        while waiting:  # in place of recursion, since a contract may nest values deeper than Python goes
+            match one := waiting.pop():
+                case {"vec": list(items)}:
+                    parts.append(u32(VEC) + ONE + u32(len(items)))
+                    waiting += reversed(items)
+                case {"map": list(entries)}:
+                    parts.append(u32(MAP) + ONE + u32(len(entries)))
+                    waiting += (entry[part] for entry in reversed(entries) for part in ("val", "key"))
+                case {"vec": None} | {"map": None}:
+                    parts.append(u32(VEC if "vec" in one else MAP) + ZERO)
+                case _:
+                    parts.append(SCVal.from_json(json.dumps(one, default=bytes.hex)).to_xdr_bytes())
+    except Exception as error:  # the SDK raises several kinds, and some of its packer's
+        raise UsageError(f"{one!r:.80} is not a plain SCVal: {error}") from None
+    return to_python(b"".join(parts))
 
 
 def _size(data: object) -> int:

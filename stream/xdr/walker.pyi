@@ -70,9 +70,6 @@ def interleave(rows: int, *parts: tuple[bytes, Spans] | list[bytes] | bytes, kin
     With a `kind`, each row is framed as a record of that type.
     """
 
-def strkey(version: int, payload: bytes) -> str:
-    """Base32 of the version, the payload and their CRC16. In Python this is half the cost of a reading."""
-
 class Machine:
     def __init__(
         self, steps: Sequence[Sequence[int]], jumps: list[int], entry: int, columns: int, max_depth: int, max_marks: int

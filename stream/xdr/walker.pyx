@@ -11,7 +11,6 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy
 
 include "spans.pxi"
-include "strkey.pxi"
 
 cdef extern from *:
     """
@@ -23,11 +22,7 @@ cdef extern from *:
 cpdef enum Op:
     DONE, EXPECT, SWITCH, OPAQUE, PADDED, COUNT, LOOP, CALL, RETURN, BEGIN, MARK, NO_ARM
 
-cpdef enum Fault:
-    OK, TRUNCATED, BAD_VALUE, BAD_PADDING, TOO_LONG, TOO_DEEP, TRAILING, TOO_MANY, NO_MEMORY
-
 cdef enum:
-    STACK_ENTRIES = 8192
     # Each read depends on the one before, so the walk would wait out every cache miss.
     PREFETCH_BYTES = 1024
 
@@ -36,31 +31,7 @@ class WalkError(Exception):
     """Arguments: the fault, the span's row, the byte offset and the step."""
 
 
-cdef struct Step:
-    uint32_t op
-    uint32_t skip  # bytes that can hold anything, passed over first
-    uint32_t a
-    uint32_t b
-    const Step* next
-    const Step* jump  # where the jump `b` leads
-
-cdef struct State:
-    const unsigned char* data
-    Column* columns  # NULL: note nothing
-    size_t marks_left
-    uint32_t row
-    size_t at
-    uint32_t step
-    size_t depth
-    size_t step_at  # where the last step began: a walk that was cut short can go on from there
-    uint32_t stack[STACK_ENTRIES]
-
-
 cdef class Machine:
-    cdef Step* steps
-    cdef uint32_t entry
-    cdef size_t columns, max_depth, max_marks
-
     def __cinit__(self, list steps, list jumps, uint32_t entry, size_t columns, size_t max_depth, size_t max_marks):
         cdef uint32_t op, skip, a, b, then, jump
         assert max_depth <= STACK_ENTRIES
@@ -202,6 +173,15 @@ cdef class Machine:
         walk.step, walk.depth, walk.step_at = <uint32_t>(step - steps), depth, step_at
         return fault
 
+    cdef At past(self, At value, At end) except NULL nogil:
+        """Where a value ends that has been walked before."""
+        cdef State walk
+        walk.data, walk.columns = value, NULL
+        self.start(&walk, 0, 0)
+        cdef Fault fault = self.run(&walk, end - value)
+        check(fault, &walk)
+        return value + walk.at
+
     def walk(self, const unsigned char[::1] data, Spans values not None, bint keep_rows=False):
         cdef Span span
         cdef Fault fault = OK
@@ -274,10 +254,12 @@ cdef class Machine:
         return out
 
 
-cdef inline int check(Fault fault, State* walk) except -1:
-    if fault != OK:
-        raise WalkError(fault, walk.row, walk.at, walk.step)
-    return 0
+cdef int refuse(Fault fault, State* walk) except -1 with gil:
+    raise WalkError(fault, walk.row, walk.at, walk.step)
+
+
+cdef inline int check(Fault fault, State* walk) except -1 nogil:
+    return 0 if fault == OK else refuse(fault, walk)
 
 
 cdef class Walk:

@@ -14,11 +14,11 @@ from headerlast.consumers.db.readers import Readers
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
-from headerlast.stream.tables.events import event_parts
 from headerlast.stream.times import format_time
 from tests.support.archives import ALL_TYPES, FORMAT_1, eventful, format_1_store, merge, scan, shrink, store_sizes
 from tests.support.building import T0, Bytes, Ledgers, address, contract, emit, encode, run_ingest
 from tests.support.processes import cli, json_lines, started
+from tests.tables.plain import event_parts
 
 
 def agree(db, events, rng, rounds):

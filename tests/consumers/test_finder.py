@@ -7,7 +7,6 @@ import pytest
 from headerlast.consumers import Consumer, Meter
 from headerlast.consumers.metering.extract import matching
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
-from headerlast.consumers.metering.extract.flows import Flows
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.transactions import invoke
@@ -126,25 +125,15 @@ def test_both_agree_on_whatever_a_contract_may_write():
 
 
 def test_both_agree_on_real_ledgers(ledgers):
-    compare = Compare(METERS[1:4])
+    compare = Compare([METERS[6]])
     run_consume(open_source(ledgers / "pubnet"), compare)
-    assert len(compare.accepted) > 12_000
+    assert len(compare.accepted) == 4189
 
 
 @pytest.mark.parametrize("workload", ["meters", "transfers"])
-def test_no_ordinary_reading_of_a_built_in_meter_is_left_to_python(monkeypatch, workload):
-    for kind in (matching.RawReadings, matching.Transfers, Flows):
-        monkeypatch.setattr(kind, "claim", None)
-    compare = Compare(METERS[:4])
+def test_no_ordinary_reading_is_left_to_python(monkeypatch, workload):
+    monkeypatch.setattr(matching.Matcher, "claim", None)
+    compare = Compare([METERS[0], METERS[6]])
     compare.extractors[1] = compare.extractors[0]
     run_consume(Bytes(encode(emulated(3, workload=workload, txs=40))), compare)
     assert len(compare.accepted) > 100
-
-
-def test_no_transfer_of_real_ledgers_is_left_to_python(monkeypatch, ledgers):
-    """Half of them are from or to a liquidity pool."""
-    monkeypatch.setattr(matching.Transfers, "claim", None)
-    compare = Compare([Meter("transfers")])
-    compare.extractors[1] = compare.extractors[0]
-    run_consume(open_source(ledgers / "pubnet"), compare)
-    assert len(compare.accepted) == 4189

@@ -70,7 +70,16 @@ def test_an_interrupt_or_a_full_disk_leaves_no_file(monkeypatch):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     for target in ("changes.parquet", "folder"):
-        done = cli("export", "changes", saved(CHAIN), "-o", target, preexec_fn=limit, expect=1)
+        done = cli(
+            "export",
+            "changes",
+            saved(CHAIN),
+            "-o",
+            target,
+            preexec_fn=limit,
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+            expect=1,
+        )
         assert done.stderr.endswith(f"error: can't write to {target}: File too large\n")
     assert {path.name for path in Path().rglob("*.*")} == {"ledgers.bin", "changes.json"}
 
@@ -118,7 +127,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("events -o ledgers.bin/", "can't write to ledgers.bin/: Not a directory"),
         ("events -o ./ledgers.bin --format json", "is a source"),
         ("events -o ftp://127.0.0.1/e.csv", "can't be written to ftp://"),
-        ("events --contract native", "not a valid contract address"),
+        ("events --contract USD", "not a valid contract address"),
         ("events --account GABC", "not a valid address"),
         (f"ledgers --account {address('bob')}", "can't be filtered"),
     ],

@@ -6,7 +6,9 @@ import io
 import json
 import re
 from collections import Counter
+from dataclasses import asdict
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,15 +16,16 @@ import pytest
 import stellar_sdk as sdk
 
 from headerlast.consumers import Store, read_arrow
-from headerlast.consumers.export import parquet, tables
-from headerlast.consumers.export.tables import TABLES
+from headerlast.consumers.export import parquet
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import DataError, UsageError, xdr_to_json
+from headerlast.stream.tables import methods
+from headerlast.stream.tables.catalog import TABLES
 from headerlast.stream.xdr.pack import ONE, ZERO, u32
 from tests.support import classic
 from tests.support.building import MAX, MIN, T0, Bytes, Ledgers, address, emit, emulated, encode, key
-from tests.support.closing import closed
+from tests.support.closing import closed, read
 from tests.support.exports import export, query, saved
 from tests.support.processes import json_lines
 
@@ -94,16 +97,24 @@ def test_nested_values_are_xdr_json(ledgers, real):
     ]
 
 
+TYPES = dict.fromkeys(("NAME", "HASH", "ADDRESS", "EVENT_ID", "MEMO_TEXT"), "text") | {
+    "BYTES": "xdr",
+    "JSON_TEXT": "json",
+}
+
+
 def plain(value):
     if isinstance(value, datetime):
         assert value.utcoffset().total_seconds() == 0
         return value.strftime("%Y-%m-%dT%H:%M:%SZ")
+    if isinstance(value, Decimal):
+        return str(value)
     return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 
 @pytest.mark.parametrize("table", TABLES)
 def test_each_format_has_the_same_rows_and_the_manuals_columns(ledgers, real, table, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_ROWS", 100)
+    monkeypatch.setattr(methods, "_CHUNK_ROWS", 100)
     monkeypatch.setattr(parquet, "_LOOSE_BATCHES", 2)
     monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 500_000)
     path = ledgers / "pubnet/ledger-63092982.xdr.gz"
@@ -124,7 +135,9 @@ def test_each_format_has_the_same_rows_and_the_manuals_columns(ledgers, real, ta
     manual = (Path(__file__).parents[2] / "docs/export.md").read_text().split(f"### {table}\n")[1].split("\n#")[0]
     cells = re.findall(r"(?m)^\| (`.*?) \| (\w+) \|", manual)
     documented = [(name, kind) for names, kind in cells for name in re.findall(r"`(\w+)`", names)]
-    assert documented == [(column.name, column.kind.value) for column in TABLES[table].columns]
+    assert documented == [
+        (column.name, TYPES.get(column.form.name, column.form.name.lower())) for column in TABLES[table].columns
+    ]
 
 
 def paying(amount):
@@ -137,10 +150,44 @@ def paying(amount):
 def test_any_i128_is_exact_and_can_be_summed(name):
     amounts = [MAX, MAX, MIN, -1, MAX]
     export("transfers", saved(Ledgers().close(T0, *map(paying, amounts)).ledgers), "-o", name)
-    table = "read_csv('t.csv', types = {'amount': 'VARCHAR'})" if name == "t.csv" else f"'{name}'"
+    table = (
+        "read_csv('t.csv', types = {'amount': 'VARCHAR', 'amount_text': 'VARCHAR'})" if name == "t.csv" else f"'{name}'"
+    )
     found = f"FROM {table} WHERE kind = 'transfer'"
-    assert query(f"SELECT amount::HUGEINT {found}") == [(amount,) for amount in amounts]
-    assert query(f"SELECT sum(amount::BIGNUM)::VARCHAR {found}") == [(str(sum(amounts)),)]
+    assert query(f"SELECT amount_text::HUGEINT {found}") == [(amount,) for amount in amounts]
+    assert query(f"SELECT sum(amount_text::BIGNUM)::VARCHAR {found}") == [(str(sum(amounts)),)]
+
+
+def test_amounts_are_numbers_up_to_38_digits():
+    amounts = [9, 10, 10**38 - 1, -(10**38) + 1, 10**38, -(10**38), 2**64, -(2**64), -(2**63) - 1]
+    (ledger,) = read(Ledgers().close(T0, *map(paying, amounts)).source())
+    table = ledger.table("transfers", accounts=address("bob"))
+    assert table["amount"].to_pylist() == [amount if abs(amount) < 10**38 else None for amount in amounts]
+    assert table["amount_text"].to_pylist() == list(map(str, amounts))
+    assert table.to_pandas()["amount"][:2].sum() == 19
+    export("transfers", saved(Ledgers().close(T0, *map(paying, amounts[:2])).ledgers), "-o", "t.parquet")
+    assert query("SELECT amount FROM 't.parquet' WHERE kind = 'transfer' ORDER BY amount DESC") == [(10,), (9,)]
+
+
+def test_different_memos_give_different_rows():
+    texts = b"\xfe1", rb"\xfe1", "fe31", "\n", r"\n", "=1", "'=1", "5", "", b"\xed\xa0\x80", b"\xc0\x80", "\U0010ffff"
+    memos = [*map(sdk.TextMemo, texts), sdk.IdMemo(5), sdk.HashMemo(key("a")), sdk.ReturnHashMemo(key("a")), None]
+    drafts = [classic.draft(sdk.BumpSequence(99), b"", [], memo=memo) for memo in memos]
+    source = saved([classic.Chain(b"memos").close(T0, drafts)])
+    for rows in (
+        csv.DictReader(io.StringIO(export("transactions", source, "--format", "csv"))),
+        json_lines(export("transactions", source)),
+        map(asdict, classic.ledger_of(*drafts)),
+    ):
+        assert len({(row["memo_type"], row["memo"]) for row in rows}) == len(memos)
+    assert [(tx.memo_type, tx.memo) for tx in classic.ledger_of(*drafts[:2], *drafts[9:12], drafts[-2])] == [
+        ("bytes", b"\xfe1"),
+        ("text", r"\xfe1"),
+        ("bytes", b"\xed\xa0\x80"),
+        ("bytes", b"\xc0\x80"),
+        ("text", "\U0010ffff"),
+        ("return", key("a")),
+    ]
 
 
 def test_text_stays_text_in_csv_and_a_negative_amount_a_number():
@@ -203,16 +250,16 @@ def test_pandas_polars_and_duckdb_take_the_reader():
     import pandas
     import polars
 
-    data = encode(Ledgers().close(T0, paying(MAX)).close(T0 + 5, paying(-3)).ledgers)
+    data = encode(Ledgers().close(T0, paying(10**30)).close(T0 + 5, paying(-3)).ledgers)
 
     def reader(data=data):
         return read_arrow(Bytes(data), "transfers", accounts=address("bob"))
 
     with duckdb.connect() as db:
         db.register("transfers", reader())
-        assert db.sql("SELECT sum(amount::HUGEINT) FROM transfers").fetchall() == [(MAX - 3,)]
+        assert db.sql("SELECT sum(amount::HUGEINT) FROM transfers").fetchall() == [(10**30 - 3,)]
     for frame in (pandas.DataFrame.from_arrow(reader()), reader().read_pandas(), polars.DataFrame(reader())):
-        assert list(frame["amount"]) == [str(MAX), "-3"]
+        assert list(frame["amount"]) == [10**30, -3]
         assert frame["close_time"][1] == datetime.fromtimestamp(T0 + 5, UTC)
     with pytest.raises(DataError, match="ledger 3"):
         reader(data.replace((-3).to_bytes(16, signed=True), bytes(16))).read_all()

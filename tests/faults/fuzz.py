@@ -39,8 +39,13 @@ def build_sanitized(folder):
     for package in ("stream", "producers", "consumers"):
         for source in (ROOT / package).rglob("*.pyx"):
             name = ".".join(("headerlast", *source.relative_to(ROOT).with_suffix("").parts))
-            code, includes = folder / f"{name}.c", [f"-I{source.parent}", f"-I{sysconfig.get_path('include')}"]
-            subprocess.check_call([sys.executable, "-m", "cython", "--module-name", name, source, "-o", code])
+            code, includes = (
+                folder / f"{name}.c",
+                [f"-I{ROOT}", f"-I{source.parent}", f"-I{sysconfig.get_path('include')}"],
+            )
+            subprocess.check_call(
+                [sys.executable, "-m", "cython", f"-I{ROOT}/.typing", "--module-name", name, source, "-o", code]
+            )
             subprocess.check_call(["clang", *flags, *includes, code, "-o", folder / f"{name}.so"])
     return {
         "LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so",

@@ -5,14 +5,21 @@ from typing import NamedTuple
 
 class Break(NamedTuple):
     """`excuses` is a regular expression for the differences that the step explains, as a failing test prints them.
-    `edit` is the step itself, as a text to replace in the released manual's programs and commands.
+    `edit` is the step itself, as a text to replace in the released manual's programs and commands. `rows` is a
+    regular expression for the rows of a list that the step changes, as a path and then a row. The rest are compared.
     """
 
     step: str
     excuses: str = ""
     edit: tuple[str, str] | None = None
+    rows: str = ""
 
 
 BREAKS = [
+    Break(
+        "From its next ledger on, the `transfers` meter also counts classic payments that have no events.",
+        excuses="977d1fc/store/later/status/0/readings: '378' became '379'",
+        rows=r"""977d1fc/store/later/[a-z ]+ \{'meter': "'transfers'",""",
+    ),
     Break("Pass --yes, or yes=True, to shorten a store's retention or to turn its archive off."),
 ]

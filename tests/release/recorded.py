@@ -44,10 +44,16 @@ def answers(release):
     return json.loads(recorded(f"{release}/promises.json"))
 
 
+def set_aside(path, row):
+    return any(b.rows and re.match(b.rows, f"{path} {row!r}") for b in BREAKS)
+
+
 def differences(old, new, path=""):
     """Where `new` lacks or changes something of `old`. It may add keys."""
     if isinstance(old, dict) and isinstance(new, dict):
         return [one for key in old for one in differences(old[key], new.get(key, "missing"), f"{path}/{key}")]
+    if isinstance(old, list) and isinstance(new, list):
+        old, new = ([row for row in rows if not set_aside(path, row)] for rows in (old, new))
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [one for n, pair in enumerate(zip(old, new)) for one in differences(*pair, f"{path}/{n}")]
     return [] if old == new else [f"{path}: {old!r:.200} became {new!r:.200}"]

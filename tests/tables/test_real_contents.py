@@ -19,6 +19,7 @@ from headerlast.stream.wire.records import Close
 from headerlast.stream.xdr.pack import ZERO
 from headerlast.stream.xdr.plan import Plan
 from tests.support.closing import closed, holding, read, unexplained
+from tests.tables.plain import agrees
 
 METHODS = ("operations", "changes", "events", "transfers")
 
@@ -121,6 +122,7 @@ def test_transfers_account_for_every_balance_in_cores_tests(ledgers):
         if name.startswith("core-tests/"):
             for ledger in read(open_source(ledgers / name), network=facts["network"]):
                 check_accounts(ledger)
+                agrees(ledger)
                 kinds.update((change.reason, change.kind) for change in ledger.changes(evictions=True))
                 for change in ledger.changes():
                     assert (change.before is None) == (change.kind in ("created", "restored"))
@@ -246,7 +248,7 @@ def test_filters_give_what_filtering_afterwards_does(pubnet):
         ("changes", {"entries": ["account", "trust_line"]}, "'trust_line' is not a type of entry"),
         ("changes", {"accounts": "GABC"}, "not a valid address"),
         ("events", {"types": "diagnostic"}, "not a type of event"),
-        ("transfers", {"contracts": "native"}, "not a valid contract address"),
+        ("transfers", {"contracts": "USD"}, "not a valid contract address"),
         ("transfers", {"kinds": [1]}, "as a str"),
         ("transfers", {"accounts": "MA7QYNF7SOWQ3GLR2BGMZEHXAVIRZA4KVWLTJJFC7MGXUA74P7UJUAAAAAAAAAAAACJUQ"}, "muxed"),
     ],
@@ -254,3 +256,23 @@ def test_filters_give_what_filtering_afterwards_does(pubnet):
 def test_a_wrong_filter_is_refused_at_the_call(pubnet, method, options, message):
     with pytest.raises(UsageError, match=message):
         getattr(pubnet[0], method)(**options)
+
+
+def test_the_compiled_builders_agree_with_plain_python(pubnet, history):
+    assert sum(map(agrees, [*pubnet[:2], *history])) > 10_000
+
+
+def test_rows_are_short_to_show_and_have_columns_in_a_data_frame(pubnet):
+    import pandas
+    import polars
+
+    ledger = pubnet[0]
+    for method in (*METHODS, "calls", "trades"):
+        rows = list(getattr(ledger, method)())
+        assert max(map(len, map(repr, rows))) < 800 and "\\x" not in repr(rows[0])
+        assert list(pandas.DataFrame(rows[:50])["position"]) == [row.position for row in rows[:50]]
+    table, frame = ledger.table("transfers", contracts="native"), pandas.DataFrame(ledger.transfers("native"))
+    assert set(frame["asset"]) == {"native"} and frame["amount"].sum() == sum(table["amount"].to_pylist()) > 0
+    assert polars.DataFrame(list(ledger.trades())).shape == ledger.table("trades").shape
+    assert list(pandas.DataFrame(iter(ledger))["hash"]) == [tx.hash for tx in ledger]
+    assert max(len(repr(one)) for one in (ledger, ledger.header, next(iter(ledger)).record)) < 250

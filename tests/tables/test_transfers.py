@@ -17,6 +17,7 @@ from tests.support import classic
 from tests.support.building import NETWORK, T0, Ledgers, address, contract, emit, key
 from tests.support.classic import account, account_id, asset_xdr, created, draft, gains, ledger_of, removed, updated
 from tests.support.closing import closed, read, unexplained
+from tests.tables.plain import agrees
 
 ALICE, BOB, CAROL, BANK = map(address, ("alice", "bob", "carol", "bank"))
 XLM, USD, LONG = sdk.Asset.native(), sdk.Asset("USD", BANK), sdk.Asset("LONGCODE", CAROL)
@@ -179,6 +180,15 @@ CASES = {
             ("burn", LONG, POOL_ADDRESS, None, 6, None),
         ],
     ),
+    "revoked shares of two pools, whose changes are in no order": (
+        sdk.AllowTrust(CAROL, "USD", False, BANK),
+        b"",
+        updated(*(classic.pool(b"\xff" * 32, (USD, LONG), (5, size)) for size in (9, 1))) + reserves((7, 7), (7, 4)),
+        [
+            ("burn", LONG, POOL_ADDRESS, None, 3, None),
+            ("burn", LONG, sdk.StrKey.encode_liquidity_pool(b"\xff" * 32), None, 8, None),
+        ],
+    ),
     "revoked shares that round to nothing": (
         sdk.AllowTrust(BOB, "USD", False, BANK),
         b"",
@@ -197,13 +207,14 @@ def brief(transfers):
 def test_a_classic_operation_on_every_version_of_the_meta(case):
     operation, result, changes, expected = CASES[case]
     ledger = ledger_of(*(draft(operation, result, changes, meta=n, memo=sdk.IdMemo(n)) for n in range(5)))
-    assert unexplained(ledger) == {}
+    assert unexplained(ledger) == {} and agrees(ledger)
     for tx in ledger:
         fee, *moved = tx.transfers()
         assert (fee.kind, fee.sender, fee.recipient, fee.amount, fee.operation) == ("fee", ALICE, None, 100, None)
         assert brief(moved) == [(kind, name(asset), *rest) for kind, asset, *rest in expected]
         assert [transfer.contract for transfer in moved] == [asset.contract_id(NETWORK) for _, asset, *_ in expected]
-        assert all((one.memo, one.tx_hash, one.operation) == (tx.position, tx.hash, 0) for one in moved)
+        assert all((one.tx_hash, one.operation, one.close_time) == (tx.hash, 0, T0) for one in moved)
+        assert all((one.memo_type, one.memo) == ((None, None) if one.trade else ("id", tx.position)) for one in moved)
         assert {(change.reason, change.operation) for change in tx.changes()} <= {("fee", None), ("operation", 0)}
         assert [op.result_xdr[12:] for op in tx.operations()] == [result]
 
@@ -249,7 +260,7 @@ def test_a_memo_in_a_classic_event_is_not_a_muxed_id(destination, memo, tag, mux
     ledger = ledger_of(draft(sdk.Payment(destination, XLM, UNITS), b"", [], memo=memo, events=[event]))
     (transfer,) = ledger.transfers(kinds="transfer")
     (written,) = vars(memo).values()
-    shown = written.decode(errors="backslashreplace") if isinstance(memo, sdk.TextMemo) else written
+    shown = "5" if written == b"5" else written
     assert (transfer.recipient, transfer.muxed_id, transfer.memo) == (BOB, muxed_id, shown)
 
 
@@ -347,6 +358,7 @@ ODD = [
 )
 def test_an_odd_event_never_raises(shapes):
     batch = batch_of(*(values.event(token(USD), [kind, *rest[:-1]], rest[-1]) for kind, rest in shapes))
+    assert agrees(batch, NETWORK)
     assert len(list(batch.events())) == len(shapes)
     for transfer in batch.transfers():
         assert isinstance(transfer.amount, int) and (transfer.sender or transfer.recipient)

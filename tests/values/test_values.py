@@ -38,11 +38,10 @@ def test_values_share_nothing_that_can_be_changed():
     assert decode_xdr("TimeBounds", bytes(16)) == {"min_time": 0, "max_time": 0}
 
 
-def test_values_are_read_at_an_offset_and_by_column():
+def test_values_are_read_at_an_offset():
     data = array([u32(3) + u32(7), u32(15) + opaque(b"seven")])
-    (items,), values = Plan("SCVec", "*").walk(data), decoder("SCVal")
-    assert values.values(data, items) == [{"u32": 7}, {"symbol": "seven"}]
-    assert values.jsons(bytearray(data), items) == ['{"u32":7}', '{"symbol":"seven"}']
+    values = decoder("SCVal")
+    assert values.json(bytearray(data), 12, len(data)) == '{"symbol":"seven"}'
     assert (values.value(memoryview(data), 4), to_python(data, 12)) == ({"u32": 7}, "seven")
     for start, end in [(-1, -1), (len(data) + 1, -1), (8, 4), (0, len(data) + 1)]:
         with pytest.raises(ValueError, match="outside the buffer"):

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from headerlast.consumers.api.rpc.call import Call, Json, NoParams
 from headerlast.consumers.archive import lookup
-from headerlast.stream.tables.rows import in_transaction
+from headerlast.stream.ledger.walked import envelope_paths
 from headerlast.stream.wire.records import TxRun
 from headerlast.stream.xdr.plan import Plan
 
@@ -23,7 +23,7 @@ _SOROBAN_OPERATIONS = (24, 25, 26)
 _FEES = Plan(
     "TransactionResultMetaV2",
     "result.feeCharged",
-    " ".join(f"tx.{path}" for path in in_transaction("operations.*.body").split()),
+    envelope_paths("tx")["bodies"],
     "txApplyProcessing.v3|v4.sorobanMeta.ext.v1.totalNonRefundableResourceFeeCharged|totalRefundableResourceFeeCharged",
 )
 

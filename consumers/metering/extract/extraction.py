@@ -1,17 +1,23 @@
 """From a batch to its readings, and to those that a meter's rules reject. This needs no store."""
 
-from operator import attrgetter
 from typing import Any
 
 from headerlast.consumers.db.part import Extractor
-from headerlast.consumers.metering.extract.asset_names import AssetNames
 from headerlast.consumers.metering.extract.finder import Finder
-from headerlast.consumers.metering.extract.flows import Flows
-from headerlast.consumers.metering.extract.matching import Matcher, OwnEvents, RawReadings, Transfers
+from headerlast.consumers.metering.extract.matching import OwnEvents, RawReadings
+from headerlast.consumers.metering.extract.payments import KINDS, PaymentSearch
 from headerlast.consumers.metering.extract.reading import Accepted, Claim, Reading, Readings, Rejection
 from headerlast.consumers.metering.extract.rules import Rules
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.assets import contract_of
+from headerlast.stream.tables.events import EVENTS
+from headerlast.stream.tables.filters import RowFilter
+from headerlast.stream.tables.table import CONTRACT
+from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.xdr.scval import to_tuple
+
+_MAX_CONTRACTS = 50_000
 
 
 class MeterExtractor(Extractor[Readings]):
@@ -19,7 +25,10 @@ class MeterExtractor(Extractor[Readings]):
 
     def __init__(self, meters: dict[int, Meter], *, compiled: bool = True) -> None:
         self._meters = meters
-        self._searches = [_Search(number, meter, compiled) for number, meter in meters.items()]
+        self._searches = [
+            PaymentSearch(number, meter) if meter.kind in KINDS else _Search(number, meter, compiled)
+            for number, meter in meters.items()
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MeterExtractor, (self._meters,)
@@ -32,21 +41,33 @@ class MeterExtractor(Extractor[Readings]):
         return found
 
 
-def _matcher(meter: Meter) -> Matcher:
-    if meter.kind == "readings":
-        return RawReadings()
-    if meter.kind in ("inflow", "outflow"):
-        return Flows(inward=meter.kind == "inflow")
-    return Transfers() if meter.kind == "transfers" else OwnEvents(meter)
+class _AssetNames:
+    """An asset's contract names the asset in the last topic of every event, so one event settles what a contract is."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str | None] = {}
+
+    def of(self, readings: Accepted, columns: Columns) -> dict[str, str]:
+        """By contract, the names that are proven. Threads may share this, so no name is ever taken back."""
+        names = self._names = {} if len(self._names) > _MAX_CONTRACTS else self._names
+        contracts = set(readings.contracts)
+        if new := contracts.difference(names):
+            topics = EVENTS["topics"]
+            cells = RowFilter({"contract"}, frozenset(new)).select(EVENTS, [CONTRACT, topics], columns)
+            for contract, xdr in dict(zip(cells.objects(CONTRACT), cells.objects(topics))).items():
+                last = next(reversed(to_tuple(xdr)), None)
+                own = contract_of(columns.network, last) if isinstance(last, str) else None
+                names[contract] = last if own and contract_text(own) == contract else None
+        return {contract: name for contract in contracts if (name := names.get(contract))}
 
 
 class _Search:
-    """One meter's."""
+    """Finds the readings of a meter that reads contracts' entries or events."""
 
     def __init__(self, number: int, meter: Meter, compiled: bool) -> None:
         self._rules = Rules(number, meter)
-        self._matcher = matcher = _matcher(meter)
-        self._assets = None if meter.kind == "readings" else AssetNames()
+        self._matcher = matcher = RawReadings() if meter.kind == "readings" else OwnEvents(meter)
+        self._assets = None if meter.kind == "readings" else _AssetNames()
         self._finder = Finder(matcher.patterns, matcher.key_prefix) if compiled and matcher.patterns else None
 
     def run(self, columns: Columns, found: Readings) -> None:
@@ -64,8 +85,6 @@ class _Search:
                 places.append(place)
         if judged:
             accepted = Accepted.of(judged).merged(accepted, [*places, *range(len(accepted))])
-        if derived := [self._judge(columns, row, claim, found) for row, claim in self._matcher.derived(columns)]:
-            accepted = accepted.merged(Accepted.of(sorted(filter(None, derived), key=attrgetter("position"))))
         found.accepted = found.accepted.merged(accepted)
         if self._assets:
             found.assets |= self._assets.of(accepted, columns)

@@ -10,11 +10,13 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp
 
+from headerlast.stream.xdr.decoding cimport prepare_strkeys, strkey_text
+from headerlast.stream.xdr.walker cimport At, hyper, word
+
 from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.stream.xdr.addresses import contract_text
-from headerlast.stream.xdr.walker import strkey
 
-ctypedef const unsigned char* At
+prepare_strkeys()
 
 cdef enum:  # the types of contract values
     BOOL, VOID, ERROR, U32, I32, U64, I64, TIMEPOINT, DURATION, U128, I128, U256, I256
@@ -22,7 +24,7 @@ cdef enum:  # the types of contract values
 
 cdef enum:
     ACCOUNT = 0, CONTRACT = 1, BALANCE = 3, POOL = 4  # the types of address that are read here
-    KEY_BYTES = 32, HASH_BYTES = 32, NAMESPACE_BYTES = 4, STRKEY_CHARACTERS = 56
+    KEY_BYTES = 32, HASH_BYTES = 32, NAMESPACE_BYTES = 4
     CONTRACT_AT = 8, ENTRY_KEY_AT = 40, EVENT_TYPE_AT = 40, TOPIC_COUNT_AT = 48, TOPICS_AT = 52, CONTRACT_EVENT = 1
 
 cdef enum Verdict:
@@ -40,7 +42,6 @@ cdef struct Pattern:
     uint32_t topic_count
     Bytes topics
     Field device, value, timestamp, source
-    bint by_name, minted, minds_issuer
 
 cdef struct Event:
     uint32_t topic_count
@@ -55,18 +56,9 @@ cdef struct Integer:
 cdef struct Hit:
     Verdict verdict
     At device
-    At source  # NULL: the device or the contract
-    bint minted
+    At source  # NULL: the device
     int64_t timestamp
     Integer units
-
-
-cdef inline uint32_t word(At p) noexcept nogil:
-    return <uint32_t>p[0] << 24 | <uint32_t>p[1] << 16 | <uint32_t>p[2] << 8 | p[3]
-
-
-cdef inline uint64_t long_word(At p) noexcept nogil:
-    return <uint64_t>word(p) << 32 | word(p + 4)
 
 
 cdef inline At key_of(At address) noexcept nogil:
@@ -112,7 +104,7 @@ cdef Verdict descend(At* value, At end, At step, At next_step) noexcept nogil:
     cdef At key_end
     cdef uint32_t count
     cdef Verdict verdict = NO
-    if word(p) != (VEC if word(step) == U32 else MAP) or not word(p + 4):
+    if word(p) != <uint32_t>(VEC if word(step) == U32 else MAP) or not word(p + 4):
         return NO
     count, p = word(p + 8), p + 12
     if word(step) == U32:
@@ -163,12 +155,12 @@ cdef bint read_integer(At value, Integer* to) noexcept nogil:
     cdef uint32_t kind = word(value) if value else VOID
     cdef int64_t signed_value
     if kind == I32 or kind == I64:
-        signed_value = <int32_t>word(value + 4) if kind == I32 else <int64_t>long_word(value + 4)
+        signed_value = <int32_t>word(value + 4) if kind == I32 else <int64_t>hyper(value + 4)
         to.high, to.low = -1 if signed_value < 0 else 0, <uint64_t>signed_value
     elif U32 <= kind <= DURATION:
-        to.high, to.low = 0, word(value + 4) if kind == U32 else long_word(value + 4)
+        to.high, to.low = 0, word(value + 4) if kind == U32 else hyper(value + 4)
     elif kind == U128 or kind == I128:
-        to.high, to.low = <int64_t>long_word(value + 4), long_word(value + 12)
+        to.high, to.low = <int64_t>hyper(value + 4), hyper(value + 12)
         return kind == I128 or to.high >= 0
     else:
         return False
@@ -186,27 +178,9 @@ cdef Verdict match_topics(const Pattern* pattern, const Event* event) noexcept n
             return ODD
         after = skip(wanted, pattern.topics.end, 1) if word(wanted) == SYMBOL else wanted + 4
         if word(wanted) != VOID and not starts_with(topic, event.end, wanted, after - wanted):
-            return ODD if pattern.by_name and word(topic) != SYMBOL else NO
+            return NO if word(topic) == SYMBOL else ODD  # a topic of another type may have that name too
         wanted, topic = after, skip(topic, event.end, 1)
     return YES
-
-
-cdef bint may_name_issuer(const Event* event) noexcept nogil:
-    """Whether the last topic is a string that ends with a strkey, whose key starts as that of another topic does."""
-    cdef At last = skip(event.topics, event.end, event.topic_count - 1)
-    cdef At at
-    cdef uint64_t start = 0
-    if word(last) != STRING or word(last + 4) < STRKEY_CHARACTERS:
-        return False
-    at = last + 8 + word(last + 4) - STRKEY_CHARACTERS
-    for i in range(8):  # 40 bits: the version, and a word of the key
-        start = start << 5 | (at[i] - ord("A") if at[i] >= ord("A") else at[i] - ord("2") + 26) & 31
-    at = event.topics
-    while at != last:
-        if word(at) == ADDRESS and word(key_of(at)) == <uint32_t>start:
-            return True
-        at = skip(at, event.end, 1)
-    return False
 
 
 cdef Verdict read_fields(const Pattern* pattern, Event* event, Hit* hit) noexcept nogil:
@@ -215,9 +189,7 @@ cdef Verdict read_fields(const Pattern* pattern, Event* event, Hit* hit) noexcep
         event.data = skip(event.topics, event.end, event.topic_count)
     if event.data == NULL or skip(event.data, event.end, 1) == NULL:
         return ODD
-    if pattern.minds_issuer and may_name_issuer(event):
-        return ODD
-    hit.device, hit.minted = find(&pattern.device, event), pattern.minted
+    hit.device = find(&pattern.device, event)
     if hit.device == NULL or word(hit.device) != ADDRESS or not read_integer(find(&pattern.value, event), &hit.units):
         return ODD
     if pattern.timestamp.paths.start != pattern.timestamp.paths.end:
@@ -232,7 +204,7 @@ cdef Verdict read_fields(const Pattern* pattern, Event* event, Hit* hit) noexcep
 
 
 cdef Verdict open_event(At p, At end, Event* event) noexcept nogil:
-    if end - p < TOPICS_AT or long_word(p) != 1 or word(p + EVENT_TYPE_AT) != CONTRACT_EVENT:
+    if end - p < TOPICS_AT or hyper(p) != 1 or word(p + EVENT_TYPE_AT) != CONTRACT_EVENT:
         return NO
     event[0] = Event(word(p + TOPIC_COUNT_AT), p + TOPICS_AT, NULL, end)
     return YES
@@ -240,7 +212,7 @@ cdef Verdict open_event(At p, At end, Event* event) noexcept nogil:
 
 cdef Verdict open_entry(At p, At end, Bytes prefix, Event* event) noexcept nogil:
     """The key is the prefix, an address and a u64: as it is, or inside bytes that start with a namespace."""
-    if end - p < ENTRY_KEY_AT + 12 or long_word(p) != CONTRACT:
+    if end - p < ENTRY_KEY_AT + 12 or hyper(p) != CONTRACT:
         return NO
     cdef At key = p + ENTRY_KEY_AT
     cdef bint wrapped = word(key) == BYTES
@@ -260,8 +232,8 @@ cdef Verdict open_entry(At p, At end, Bytes prefix, Event* event) noexcept nogil
 cdef str address_text(At address):
     cdef uint32_t kind = word(address + 4)
     if kind == BALANCE:  # whose strkey has the last byte of its type too
-        return strkey(0x08, (key_of(address) - 1)[:1 + KEY_BYTES])
-    return strkey(0x30 if kind == ACCOUNT else 0x10 if kind == CONTRACT else 0x58, key_of(address)[:KEY_BYTES])
+        return strkey_text(0x08, key_of(address) - 1, 1 + KEY_BYTES)
+    return strkey_text(0x30 if kind == ACCOUNT else 0x10 if kind == CONTRACT else 0x58, key_of(address), KEY_BYTES)
 
 
 cdef object to_int(Integer number):
@@ -288,7 +260,6 @@ cdef class Finder:
             to.topic_count, to.topics = len(p.topics), self.keep(b"".join(p.topics))
             to.device, to.value = self.field(p.device), self.field(p.value)
             to.timestamp, to.source = self.field(p.timestamp), self.field(p.source)
-            to.by_name, to.minted, to.minds_issuer = p.by_name, p.minted, p.minds_issuer
 
     def __dealloc__(self):
         free(self.patterns)
@@ -354,7 +325,7 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
     times = rules.times(close_time)
     cdef int64_t earliest = min(max(times.start, 0), 2**63 - 1), latest = min(times.stop - 1, 2**63 - 1)
     cdef int64_t closed = close_time if close_time < 2**63 else -1
-    for i in range(spans.shape[0] // 3):
+    for i in range(<size_t>spans.shape[0] // 3):
         hit, row, at = hits + i, spans[3 * i], &data[spans[3 * i + 1]] + CONTRACT_AT
         if hit.verdict == NO:
             continue
@@ -366,7 +337,7 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
             device = address_text(hit.device)
             if devices and device not in devices:
                 continue
-            source = address_text(hit.source) if hit.source else contract if hit.minted else device
+            source = address_text(hit.source) if hit.source else device
             own = source == device
             if earliest <= hit.timestamp <= latest and (any_source or source in sources or (own and from_device)):
                 contract_texts.append(contract)

@@ -5,7 +5,6 @@ The Python is the definition. The finder takes the ordinary cases, and leaves to
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
 from headerlast.consumers.metering.extract import fields
 from headerlast.consumers.metering.extract.fields import UnreadableError
@@ -21,16 +20,13 @@ from headerlast.stream.xdr.pack import ONE, ZERO, read_opaque, u32
 Match = tuple[bytes, list[bytes]]
 
 _ANY_TOPIC = "*"
-_AMOUNT, _SOURCE, _TIMESTAMP, _TRANSFER, _VALUE = map(
-    fields.symbol, ("amount", "source", "timestamp", "transfer", "value")
-)
+_SOURCE, _TIMESTAMP, _VALUE = map(fields.symbol, ("source", "timestamp", "value"))
 _RAW_READING = u32(scval.VEC) + ONE + u32(3) + fields.symbol("RawReading")
 # A ContractDataEntry of a contract: ext, the address type, the contract's id, and the key.
 _ENTRY_OF_CONTRACT, _ENTRY_CONTRACT, _ENTRY_KEY = ZERO + ONE, 8, 40
 _NAMESPACE_BYTES = 4
 # A ContractEvent's ext, and that it has a contract.
 _EVENT_OF_CONTRACT = ZERO + ONE
-AMOUNT = field([scval.I128], ["data", "data.amount"])
 
 
 class Matcher(ABC):
@@ -40,17 +36,8 @@ class Matcher(ABC):
     # What an entry's key starts with, if the readings are entries and not events.
     key_prefix = b""
 
-    @abstractmethod
     def claim(self, xdr: bytes, columns: Columns) -> Claim | None:
         """What an entry or event of a batch says, if it is meant as a reading."""
-
-    def derived(self, columns: Columns) -> Iterator[tuple[int, Claim]]:
-        """The claims that no entry or event makes, with their rows."""
-        return iter(())
-
-
-class _ByFields(Matcher):
-    def claim(self, xdr: bytes, columns: Columns) -> Claim | None:
         if not (match := self.match(xdr)):
             return None
         (contract, parts), device = match, None
@@ -71,7 +58,7 @@ class _ByFields(Matcher):
         """The timestamp, units and source."""
 
 
-class RawReadings(_ByFields):
+class RawReadings(Matcher):
     key_prefix = _RAW_READING
 
     def __init__(self) -> None:
@@ -109,23 +96,7 @@ def _event(xdr: bytes, min_topics: int) -> Match | None:
     return contract, scval.VALUE.machine.split(xdr, EVENT_HEAD.size, count + 1)
 
 
-class Transfers(_ByFields):
-    def __init__(self) -> None:
-        self.patterns = [Pattern((_TRANSFER, ANY, ANY), address("topics[1]"), AMOUNT)]
-
-    def match(self, xdr: bytes) -> Match | None:
-        return _event(xdr, 3) if xdr.startswith(_TRANSFER, EVENT_HEAD.size) else None
-
-    def device(self, parts: list[bytes]) -> str:
-        return fields.address_of(parts[1], "sender")
-
-    def rest(self, parts: list[bytes], device: str, close_time: int) -> tuple[int, int, str]:
-        data = parts[-1]
-        amount = fields.entries_of(data, "its data").get(_AMOUNT) if data[3] == scval.MAP else data
-        return close_time, fields.i128_of(amount), device
-
-
-class OwnEvents(_ByFields):
+class OwnEvents(Matcher):
     def __init__(self, meter: Meter) -> None:
         device, value, timestamp, source = map(meter.paths, ("device", "value", "timestamp", "source"))
         self._topics = meter.topics
@@ -139,7 +110,6 @@ class OwnEvents(_ByFields):
             field(scval.INTEGERS, value),
             field(scval.INTEGERS, timestamp),
             address(*source),
-            by_name=True,
         )
         self.patterns = [pattern] if all(map(_is_plain, meter.topics)) else None
 

@@ -12,8 +12,8 @@ from headerlast.consumers.metering.extract.fields import DATA, steps_of, symbol
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.pack import u32
 
-# In place of a topic's symbol: any value, and any address.
-ANY, ANY_ADDRESS = u32(scval.VOID), u32(scval.ADDRESS)
+# In place of a topic's symbol: any value.
+ANY = u32(scval.VOID)
 _END_OF_PATH, _U32 = u32(scval.VOID), u32(3)
 
 
@@ -25,20 +25,13 @@ class Field(Struct, frozen=True):
 
 
 class Pattern(Struct, frozen=True):
-    """Without a timestamp a reading has the close time, and without a source the device, or if `minted` the contract.
-
-    With `by_name`, a topic of another type might match too, so the finder leaves it to Python. With
-    `minds_issuer` it leaves an event whose last topic may name an asset that one of its addresses has issued.
-    """
+    """Without a timestamp a reading has the close time, and without a source the device."""
 
     topics: tuple[bytes, ...]
     device: Field
     value: Field
     timestamp: Field = Field()
     source: Field = Field()
-    by_name: bool = False
-    minted: bool = False
-    minds_issuer: bool = False
 
 
 def field(types: Iterable[int], paths: Sequence[str]) -> Field:
