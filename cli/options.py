@@ -86,9 +86,11 @@ spreading = together(
 checking = together(
     click.option(
         "--trust",
-        metavar="LEDGER:HASH",
-        help="End at this ledger, and accept only what its hash vouches for.",
+        metavar="validators|FILE|LEDGER:HASH",
+        help="Take only ledgers that are vouched for: by a well-known validator, by one in this core configuration or "
+        "stellar.toml, or by this hash, where the run then ends.",
     ),
+    click.option("--signers", type=click.IntRange(1), metavar="N", help="Wait for validators of N organisations (1)."),
     spreading,
 )
 target = together(

@@ -17,7 +17,7 @@ import trio
 
 from headerlast.cli import printing
 from headerlast.consumers import Summary
-from headerlast.consumers.pipeline.run import Run
+from headerlast.consumers.pipeline.trust import names_hash
 from headerlast.stream.limits import MIB
 from headerlast.stream.networks import name_of
 from headerlast.stream.source import Bound, Source
@@ -141,7 +141,7 @@ def run_on(
 
 def ends(source: Source, flags: dict[str, Any]) -> bool:
     """Whether a run with these flags is known to end by itself."""
-    return Run(source, {"end": flags["end"], "trust": flags["trust"], "network": flags["network"]}).ends
+    return source.finite or flags["end"] is not None or names_hash(flags["trust"])
 
 
 def describe(summary: Summary) -> str:

@@ -5,6 +5,7 @@ iterator owns that thread. Python drops the iterator when the loop is left in an
 """
 
 import contextlib
+import functools
 import os
 import threading
 import weakref
@@ -33,17 +34,14 @@ class Ledgers:
     """What `read` returns. Each loop over it reads the source anew."""
 
     def __init__(self, source: Source, cursor: Cursor | None, options: RunOptions) -> None:
-        self._source, self._cursor, self._options = source, cursor, options
-        self._new_reader()  # so that a wrong argument is refused where it was given
-
-    def _new_reader(self) -> "_Reader":
-        return _Reader(Run(self._source, self._options), self._cursor, self._options.get("after"))
+        self._reader = functools.partial(_Reader, Run(source, options), cursor, options.get("after"))
+        self._reader()  # so that a wrong argument is refused where it was given
 
     def __iter__(self) -> Iterator[Ledger]:
-        return _Loop(self._new_reader())
+        return _Loop(self._reader())
 
     def __aiter__(self) -> AsyncIterator[Ledger]:
-        return _Loop(self._new_reader())
+        return _Loop(self._reader())
 
 
 def read(source: Source, *, cursor: Cursor | None = None, **options: Unpack[RunOptions]) -> Ledgers:

@@ -9,6 +9,7 @@ class Summary(Struct):
     """The ledgers that a run took in.
 
     `skipped` ones lay at or below the tip, `predating` of them before a store's first. `aborted` ones did not close.
+    `unvouched` ones passed their checks and were not taken, since no later ledger's validator has vouched for them yet.
     The readings are `ingest`'s: an uncovered one is one that no hash vouches for. `rows` are `export`'s, by table, and
     in a folder a row counts once its file is in place.
     """
@@ -27,6 +28,7 @@ class Summary(Struct):
     readings: int = 0
     rejected_readings: int = 0
     uncovered_readings: int = 0
+    unvouched: int = 0
     rows: dict[str, int] = {}
 
 

@@ -67,7 +67,7 @@ class _Public(Wrapper):
 
     def __init__(self, source: Source, network: str) -> None:
         super().__init__(source)
-        self._network = network
+        self._network, self.named_network = network, PASSPHRASES[network]
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -33,5 +33,9 @@ MAX_TX_SET_GROUPS = 2 * MAX_LEDGER_TRANSACTIONS
 CHUNK_BYTES = MIB
 # Read but not yet consumed. A whole burst of 9,000 transactions fits, so that core is not kept waiting.
 QUEUE_BYTES = 48 * MIB
+# Ledgers that wait for a validator to vouch for them: some 150 of pubnet's, where one or two are usual. Each counts
+# as HELD_LEDGER_BYTES more than its size, so that 4,096 empty ones reach the limit too.
+MAX_HELD_BYTES = 256 * MIB
+HELD_LEDGER_BYTES = 64 * 1024
 # Hashes remembered to compare repeated ledgers with: about a day of them.
 REMEMBERED_LEDGERS = 20_000

@@ -81,6 +81,8 @@ class Source(ABC):
     last_ledger: int | None = None
     # How often it has lost its server, or had to ask again.
     reconnects = 0
+    # The passphrase of the network by whose name the user opened it.
+    named_network: str | None = None
 
     @abstractmethod
     async def produce(self, request: Request, send: Send) -> None:
@@ -100,7 +102,7 @@ class Wrapper(Source):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.repeatable = source.repeatable
+        self.repeatable, self.named_network = source.repeatable, source.named_network
 
     @property
     def finite(self) -> bool:  # type: ignore[override]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -55,20 +56,24 @@ _timing = options.together(
 @click.option("--start-time", default="2026-01-01", metavar="TIME", help="When ledger 2 closes (2026-01-01).")
 @click.option("--interval", type=options.DURATION, default="5s", help="Ledger time between closes (5s).")
 @click.option("--network", default="standalone", help="A name or a passphrase (standalone).")
+@click.option("--sign", metavar="FILE", help="Sign the headers, and list the validators in this file, for --trust.")
 @options.speed
 @_timing
 @options.form
 @options.target
 @certificate
 @_client_ca
-def emulate(speed: float, target: str, window: int, **flags: Any) -> None:
+def emulate(speed: float, target: str, window: int, sign: str | None, **flags: Any) -> None:
     """Close ledgers as a core that writes the record stream would.
 
     Example: headerlast emulate --ledgers 100 --speed max | headerlast ingest -
     """
     timing = CoreTiming(**_take_timing(flags))
     sending = {name: flags.pop(name) for name in ("form", "max_subscribers", "tls_cert", "tls_key", "tls_client_ca")}
-    source = Paced(Emulator(**flags), speed, timing)
+    emulator = Emulator(signed=bool(sign), **flags)
+    if sign:
+        _write_new(Path(sign).expanduser(), emulator.validators().encode())
+    source = Paced(emulator, speed, timing)
     run(functools.partial(publish, source, target, window_bytes=window * MIB, **sending))
 
 
@@ -109,6 +114,15 @@ def convert(source: Source, output: str, **flags: Any) -> None:
     with drafted(output) if whole else contextlib.nullcontext(output) as target:
         if not _send(source, os.fspath(target), **flags) and (source.finite or flags["end"]):
             raise UnavailableError(f"interrupted: the output {'was not written' if whole else 'is not complete'}")
+
+
+def _write_new(path: Path, content: bytes) -> None:
+    """A file of that name may be a real configuration of core."""
+    if not path.exists():
+        with drafted(path) as draft:
+            draft.write_bytes(content)
+    elif path.stat().st_size != len(content) or path.read_bytes() != content:
+        raise UsageError(f"{path} holds something else, so it is left alone", hint="Name another file.")
 
 
 def _take_timing(flags: dict[str, Any]) -> dict[str, Any]:

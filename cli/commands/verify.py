@@ -14,7 +14,7 @@ from headerlast.stream import DataError, Source, UnavailableError
 
 _FIELDS = (
     *("network", "first_ledger", "last_ledger", "last_hash", "ledgers", "transactions"),
-    *("unchecked_tx_sets", "unproven_transactions", "skipped"),
+    *("unchecked_tx_sets", "unproven_transactions", "skipped", "unvouched"),
 )
 
 
@@ -32,6 +32,8 @@ def verify(source: Source, as_json: bool, **flags: Any) -> None:
         raise UnavailableError(
             f"interrupted after {printing.count(summary.ledgers, 'ledger')}: the rest is not verified"
         )
+    if summary.unvouched and not summary.ledgers:
+        raise DataError("no ledger of the source is vouched for")
     if not summary.ledgers:
         raise DataError(
             "the source holds no ledger to verify" + (" in that range" if flags["start"] or flags["end"] else "")

@@ -137,20 +137,21 @@ def _connect(scheduler: str, workers: int | None, stack: contextlib.ExitStack) -
 async def spread(
     source: Source,
     request: Request,
+    tail: int,
     engine: Engine,
     threads: Threads,
     queue: ByteQueue[Step],
     scheduler: str,
     workers: int | None,
 ) -> Tip | None:
-    """Queue the new ledgers that the source holds now, and return the last, if there is any."""
+    """Queue the new ledgers that the source holds now, but for the last `tail`. Return the last one queued, if any."""
     if not isinstance(source, Seekable):
         raise UsageError(
             "`scheduler=` needs one data lake or store as the source, and no `fill_from=`",
             hint="Read other sources in a later run. End the URL of a lake on the web with /.config.json.",
         )
     ledgers, until, sinks = await source.span(request), 0, engine.resumption.sinks
-    if ledgers:
+    if ledgers := range(ledgers.start, ledgers.stop - tail):
         with contextlib.suppress(DataError):  # a bad last batch stops the run only in its turn
             until = await source.close_time(ledgers[-1])
     remotes = await threads.call(lambda: [sink.remote(until) for sink in sinks])

@@ -11,7 +11,7 @@ from headerlast.consumers.pipeline.driver import drive, take_in
 from headerlast.consumers.pipeline.engine import Engine, Step
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
-from headerlast.consumers.pipeline.trust import TrustedHash
+from headerlast.consumers.pipeline.trust import Trusted, names_hash, parse_trust
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
@@ -28,7 +28,9 @@ class RunOptions(TypedDict, total=False):
     - `start` and `end` are ledgers, both included, or instants: from `start` and before `end`.
     - `after` is the `token` of the last ledger that you have. Whatever has no ledger of its own goes on from there.
     - `verify=False` skips the hash checks, and keeps those on shape, order, header and chain.
-    - `trust` is `LEDGER:HASH`: the run ends there, and takes only ledgers that this hash vouches for.
+    - `trust="validators"` holds each ledger until a later one, signed by a well-known validator of pubnet or testnet,
+      vouches for it. The path of a core configuration or a `stellar.toml` gives its validators instead. `signers` is
+      from how many organisations, 1 by default. `LEDGER:HASH` vouches for that ledger, and the run ends there.
     - `workers` is the number of threads for the checks.
     - `scheduler` spreads a lake over a Dask cluster at that address, or over `workers` processes if it is `local`.
       Workers can verify, and feed a store or a folder of tables, but no code of your own.
@@ -40,7 +42,8 @@ class RunOptions(TypedDict, total=False):
     end: Bound | None
     after: str | None
     verify: bool
-    trust: str | None
+    trust: Trusted | None
+    signers: int | None
     workers: int | None
     scheduler: str | None
     summary: Summary | None
@@ -57,58 +60,54 @@ class Run:
         self.source, self.summary = source, options.get("summary") or Summary()
         self.request = Request.of(options.get("network"), options.get("start"), options.get("end"))
         self.scheduler, self._workers = options.get("scheduler"), options.get("workers")
-        self._verify, self._trust = options.get("verify", True), options.get("trust")
         self._token = None if (after := options.get("after")) is None else parse_token(after)
+        self._verify, trusted, signers = options.get("verify", True), options.get("trust"), options.get("signers")
+        self._ends = self.request.end is not None or names_hash(trusted)
+        if trusted is None and signers is not None:
+            raise UsageError("`signers=` goes with `trust=`")
+        if trusted is not None and not self._verify:
+            raise UsageError("`trust=` needs every check: drop `verify=False`")
+        self._new_trust = None if trusted is None else parse_trust(trusted, signers, self.request, self.summary)
         if self.scheduler:
             require_extra("dask", "distributed")
-        self._gate()
 
     @property
     def ends(self) -> bool:
         """Whether the run is known to end by itself."""
-        return self.source.finite or self.request.end is not None or self._trust is not None
-
-    def _gate(self) -> TrustedHash | None:
-        trusted = None if self._trust is None else TrustedHash(self._trust)
-        if trusted and not (self._verify and self.request.end in (None, trusted.ledger)):
-            raise UsageError(
-                "`trust=` ends the run at its ledger and needs every check: drop `end=` and `verify=False`"
-            )
-        return trusted
+        return self.source.finite or self._ends
 
     async def into(self, sinks: Sequence[Sink]) -> None:
         """Call this through `uninterrupted`, together with whatever opens and closes the sinks."""
-        source, trusted = self.source, self._gate()
+        source, trust = self.source, self._new_trust() if self._new_trust else None
         with contextlib.closing(Threads(1 if self.scheduler else self._workers)) as threads:
             resume = functools.partial(Resumption, sinks, self.request, self._token, live=not source.finite)
             resumption = await threads.call(resume)
-            engine, request = (
-                Engine(resumption, self._verify, self.summary, trusted, threads.beside),
-                resumption.request,
-            )
-            if trusted:
-                if request.after and request.after.sequence >= trusted.ledger:
-                    trusted.check_known(await threads.call(functools.partial(resumption.known_hashes, trusted.ledger)))
-                    return
-                request = replace(request, end=trusted.ledger)
-                if sinks:
-                    request = replace(request, start=await trusted.survey(source, request))
+            engine = Engine(resumption, self._verify, self.summary, trust, threads.beside)
+            request = await trust.start(source, engine, threads) if trust else resumption.request
+            if request is None or (not source.finite and _has_all(resumption.request)):
+                return
             if not source.finite:
-                if (tip := request.after) and request.exceeds(tip.sequence + 1, tip.close_time):
-                    return  # there is nothing to wait for
                 await threads.call(build_plans)
-            fill = functools.partial(self._fill, request, engine, threads)
+            fill = functools.partial(self._fill, request, trust.tail if trust else 0, engine, threads)
             await drive(fill, engine, threads, source.stop if resumption.drains else None)
-        if trusted:
-            trusted.check_end(engine.previous)
+        if trust:
+            trust.finish(engine.previous)
 
-    async def _fill(self, request: Request, engine: Engine, threads: Threads, queue: ByteQueue[Step]) -> None:
-        """A cluster reads what the source holds now, and this process follows on from there."""
+    async def _fill(
+        self, request: Request, tail: int, engine: Engine, threads: Threads, queue: ByteQueue[Step]
+    ) -> None:
+        """A cluster reads what the source holds now, but for its `tail`, and this process follows on from there."""
         if self.scheduler:
             from headerlast.consumers.pipeline.cluster import spread
 
-            if last := await spread(self.source, request, engine, threads, queue, self.scheduler, self._workers):
-                if self.source.finite or request.exceeds(last.sequence + 1, last.close_time):
-                    return
+            wanted = replace(request, end=engine.resumption.request.end) if tail else request
+            if last := await spread(self.source, wanted, tail, engine, threads, queue, self.scheduler, self._workers):
                 request = replace(request, after=last)
+                if not tail and (self.source.finite or _has_all(request)):
+                    return
         await take_in(self.source, request, engine, threads, queue)
+
+
+def _has_all(request: Request) -> bool:
+    """Whether the reader has the last ledger that it wants, so that there is nothing to wait for."""
+    return request.after is not None and request.exceeds(request.after.sequence + 1, request.after.close_time)

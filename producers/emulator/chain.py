@@ -1,9 +1,11 @@
 """Closes ledgers: puts transactions into a tx set, and hashes it all into a header."""
 
+import json
 from collections.abc import Sequence
 from hashlib import sha256
 
 from headerlast.producers.emulator.transactions import BASE_FEE, Draft
+from headerlast.stream.ledger.validators import signed_message
 from headerlast.stream.source import FIRST_LEDGER
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.records import Close, Eviction, Open, Record, TxRun, TxSet, Upgrade
@@ -12,11 +14,37 @@ from headerlast.stream.xdr.pack import ZERO, array, i64, opaque, read_u32, u32, 
 
 VERSION_UPGRADE, MAX_TX_SET_SIZE_UPGRADE = 1, 3
 _STAGES, _CLUSTERS = 2, 4
+_VALIDATORS, _VALUE_SIGNED = 4, 1
 _TOTAL_COINS = 10**18
 
 
+class Signers:
+    """Validators whose keys follow from a seed, so anyone can sign as them. Each is an organisation of its own."""
+
+    def __init__(self, network: str, seed: int) -> None:
+        from stellar_sdk import Keypair
+
+        self._network = network
+        seeds = (sha256(f"{network}/{seed}/validator {n}".encode()).digest() for n in range(_VALIDATORS))
+        self._keys = list(map(Keypair.from_raw_ed25519_seed, seeds))
+
+    def sign(self, sequence: int, tx_set_hash: bytes, close_time: int) -> bytes:
+        """The `ext` of a ledger's `StellarValue`. The validators take turns."""
+        key = self._keys[sequence % len(self._keys)]
+        signature = key.sign(signed_message(self._network, tx_set_hash, close_time))
+        return u32(_VALUE_SIGNED) + ZERO + key.raw_public_key() + opaque(signature)
+
+    def listed(self) -> str:
+        """As core's configuration lists them."""
+        return f"NETWORK_PASSPHRASE = {json.dumps(self._network, ensure_ascii=False)}\n" + "".join(
+            f'\n[[VALIDATORS]]\nHOME_DOMAIN = "validator{n}.example"\nPUBLIC_KEY = "{key.public_key}"\n'
+            for n, key in enumerate(self._keys, 1)
+        )
+
+
 class Chain:
-    def __init__(self, genesis: bytes, version: int = 25) -> None:
+    def __init__(self, genesis: bytes, version: int = 25, signers: Signers | None = None) -> None:
+        self._signers = signers
         self.sequence = FIRST_LEDGER  # of the next ledger
         self._previous_hash = sha256(genesis).digest()
         self._settings = {VERSION_UPGRADE: version, MAX_TX_SET_SIZE_UPGRADE: 1000}
@@ -39,7 +67,8 @@ class Chain:
         result_hash = sha256(array([draft.hash + draft.record.result for draft in drafts])).digest()
         self._fee_pool += sum(int.from_bytes(draft.record.result[:8]) for draft in drafts)
         self._settings |= {read_u32(upgrade.upgrade): read_u32(upgrade.upgrade, 4) for upgrade in upgrades}
-        scp_value = tx_set_hash + u64(close_time) + array([opaque(upgrade.upgrade) for upgrade in upgrades]) + ZERO
+        scp_value = tx_set_hash + u64(close_time) + array([opaque(upgrade.upgrade) for upgrade in upgrades])
+        scp_value += self._signers.sign(self.sequence, tx_set_hash, close_time) if self._signers else ZERO
         bucket_list_hash = sha256(self._previous_hash + result_hash).digest()  # filler: no buckets are kept
         header = Header.parse(
             b"".join(

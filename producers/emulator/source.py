@@ -8,7 +8,7 @@ from typing import Literal
 
 import trio
 
-from headerlast.producers.emulator.chain import Chain
+from headerlast.producers.emulator.chain import Chain, Signers
 from headerlast.producers.emulator.meters import Meters
 from headerlast.producers.emulator.registers import Registers
 from headerlast.producers.emulator.transactions import Builder
@@ -35,7 +35,7 @@ class Emulator(Source):
 
     The chain starts at ledger 2, at `start_time`, and each ledger closes `interval` seconds after the last.
     The same arguments give the same bytes. `first` and `ledgers` choose the part that is sent: the ledgers
-    before it are generated and dropped.
+    before it are generated and dropped. With `signed`, four validators take turns to sign the headers.
     """
 
     repeatable = True
@@ -52,6 +52,7 @@ class Emulator(Source):
         start_time: str | int | datetime = START_TIME,
         interval: int = 5,
         network: str = "standalone",
+        signed: bool = False,
     ) -> None:
         if workload not in _DEFAULT_TXS:
             raise UsageError(f"{workload!r} is not a workload: choose meters, registers or transfers")
@@ -67,13 +68,14 @@ class Emulator(Source):
                 raise UsageError(f"the emulator's {name} must be between {low} and {high:,}")
         self._start_time = parse_time(start_time)
         self._network = passphrase_of(network)
+        self._signers = Signers(self._network, seed) if signed else None
         self._first = max(first, FIRST_LEDGER)
         self.finite = ledgers is not None
         self.last_ledger = None if ledgers is None else self._first + ledgers - 1
 
     def _ledgers(self) -> Iterator[tuple[int, list[Record], list[Usage]]]:
         """The whole chain, up to the last ledger to send."""
-        builder, chain = Builder(self._network), Chain(f"{self._network}/{self._seed}".encode())
+        builder, chain = Builder(self._network), Chain(f"{self._network}/{self._seed}".encode(), signers=self._signers)
         workload: Workload
         if self._workload == "transfers":
             workload = Transfers(builder, self._seed, self._txs, self._devices)
@@ -90,6 +92,10 @@ class Emulator(Source):
                 chain.close(close_time, content.drafts, content.upgrades, content.evicted),
                 content.usage,
             )
+
+    def validators(self) -> str:
+        """The text of a file for `trust`, which lists the validators that sign a `signed` chain of this seed."""
+        return Signers(self._network, self._seed).listed()
 
     def records(self) -> Iterator[Record]:
         """The stream, without trio."""
