@@ -12,11 +12,9 @@ import click
 from click.core import ParameterSource
 
 from headerlast.cli.options import bound, parsed, together
-from headerlast.consumers.archive.source import ArchiveSource, names_store
 from headerlast.producers import open_source
 from headerlast.producers.sources import assign_headers
 from headerlast.stream.errors import UsageError
-from headerlast.stream.source import Source
 
 _SOURCE, _FILL_FROM = "HEADERLAST_SOURCE", "HEADERLAST_FILL_FROM"
 
@@ -82,10 +80,8 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
         options = {name: flags.pop(name) for name in ("follow", "fill_from", "tls_ca", "tls_cert", "tls_key")}
-        names = _with_stores(sources, follow=options["follow"])
         headers = _headers(header, [*sources, *options["fill_from"]])
-        options["fill_from"] = _with_stores(options["fill_from"], follow=True)
-        command(source=open_source(*names, headers=headers, **options), **flags)
+        command(source=open_source(*sources, headers=headers, **options), **flags)
 
     return _FLAGS(run)
 
@@ -99,18 +95,10 @@ def with_optional_source(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
         options = {name: flags.pop(name) for name in ("tls_ca", "tls_cert", "tls_key")}
-        names, headers = _with_stores(sources), _headers(header, sources)
-        command(source=open_source(*names, headers=headers, **options) if names else None, **flags)
+        headers = _headers(header, sources)
+        command(source=open_source(*sources, headers=headers, **options) if sources else None, **flags)
 
     return together(click.argument("sources", metavar="[SOURCE]...", nargs=-1), _START, _ACCESS)(run)
-
-
-def _with_stores(names: Sequence[str], *, follow: bool = False) -> list[str | Source]:
-    """Producers know nothing of stores, so a store's name becomes its source here."""
-    return [
-        ArchiveSource(name, follow=follow and number == len(names)) if names_store(name) else name
-        for number, name in enumerate(names, 1)
-    ]
 
 
 def _headers(lines: Sequence[str], names: Sequence[str]) -> dict[str, str]:

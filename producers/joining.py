@@ -57,7 +57,7 @@ class Filled(Wrapper):
         return wanted is not None and wanted < opened.sequence and not request.exceeds(wanted, 0)
 
     async def produce(self, request: Request, send: Send) -> None:
-        self._deadline, inside = math.inf, False
+        self._deadline, forwarding = math.inf, False
 
         async def forward(records: list[Record]) -> None:
             nonlocal request
@@ -89,22 +89,22 @@ class Filled(Wrapper):
                 raise gap(wanted, last, f"{why}, and the source to fill from lacks them too")
 
         async def watch(records: list[Record]) -> None:
-            nonlocal inside  # an error from in here is the filler's or the reader's, and no gap of the source
-            inside, sent = True, 0
+            nonlocal forwarding  # an error meanwhile is the filler's or the reader's, and no gap of the source
+            forwarding, sent = True, 0
             for index, record in enumerate(records):
                 if isinstance(record, Open) and self._skips(_advanced(request, records[sent:index]), record):
                     await forward(records[sent:index])
                     sent = index
                     await fill(record.sequence - 1, f"the source has ledger {record.sequence} next")
             await forward(records[sent:])
-            inside = False
+            forwarding = False
 
         with trio.CancelScope() as whole:
             while True:
                 try:
                     return await self.source.produce(request, watch)
                 except GapError as error:
-                    if inside or error.last is None:
+                    if forwarding or error.last is None:
                         raise
                     before = request.after
                     await fill(error.last, "the source does not hold the next ledger")

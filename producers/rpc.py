@@ -18,7 +18,7 @@ import trio
 from msgspec import Struct
 
 from headerlast.producers.files.forms import Failure, LedgerPage, Reply
-from headerlast.producers.files.pumping import pump
+from headerlast.producers.pumping import pump
 from headerlast.producers.retrying import Backoff, PassingError
 from headerlast.producers.web import HttpClient, TooLargeError
 from headerlast.stream import limits

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from headerlast.producers.files.forms import Item, NotLedgersError, Reader, read_content
-from headerlast.producers.files.pumping import pump
+from headerlast.producers.pumping import pump
 from headerlast.stream.errors import UsageError, blame
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.source import Request, Send, Source

@@ -16,9 +16,9 @@ import trio
 from msgspec.structs import replace
 
 from headerlast.producers.files.forms import ZSTD_FRAME, Reader, read_content
-from headerlast.producers.files.pumping import pump
 from headerlast.producers.lake.layout import SUFFIXES, Layout
 from headerlast.producers.lake.objects import Objects
+from headerlast.producers.pumping import pump
 from headerlast.producers.retrying import Backoff
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError, HeaderlastError, UnavailableError, blame, gap

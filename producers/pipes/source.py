@@ -21,9 +21,9 @@ from pathlib import Path
 import trio
 
 from headerlast.producers.files.forms import NotLedgersError, Reader, read_content
-from headerlast.producers.files.pumping import pump
 from headerlast.producers.files.source import open_input, to_records
 from headerlast.producers.pipes.torn_writes import StartFinder
+from headerlast.producers.pumping import pump
 from headerlast.stream import limits
 from headerlast.stream.errors import CutShortError, DataError, UnavailableError, blame
 from headerlast.stream.lcm.from_lcm import LcmConverter

@@ -3,7 +3,7 @@ import threading
 import pytest
 import trio
 
-from headerlast.producers.files.pumping import pump
+from headerlast.producers.pumping import pump
 from headerlast.stream import DataError, TxRun
 from tests.support.building import emulated
 
