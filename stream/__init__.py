@@ -34,14 +34,12 @@ from headerlast.stream.wire.records import (
     Unknown,
     Upgrade,
 )
-from headerlast.stream.wire.tx_set import Component, Parallel
 from headerlast.stream.xdr.values import decode_xdr, scval_to_python, xdr_to_json
 
 __all__ = [
     "Call",
     "Change",
     "Close",
-    "Component",
     "ConsentError",
     "DataError",
     "Event",
@@ -56,7 +54,6 @@ __all__ = [
     "Network",
     "Open",
     "Operation",
-    "Parallel",
     "Record",
     "RefusedError",
     "Request",

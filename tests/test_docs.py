@@ -74,6 +74,14 @@ def test_each_public_name_has_a_docstring(package):
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
 
 
+@pytest.mark.parametrize("package", ["stream", "producers", "consumers"])
+def test_each_public_name_is_in_the_manual(package):
+    """As code: between backticks, or imported by an example."""
+    prose = BLOCK.sub("", MANUAL)
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose) + re.findall(r"import (.*)", MANUAL))))
+    assert set(importlib.import_module(f"headerlast.{package}").__all__) - shown == set()
+
+
 def test_help_shows_each_whole_summary_and_completion_works():
     shown = " ".join(shell("headerlast --help").split())
     for name, command in program.commands.items():

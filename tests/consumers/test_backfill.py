@@ -107,3 +107,14 @@ def test_ctrl_c_stops_local_workers_quietly(lake):
 
 def test_a_scheduler_address_that_is_none_is_refused(lake):
     assert "Dask scheduler" in cli("verify", lake, "--scheduler", "127.0.0.1:1x", expect=1).stderr
+
+
+def test_a_followed_lake_is_read_on_when_the_cluster_has_reached_its_end(cluster):
+    lake = write_lake(Path("growing").absolute(), {n: LCMS[n] for n in range(2, 8)}, per_batch=2)
+
+    def grow(committed):
+        if committed.ledger.sequence == 7:
+            write_lake(lake, {n: LCMS[n] for n in range(8, 12)}, per_batch=2)
+
+    options = {"scheduler": cluster.scheduler_address, "on_commit": grow, "end": 11}
+    assert run_ingest(open_source(lake, follow=True), "store.db", **options).ledgers == 10

@@ -10,7 +10,8 @@ from headerlast.consumers import Meter
 from headerlast.producers import CoreTiming, Emulator, Paced
 from headerlast.producers.emulator.registers import ROLLOVER
 from headerlast.producers.pacing import HeldBack
-from headerlast.stream import Close, Open, Parallel, Request, TxRun, TxSet
+from headerlast.stream import Close, Open, Request, TxRun, TxSet
+from headerlast.stream.wire.tx_set import Parallel
 from tests.support.building import DAY, NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest, txs
 from tests.support.lakes import lcms_of
 from tests.support.marks import slow_on_postgres
