@@ -154,9 +154,7 @@ def describe(summary: Summary) -> str:
 def caveats(summary: Summary) -> list[str]:
     notes = {
         "ledger": (summary.unchecked_tx_sets, "came without TX_SET: signatures and base fees are unchecked"),
-        "transaction": (
-            summary.unproven_transactions,
-            "with unproven events: core rewrote them after hashing",
-        ),
+        "transaction": (summary.unproven_transactions, "with unproven events: core rewrote them after hashing"),
+        "transfer": (summary.unproven_transfers, f"that no hash covers, beside {summary.proven_transfers:,} proven"),
     }
     return [f"{printing.count(number, noun)} {note}" for noun, (number, note) in notes.items() if number]

@@ -1,20 +1,38 @@
 """Credits what some accounts receive to a SQLite database of your own, with memos, exactly once.
 
-    python examples/deposits.py SOURCE DATABASE ACCOUNT...
+    python examples/deposits.py [--network NAME] SOURCE DATABASE ACCOUNT...
 
 A ledger's deposits and its token are written in one transaction. So however the program ends, the next run goes on
-after the last ledger that the database holds, and no deposit is lost or counted twice.
+after the last ledger that the database holds, and no deposit is lost or counted twice. On pubnet and testnet, a ledger
+counts only once a validator has vouched for it, so the source can't invent a deposit.
 """
 
+import argparse
 import sqlite3
-import sys
+from pathlib import Path
+
+import stellar_sdk
 
 from headerlast.consumers import read
 from headerlast.producers import open_source
 
-source, database, *accounts = sys.argv[1:]
-watched = set(accounts)
-db = sqlite3.connect(database)
+PUBNET, TESTNET = stellar_sdk.Network.PUBLIC_NETWORK_PASSPHRASE, stellar_sdk.Network.TESTNET_NETWORK_PASSPHRASE
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--network", help="pubnet by default, or for files on this machine their own")
+parser.add_argument("source")
+parser.add_argument("database")
+parser.add_argument("accounts", nargs="+")
+arguments = parser.parse_args()
+
+# A server must not choose the network, since it could name one that has no validators.
+network, path = arguments.network, Path(arguments.source)
+if not network and (path.is_file() or path.is_dir()):
+    network = next(iter(read(open_source(path)))).network
+network = network or (TESTNET if arguments.source == "testnet" else PUBNET)
+trust = "validators" if network in ("pubnet", "mainnet", "testnet", PUBNET, TESTNET) else None
+
+db = sqlite3.connect(arguments.database)
 db.executescript(
     """
     CREATE TABLE IF NOT EXISTS deposits (id TEXT, account TEXT, muxed_id TEXT, memo, asset TEXT, amount TEXT);
@@ -22,21 +40,18 @@ db.executescript(
     """
 )
 (token,) = db.execute("SELECT max(token) FROM place").fetchone()
+watched = set(arguments.accounts)
 
-for ledger in read(open_source(source), after=token):
+for ledger in read(open_source(arguments.source), after=token, network=network, trust=trust):
     with db:
-        # A payment by an asset's issuer is a mint.
-        for transfer in ledger.transfers(accounts=watched, kinds=["transfer", "mint"]):
-            # Any contract can emit a transfer, but only a real asset's has an `asset`. An account that pays itself,
-            # as a path payment may, has received nothing from a customer.
-            if transfer.asset and transfer.recipient in watched and transfer.sender != transfer.recipient:
-                # SQLite's integers are too small for ids and amounts.
-                muxed_id, memo, amount = (
-                    str(value) if isinstance(value, int) else value
-                    for value in (transfer.muxed_id, transfer.memo, transfer.amount)
-                )
-                row = transfer.id, transfer.recipient, muxed_id, memo, transfer.asset, amount
-                db.execute("INSERT INTO deposits VALUES (?, ?, ?, ?, ?, ?)", row)
+        for deposit in ledger.deposits(watched):
+            # SQLite's integers are too small for ids and amounts.
+            muxed_id, memo, amount = (
+                str(value) if isinstance(value, int) else value
+                for value in (deposit.muxed_id, deposit.memo, deposit.amount)
+            )
+            row = deposit.id, deposit.recipient, muxed_id, memo, deposit.asset, amount
+            db.execute("INSERT INTO deposits VALUES (?, ?, ?, ?, ?, ?)", row)
         db.execute("REPLACE INTO place VALUES (1, ?)", (ledger.token,))
     print("ledger", ledger.sequence, flush=True)
 db.close()

@@ -73,6 +73,12 @@ def valid() -> Iterator[Vector]:
     ledger = Maker(23).close(upgrades=[TO_24, LARGER_SETS], evicted=[KEY, values.ttl_key(KEY)])
     yield case("upgrades", "Two upgrades, an eviction and LEGACY.", ledger.before(Close, Legacy(2, True)))
     yield case("upgrade-not-applied", "Only the second of two proposed upgrades is applied.", _second_applied())
+    make = Maker()
+    ledger = make.close(make.eventless_payment(), make.eventless_payment())
+    yield case("no-classic-events", "Payments in a ledger that has no classic events.", ledger)
+    make = Maker(7)
+    ledger = make.close(make.payment(events=[make.leaked(), make.paid()]))
+    yield case("leak", "A payment under protocol 7 also made lumens.", ledger)
     yield case("empty-set", "A header of an EMPTY_TX_SET kind.", Maker(28).close().with_empty_set_value())
 
 
@@ -159,3 +165,18 @@ def invalid() -> Iterator[Vector]:
         Open, version=23
     )
     yield alone("events", "event-in-upgrade", "OPEN claims protocol 23, but the header goes from 24 to 25.", lying)
+
+    make = Maker(8)
+    for name, about, *drafts in (
+        ("amount", "A payment's event has another amount.", make.payment(events=[make.paid(71)])),
+        ("added", "A payment has its event twice.", make.payment(events=[make.paid(), make.paid()])),
+        ("left-out", "A payment has a fee event, and none of its own.", make.payment(events=[])),
+        ("all-left-out", "One payment has its events, and another has none.", make.eventless_payment(), make.payment()),
+        ("on-another", "An operation that moves nothing has a transfer's event.", make.bump_with(make.paid())),
+        (
+            "leak",
+            "A payment under protocol 8 claims to make lumens.",
+            make.payment(events=[make.leaked(), make.paid()]),
+        ),
+    ):
+        yield alone("classic events", f"classic-event-{name}", about, make.close(*drafts))

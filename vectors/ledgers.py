@@ -87,8 +87,25 @@ class Maker:
         draft = self._draft(Operation(u32(11) + i64(0), u32(11) + ZERO))
         return altered(draft, fee_changes=ZERO, meta=u32(4) + ZERO * 2 + ONE + ZERO * 7)
 
-    def payment(self, *, bumped: bool = False) -> Draft:
-        return self._draft(self._builder.payment(self._chain.sequence, self._sender, self._other, 70), bumped=bumped)
+    def payment(self, *, bumped: bool = False, events: Sequence[bytes] | None = None) -> Draft:
+        """A payment of 70 stroops, with its own event unless others are given."""
+        operation = self._builder.payment(self._chain.sequence, self._sender, self._other, 70)
+        return self._draft(operation if events is None else replace(operation, events=events), bumped=bumped)
+
+    def eventless_payment(self) -> Draft:
+        """As core writes one where classic events are off."""
+        return altered(self.payment(), meta=self.smallest().record.meta)
+
+    def bump_with(self, event: bytes) -> Draft:
+        return self._draft(Operation(u32(11) + i64(0), u32(11) + ZERO, events=[event]))
+
+    def paid(self, amount: int = 70) -> bytes:
+        return self._builder.transfer_event(self._sender, self._other, amount)
+
+    def leaked(self) -> bytes:
+        """The event of lumens that a bug made in the sender's account."""
+        topics = values.symbol("mint"), values.account(self._sender.key), values.string("native")
+        return values.event(self._builder.token, topics, values.i128(9))
 
     def call(self, *, bumped: bool = False, successful: bool = True, **effects: Any) -> Draft:
         """A contract call whose result has the hash of EVENT, whatever `effects` put into its meta."""

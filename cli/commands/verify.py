@@ -14,7 +14,7 @@ from headerlast.stream import DataError, Source, UnavailableError
 
 _FIELDS = (
     *("network", "first_ledger", "last_ledger", "last_hash", "ledgers", "transactions"),
-    *("unchecked_tx_sets", "unproven_transactions", "skipped", "unvouched"),
+    *("unchecked_tx_sets", "unproven_transactions", "proven_transfers", "unproven_transfers", "skipped", "unvouched"),
 )
 
 

@@ -100,14 +100,7 @@ class _Packer(Gate):
                 own = [extract for owner, extract in buffered.extracts if owner == n]
                 shipped.extracts += ((n, item) for item in remote.pack(ledger, own))
                 shipped.trailers = [] if remote.reads_contents else buffered.trailers
-            shipped.ledger = Ledger(
-                ledger.network,
-                ledger.close,
-                ledger.transactions,
-                None,
-                unproven_transactions=ledger.unproven_transactions,
-                tx_set_checked=ledger.tx_set_checked,
-            )
+            shipped.ledger = ledger.without_contents()
             self.shipped.append(shipped)
         return []
 

@@ -183,6 +183,8 @@ class Engine:
             buffered.batches if self._keeps_batches else None,
             buffered.trailers,
             unproven_transactions=verifier.unproven_transactions,
+            proven_transfers=verifier.proven_transfers,
+            unproven_transfers=verifier.unproven_transfers,
             tx_set_checked=verifier.tx_set_checked,
             received=close.received,
         )

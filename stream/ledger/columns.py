@@ -9,6 +9,8 @@ import functools
 from array import array
 from itertools import compress
 
+from msgspec import Struct
+
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.hashing import mismatched_events, tx_hashes
 from headerlast.stream.ledger.walked import Walked, network_id
@@ -20,6 +22,18 @@ from headerlast.stream.xdr.walker import Spans, interleave
 HASH_BYTES = 32
 # The result codes txSUCCESS and txFEE_BUMP_INNER_SUCCESS.
 _SUCCESS = frozenset((0, 1))
+
+
+class ClassicCheck(Struct, frozen=True):
+    """How the events of classic operations compare with what those moved, and how many transfers are proven.
+
+    `faults` has the position of the first transaction with each kind of fault, as `Builder.faults` explains.
+    """
+
+    faults: dict[int, int]
+    has_events: bool
+    proven_transfers: int
+    unproven_transfers: int
 
 
 class Columns:
@@ -46,11 +60,8 @@ class Columns:
         # Each operation's `ContractEvent`s, each `TransactionEvent`, and each `ContractDataEntry` that was created.
         self.events, self.fee_events, self.created = spans["events"], spans["fee_events"], spans["created"]
         # Each operation's meta and result, and each call's return value.
-        self.operations, self.operation_results, self.values = (
-            spans["operations"],
-            spans["operation_results"],
-            spans["values"],
-        )
+        self.operations, self.operation_results = spans["operations"], spans["operation_results"]
+        self.values = spans["values"]
         # A list for each row whose version of the meta has one.
         self.changes_after, self.diagnostics = spans["changes_after"], spans["diagnostics"]
         # In the envelopes: a fee bump's inner transaction, the memo, each operation's body, and a call's resources.
@@ -58,6 +69,7 @@ class Columns:
             spans[name].inside(self.envelopes) for name in ("inner", "memos", "bodies", "soroban")
         )
         self.verified = check_events
+        self.classic = ClassicCheck({}, False, 0, 0)
         self.base_fees, self.tx_set, self.hashes = walked.base_fees, walked.tx_set, walked.hashes
         self.successful = bytes(map(_SUCCESS.__contains__, spans["codes"].words(self.data)))
         self.result_pairs = interleave(self.count, walked.hashes, (self.data, self.results))

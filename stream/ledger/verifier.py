@@ -20,6 +20,8 @@ from headerlast.stream.xdr.pack import optional_i64, u32
 
 # Up to this protocol, core rewrites the events in V4 meta after it has hashed them.
 _LAST_PROTOCOL_WITH_REWRITTEN_EVENTS = 23
+# In place of the last protocol that excuses a classic operation's events: a ledger with no classic events does.
+_EVENTLESS = -1
 Begin = Callable[[Callable[[], bytes]], Callable[[], bytes]]
 
 
@@ -55,6 +57,9 @@ class Verifier:
         self._base_fees: list[bytes] = []
         self._unproven: list[int] = []
         self._unproven_before_v4: list[int] = []
+        self._classic_faults: dict[int, tuple[int, bytes]] = {}  # each kind's first position and hash
+        self._has_classic_events = False
+        self.proven_transfers = self.unproven_transfers = 0
         self._tx_set: TxSet | None = None
         self._tx_set_hash: Callable[[], bytes] = bytes
         self._upgrades: list[Upgrade] = []
@@ -69,6 +74,12 @@ class Verifier:
         self._envelopes.append(envelopes if columns.tx_set else envelopes().copy)
         self._whole_sets.add(columns.tx_set)
         self._base_fees += columns.base_fees
+        classic = columns.classic
+        self._has_classic_events |= classic.has_events
+        self.proven_transfers += classic.proven_transfers
+        self.unproven_transfers += classic.unproven_transfers
+        for excuse, position in classic.faults.items():
+            self._classic_faults.setdefault(excuse, (position, columns.hash(position - columns.first)))
         if columns.unproven:
             v4 = {row for row, version in enumerate(columns.metas.words(columns.data)) if version == 4}
             self._unproven += (columns.first + row for row in columns.unproven)
@@ -109,6 +120,7 @@ class Verifier:
                 raise self._failed(
                     "events", f"the events of transaction {min(wrong)} don't match the hash in its result"
                 )
+            self._check_classic_events(protocol)
 
     @property
     def unproven_transactions(self) -> int:
@@ -150,6 +162,15 @@ class Verifier:
                 raise self._failed("empty set", "its header calls for no transactions and a txSetHash of zeros")
         elif self._tx_set and self._tx_set_hash() != header.tx_set_hash:
             raise self._failed("tx set", "txSetHash differs")
+
+    def _check_classic_events(self, protocol: int) -> None:
+        for excuse, (position, tx_hash) in sorted(self._classic_faults.items(), key=lambda fault: fault[1]):
+            if self._has_classic_events if excuse == _EVENTLESS else not 0 < protocol <= excuse:
+                raise self._failed(
+                    "classic events",
+                    f"the events of transaction {position} ({tx_hash.hex()}) are not what its operations moved",
+                    "No hash covers these events, so the source has changed them. Read this ledger from another.",
+                )
 
     def _failed(self, check: str, cause: str, hint: str | None = None) -> DataError:
         sequence = self._open.sequence

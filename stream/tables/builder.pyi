@@ -7,8 +7,6 @@ from headerlast.stream.tables.filters import Topics
 
 # The enums whose members the column `error` falls back on, each with what is added to its values.
 ERROR_ENUMS: dict[str, int]
-# The excuse in `faults` for a transaction whose operations lack their events.
-EVENTLESS: int
 
 class Job(IntEnum):
     TRANSACTIONS = ...
@@ -26,7 +24,8 @@ class Builder(Cells):
 
     # How many of the transfers are proven.
     proven_count: int
-    # What CHECK found. Each key is the last protocol that excuses a fault, 0 if none does, or EVENTLESS.
+    # What CHECK found. Each key is the last protocol that excuses a fault, 0 if none does, or -1 where
+    # operations lack their events, which is a fault if the ledger has any classic events.
     # Its value is the position of the first transaction that has such a fault.
     faults: dict[int, int]
     has_classic_events: bool

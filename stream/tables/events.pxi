@@ -9,8 +9,6 @@ cdef enum:
     # What `fault` takes in place of a protocol: nothing excuses it, or a ledger that has no classic events does.
     NEVER = 0, WITHOUT_CLASSIC_EVENTS = -1
 
-EVENTLESS = WITHOUT_CLASSIC_EVENTS
-
 cdef const char* KIND_NAMES[5]
 KIND_NAMES[:] = [b"transfer", b"mint", b"burn", b"clawback", b"fee"]
 

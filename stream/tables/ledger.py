@@ -1,5 +1,6 @@
 """The ledger that `read`, `follow`, a consumer and a store are all given."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -19,9 +20,9 @@ class Ledger(Contents):
     """A ledger that has closed and passed its checks, with all that it holds. Iterate over it for each `Transaction`.
 
     `close_time` is in Unix seconds, `network` is the passphrase, and `transactions` is their number.
-    `unproven_transactions` of them have events that core rewrote after hashing them. `tx_set_checked` is false if
-    the stream had no TX_SET, which leaves signatures and base fees unchecked. `received` is when its CLOSE was read,
-    on the clock of `time.monotonic`.
+    `unproven_transactions` of them have events that core rewrote after hashing them. `proven_transfers` and
+    `unproven_transfers` count its transfers other than fees. `tx_set_checked` is false if the stream had no TX_SET,
+    which leaves signatures and base fees unchecked. `received` is when its CLOSE was read, by `time.monotonic`.
     """
 
     def __init__(
@@ -33,6 +34,8 @@ class Ledger(Contents):
         trailers: Sequence[Trailer] = (),
         *,
         unproven_transactions: int = 0,
+        proven_transfers: int = 0,
+        unproven_transfers: int = 0,
         tx_set_checked: bool = False,
         received: float = 0,
     ) -> None:
@@ -41,8 +44,15 @@ class Ledger(Contents):
         self.header = header = close.header
         self.sequence, self.hash, self.close_time = header.sequence, header.hash, header.close_time
         self.unproven_transactions, self.tx_set_checked, self.received = unproven_transactions, tx_set_checked, received
+        self.proven_transfers, self.unproven_transfers = proven_transfers, unproven_transfers
         self._batches = None if batches is None else [(batch.columns, range(len(batch))) for batch in batches]
         self._trailers = () if batches is None else tuple(trailers)
+
+    def without_contents(self) -> "Ledger":
+        """A copy that is small enough to send to another process."""
+        small = copy.copy(self)
+        vars(small).update(_batches=None, _trailers=())
+        return small
 
     def __repr__(self) -> str:
         return f"<Ledger {self.sequence} with {len(self)} transactions>"

@@ -57,6 +57,10 @@ def test_tx_on_real_transactions_and_as_xdr_json(ledgers, pubnet_store):
     failed = next(tx for tx in ledger if tx.result_code == "tx_failed")
     (code,) = next(failed.operations()).result["op_inner"].values()
     assert f" by {failed.source} ({code}) " in shown(pubnet_store, failed)
+    trapped = next(call for one in closed(ledgers / "pubnet") for call in one.calls() if "nonce" in (call.error or ""))
+    output = CliRunner().invoke(tx_command, [trapped.tx_hash.hex(), "--db", str(pubnet_store)]).output
+    assert f"call {trapped.contract} {trapped.function} (" in output
+    assert "failed: nonce already exists for address" in output
     call = next(
         tx for tx in ledger if tx.successful and list(tx.operations("invoke_host_function")) and list(tx.events())
     )
@@ -72,9 +76,10 @@ def test_tx_on_real_transactions_and_as_xdr_json(ledgers, pubnet_store):
 def test_deposits_are_credited_exactly_once_across_kills(ledgers):
     received = [
         transfer
-        for ledger in closed(ledgers / "pubnet")
+        for ledger in closed(ledgers / "pubnet")[:-1]  # no later ledger vouches for the last
         for transfer in ledger.transfers()
         if transfer.asset and transfer.recipient not in (None, transfer.sender)
+        if transfer.proven and transfer.amount and not transfer.trade
     ]
     watched = {transfer.recipient for transfer in received if transfer.memo or transfer.kind == "mint"}
     for _ in range(2):
@@ -92,6 +97,16 @@ def test_deposits_are_credited_exactly_once_across_kills(ledgers):
         if one.recipient in watched
     ]
     assert len({memo for _, _, memo, _ in rows}) > 20
+
+
+def test_a_source_that_is_no_file_of_ours_cannot_choose_the_network_of_deposits():
+    payment = classic.draft(sdk.Payment(address("bob"), sdk.Asset.native(), "1"), b"", [])
+    Path("ledgers.bin").write_bytes(data := encode([classic.Chain(b"tx").close(T0, [payment])]))
+    for source, status, rows in (("-", 1, []), ("ledgers.bin", 0, [("10000000",)])):
+        with start("deposits.py", source, "mine.db", address("bob")) as process:
+            process.communicate(data, timeout=60)
+        with closing(sqlite3.connect("mine.db")) as db:
+            assert (process.returncode, db.execute("SELECT amount FROM deposits").fetchall()) == (status, rows)
 
 
 def test_balances(ledgers):

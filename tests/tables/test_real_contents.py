@@ -9,16 +9,14 @@ from hashlib import sha256
 from itertools import islice
 
 import pytest
-from msgspec.structs import replace
 from stellar_sdk import FeeBumpTransactionEnvelope, TransactionEnvelope
 from stellar_sdk.xdr import TransactionResultCode
 
 from headerlast.producers import open_source
 from headerlast.stream import Ledger, Open, TxBatch, TxRun, UsageError
 from headerlast.stream.wire.records import Close
-from headerlast.stream.xdr.pack import ZERO
-from headerlast.stream.xdr.plan import Plan
 from tests.support.closing import closed, holding, read, unexplained
+from tests.support.forging import without_classic_events
 from tests.tables.plain import agrees
 
 METHODS = ("operations", "changes", "events", "transfers")
@@ -51,17 +49,6 @@ def rebuilt(ledger, records, size):
     runs = {at: TxRun.join([tx.encode() for tx in records[at : at + size]]) for at in range(0, len(records), size)}
     batches = [TxBatch(run, opened, first, ledger.network) for first, run in runs.items()]
     return Ledger(ledger.network, Close(header), len(records), batches), batches
-
-
-CLASSIC_EVENTS = Plan("TransactionMeta", "v4.operations.*.events", "v4.events", "v4.sorobanMeta")
-
-
-def without_classic_events(record):
-    meta = record.meta
-    of_operations, of_fees, soroban = CLASSIC_EVENTS.walk(meta)
-    for _, start, end in reversed([*([] if soroban.words(meta)[0] else of_operations), *of_fees]):
-        meta = meta[:start] + ZERO + meta[end:]
-    return replace(record, meta=meta)
 
 
 def test_transfers_equal_the_go_sdks(ledgers, pubnet, history):
