@@ -131,7 +131,7 @@ def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_
 def _open_one(given: str, follow: bool, options: _Options) -> Source | Path:
     """A path that is no lake is left to the caller."""
     # A store's own code reads it. This is the one place where a producer reaches into the consumers.
-    from headerlast.consumers.archive.source import ArchiveSource, names_store
+    from headerlast.consumers.store.source import ArchiveSource, names_store
 
     if names_store(given):
         return ArchiveSource(given, follow=follow)

@@ -12,7 +12,8 @@ from headerlast.cli import options
 def backup(file: str, db: str) -> None:
     """Copy a store to a file while it is in use.
 
-    The copy is of one moment, and appears whole or not at all. It replaces an earlier backup, and no other file.
+    The copy is of one moment, is checked, and appears whole or not at all. It replaces only an earlier backup, and
+    only if that has no ledger that the store lacks.
 
     Example: headerlast backup nightly.db --db headerlast.db
     """
@@ -22,7 +23,7 @@ def backup(file: str, db: str) -> None:
 @click.command()
 @click.argument("file")
 @options.db
-@click.option("--replace", is_flag=True, help="Overwrite the store that is there.")
+@click.option("--replace", is_flag=True, help="Overwrite the store that is there, and say which ledgers it loses.")
 def restore(file: str, db: str, replace: bool) -> None:
     """Check a backup, and make a store from it.
 

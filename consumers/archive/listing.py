@@ -36,7 +36,9 @@ def list_events(
         raise UsageError("the end is before the start")
     with readers.snapshot() as (db, state):
         if not state.archive.enabled:
-            raise RefusedError("the store's archive is off, so it holds no events", hint="Ingest with --archive.")
+            raise RefusedError(
+                "the store's archive is off, so it holds no events", hint="Run `headerlast ingest` with `archive=True`."
+            )
         after = _after(db, state, start, since, follow=follow)
         if after:
             _check_held(state, after)

@@ -12,7 +12,6 @@ import zlib
 from array import array
 from bisect import bisect_left
 
-import zstandard
 from msgspec import Struct
 
 from headerlast.consumers.archive import entries, event_table
@@ -44,22 +43,18 @@ _FRAME_START = _SEAL.size + _LABEL.size
 _TOPICS = Plan("ContractEvent", "body.v0.topics.*")
 _FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
 
-Piece = tuple[int, bytes]  # its id, and what is stored
+# A row of `pieces`: its id, and what is stored.
+Piece = tuple[int, bytes]
 
 
-class _Codecs(threading.local):
-    """Each thread's own.
-
-    To set up a decompressor costs as much as to read a table, and only `zstandard` can use one again. But it lets go
-    of the GIL twice as often to compress a piece.
-    """
+class _Threads(threading.local):
+    """Each thread has a compressor of its own."""
 
     def __init__(self) -> None:
         self.compressor = zstd.ZstdCompressor(options=_COMPRESSION)
-        self.decompressor = zstandard.ZstdDecompressor()
 
 
-_codecs = _Codecs()
+_thread = _Threads()
 
 
 class Batch(Struct, frozen=True):
@@ -158,7 +153,7 @@ class Cutter:
 
 
 def compress(cuts: list[Cut]) -> list[Piece]:
-    return [(cut.id, _compress(_codecs.compressor, cut)) for cut in cuts]
+    return [(cut.id, _compress(_thread.compressor, cut)) for cut in cuts]
 
 
 def trailers_piece(sequence: int, position: int, records: list[bytes]) -> Piece:
@@ -183,11 +178,10 @@ def records_in(data: bytes, ledger: int) -> list[Record]:
 def content_of(data: bytes, ledger: int) -> tuple[bytes, int]:
     """A piece decompressed, and where its records start."""
     sealed = _unseal(data, ledger)
-    # With room for all of an ordinary piece, it is decompressed in one pass and not copied.
-    stream = _codecs.decompressor.decompressobj(2 * PIECE_BYTES)
+    stream = zstd.ZstdDecompressor()
     try:
         content = stream.decompress(memoryview(data)[_FRAME_START if sealed else 0 :])
-    except zstandard.ZstdError as error:
+    except zstd.ZstdError as error:
         raise damaged(ledger, str(error)) from None
     if not stream.eof:
         raise damaged(ledger, "a part is cut short")
@@ -205,7 +199,7 @@ def events_in(data: bytes, ledger: int) -> Events | None:
     if not (sealed := _unseal(data, ledger)):
         return None
     _, size, *counts = _LABEL.unpack_from(sealed)
-    return Events(_codecs.decompressor.decompressobj(size + 1).decompress(sealed[_LABEL.size :]), *counts)
+    return Events(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :], size), *counts)
 
 
 def _unseal(data: bytes, ledger: int) -> memoryview | None:

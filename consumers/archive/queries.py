@@ -7,11 +7,9 @@ from typing import Any
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.filters import EventFilter, Pattern, segment_of
 from headerlast.consumers.archive.listing import Limit, list_events
-from headerlast.consumers.archive.source import ArchiveSource
 from headerlast.consumers.db.readers import Queries
 from headerlast.stream.errors import UsageError
 from headerlast.stream.lcm.to_lcm import to_lcm
-from headerlast.stream.source import Bound, Source
 from headerlast.stream.tables.events import CONTRACT_EVENT, EVENTS, SYSTEM_EVENT, Event
 from headerlast.stream.tables.filters import Filter, RowFilter
 from headerlast.stream.tables.transactions import Transaction
@@ -64,14 +62,6 @@ class ArchiveQueries(Queries):
             for event in (found.decoded() for found in list_events(self._readers, filters, start, end, follow=follow))
             if event.type in wanted and all(one is None or one == own for one, own in zip(leading, event.topics))
         )
-
-    def source(self, start: Bound | None = None, end: Bound | None = None, *, follow: bool = False) -> Source:
-        """The archived ledgers as a source, or only those from `start` to `end`, which are as in `consume`.
-
-        With `follow` it waits at the tip for what the store's writer commits. It has connections of its own, so it
-        can be read after the store is closed.
-        """
-        return ArchiveSource(self._readers.location, start, end, follow=follow)
 
     def ledger_xdr(self, sequence: int) -> bytes | None:
         """An archived ledger as a `LedgerCloseMeta`: the original bytes, if it came as one."""

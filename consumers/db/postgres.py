@@ -1,13 +1,21 @@
 """A store in the `headerlast` schema of a PostgreSQL database.
 
 A reader keeps its settings inside each transaction, so it may go through any pooler. The writer needs a session
-of its own: see postgres_lock.py.
+of its own, because its lock is an advisory lock of the very session that writes. Whatever loses the lock has thus lost
+the session, and with it any transaction that it could commit.
+
+A writer that is frozen, as by SIGSTOP or a paused container, keeps its session, because its kernel still answers.
+So a live writer speaks every few seconds, and whoever wants the lock ends a session that has long been silent.
 """
 
 import contextlib
 import functools
+import logging
 import select
-from collections.abc import Iterator, Sequence
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -15,10 +23,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import IntLoader
 
-from headerlast.consumers.db.database import ConnectionLostError, Database, Row
-from headerlast.consumers.db.postgres_lock import SessionLock, refuse_shared_session
+from headerlast.consumers.db.database import ConnectionLostError, Database, Row, locked
 from headerlast.consumers.db.schema.tables import KEY_COLUMNS
-from headerlast.consumers.db.write_behind import WriteBehind
 from headerlast.stream.errors import UnavailableError, UsageError
 
 # Both ends give up on a silent peer within half a minute, which frees a dead writer's lock for a standby.
@@ -35,6 +41,19 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 """
 _BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS.format('LOCAL')}"
 _SCAN_ROWS = 256
+_log = logging.getLogger("headerlast")
+_LOCK_ID = 0x484C5354  # "HLST"
+HEARTBEAT_SECONDS, FROZEN_SECONDS = 5.0, 30.0
+_END_FROZEN_HOLDER = """
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND granted AND (classid, objid, objsubid) = (0, %s::oid, 1)
+  AND datname = current_database() AND wait_event_type = 'Client' AND state_change < now() - %s * interval '1 s'
+"""
+_SESSION_ID = "SELECT pg_backend_pid()"
+_PROBES = 3
+# Each write costs round trips, so new rows wait until there are this many. A piece is worth many other rows.
+_WRITE_ROWS, _WRITE_ROWS_OF = 2048, {"pieces": 64}
+_MAX_WRITES = 16
 
 
 @functools.cache
@@ -64,8 +83,8 @@ class Postgres(Database):
             "add_units": "{0} + {1}",
         }  # fmt: skip
         self._columns: dict[str, list[tuple[str, str]]] = {}
-        self._behind = WriteBehind(self._copy)
-        self._lock: SessionLock | None = None
+        self._behind = _WriteBehind(self._copy)
+        self._lock: _SessionLock | None = None
         with self._failures():
             self._db = psycopg.connect(**settings, autocommit=True)
         try:
@@ -80,8 +99,8 @@ class Postgres(Database):
             if write:
                 with self._failures():
                     if pooled:
-                        refuse_shared_session(self._db, settings, self.name)
-                    self._lock = SessionLock(self._db, self.name)
+                        _refuse_shared_session(self._db, settings, self.name)
+                    self._lock = _SessionLock(self._db, self.name)
                 self.query(_WRITERS_SESSION)
                 if not self.value("SELECT to_regnamespace('headerlast')"):
                     self.query("CREATE SCHEMA headerlast")
@@ -210,3 +229,84 @@ class Postgres(Database):
         self.query("CREATE TABLE IF NOT EXISTS store_format (version BIGINT NOT NULL); DELETE FROM store_format")
         self.query("INSERT INTO store_format VALUES (?)", version)
         self.query("ALTER TABLE pieces ALTER data SET STORAGE EXTERNAL")  # they are compressed already
+
+
+def _refuse_shared_session(db: psycopg.Connection[Any], settings: dict[str, Any], name: str) -> None:
+    """Behind a pooler, see whether a second client is given our session, or we another while it holds one."""
+    ours = db.execute(_SESSION_ID).fetchone()
+    with psycopg.connect(**settings, prepare_threshold=None) as other:
+        for _ in range(_PROBES):
+            if other.execute(_SESSION_ID).fetchone() == ours or db.execute(_SESSION_ID).fetchone() != ours:
+                raise UsageError(
+                    f"{name} is behind a pooler that shares sessions, so the writer's lock would not hold",
+                    hint="Connect the writer to PostgreSQL itself, or to a pool in session mode. Readers may stay.",
+                )
+            other.rollback()
+
+
+class _SessionLock:
+    def __init__(self, db: psycopg.Connection[Any], name: str) -> None:
+        if db.execute("SELECT pg_try_advisory_lock(%s)", [_LOCK_ID]).fetchone() != (True,):
+            with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
+                if db.execute(_END_FROZEN_HOLDER, [_LOCK_ID, FROZEN_SECONDS]).fetchone():
+                    _log.warning("the writer of %s was silent for %d s, so its session is ended", name, FROZEN_SECONDS)
+            raise locked(name)
+        self._closing = threading.Event()
+        self._heart = threading.Thread(target=self._beat, args=[db], name="headerlast-heartbeat", daemon=True)
+        self._heart.start()
+
+    def _beat(self, db: psycopg.Connection[Any]) -> None:
+        while not self._closing.wait(HEARTBEAT_SECONDS):
+            with contextlib.suppress(psycopg.Error):  # the writer's next statement meets the same failure
+                db.execute(";", prepare=False)
+
+    def close(self) -> None:
+        """The lock itself goes with the session."""
+        self._closing.set()
+        self._heart.join()
+
+
+class _WriteBehind:
+    """Runs a connection's bulk writes on a thread, so that the server works while the next rows are made.
+
+    A write that fails raises from every later `finish`, until `discard`, so its transaction can't go on.
+    """
+
+    def __init__(self, insert: Callable[[str, Sequence[Row]], None]) -> None:
+        self._insert = insert
+        self._thread = ThreadPoolExecutor(1, "headerlast-writes")
+        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._writes: deque[Future[object]] = deque()
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        self._rows[table] += rows
+        if len(self._rows[table]) >= _WRITE_ROWS_OF.get(table, _WRITE_ROWS):
+            self.start(self._insert, table, self._rows.pop(table))
+
+    def start(self, write: Callable[..., object], *arguments: object) -> None:
+        self._writes.append(self._thread.submit(write, *arguments))
+        self._wait(leave=_MAX_WRITES)
+
+    def finish(self) -> None:
+        """Return once the server has all that was given."""
+        while self._rows:
+            self.start(self._insert, *self._rows.popitem())
+        self._wait(leave=0)
+
+    def discard(self) -> None:
+        """Drop what has not begun, and return once the connection is free."""
+        self._rows.clear()
+        for write in reversed(self._writes):
+            write.cancel()
+        while self._writes:
+            with contextlib.suppress(Exception):
+                self._writes.pop().result()
+
+    def close(self) -> None:
+        self.discard()
+        self._thread.shutdown()
+
+    def _wait(self, leave: int) -> None:
+        while len(self._writes) > leave:
+            self._writes[0].result()
+            self._writes.popleft()

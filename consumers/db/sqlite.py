@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import iconcat
@@ -29,11 +30,9 @@ _PAGE_BYTES = 4096
 _CACHE_BYTES = 32 * MIB
 # With less, the pieces that lookups read push the upper levels of the index out.
 _READERS_CACHE_BYTES = 16 * MIB
-# The WAL is copied back once it is this large. It starts again only at a moment when no reader uses it, so past
-# the second size the writer waits for such a moment. That takes two turns of the readers, so if a first short
-# wait fails, later ones outlast two of the read API's longest searches.
+# The WAL is copied back once it is this large, and past the second size the writer may wait for readers (see `tidy`).
 _CHECKPOINT_BYTES, _WAL_LIMIT_BYTES = 4 * MIB, 32 * MIB
-_FIRST_WAIT_SECONDS, _LATER_WAIT_SECONDS, _RETRY_SECONDS = 1, 12, 0.005
+_WAIT_SECONDS, _RETRY_SECONDS = 1, 0.005
 _SCAN_ROWS = 256
 # After each statement the writer has to win the GIL back, so rows go in together. Each count is prepared once.
 _ROWS_PER_STATEMENT, _PREPARED_STATEMENTS = 64, 512
@@ -125,9 +124,8 @@ class Sqlite(Database):
         }  # fmt: skip
         self.path = real_path(path)
         self._wal_pages = 0
-        self._next_forced = _WAL_LIMIT_BYTES
-        # How much of the WAL readers had let us copy when the last wait for them failed.
-        self._held_at: int | None = None
+        # For each commit that is not copied back yet: the WAL's pages after it, and when it was made.
+        self._uncopied: deque[tuple[int, float]] = deque()
         self._writes, self._immutable = write, False
         if not write and not os.path.exists(self.path):
             raise no_store(path)
@@ -264,30 +262,34 @@ class Sqlite(Database):
             raise self._failed(error) from None
 
     def tidy(self) -> None:
-        size, self._wal_pages = self._wal_pages * _PAGE_BYTES, 0
-        if 0 < size < _WAL_LIMIT_BYTES:
-            self._next_forced, self._held_at = _WAL_LIMIT_BYTES, None
-        if size < _CHECKPOINT_BYTES:
+        """The WAL starts afresh only at a moment when no reader uses it.
+
+        If readers always overlap, that moment comes only when the writer pauses for about two of their turns. So the
+        writer works out how long the oldest one has been reading. It pauses for quick readers as soon as the WAL
+        passes its limit, and for slow ones only at a size that grows with the square of their time.
+        """
+        pages, self._wal_pages, now = self._wal_pages, 0, time.monotonic()
+        if pages and self._uncopied and pages <= self._uncopied[-1][0]:
+            self._uncopied.clear()
+        if pages * _PAGE_BYTES < _CHECKPOINT_BYTES:
             return
+        self._uncopied.append((pages, now))
         ((_, _, copied),) = self.query("PRAGMA wal_checkpoint(PASSIVE)")
-        # While the reader that outlasted the last wait is still there, as a backup may be, another wait is futile.
-        if size >= self._next_forced and copied != self._held_at:
-            busy, copied = self._restart_wal(_FIRST_WAIT_SECONDS if self._held_at is None else _LATER_WAIT_SECONDS)
-            self._next_forced, self._held_at = _WAL_LIMIT_BYTES + size * busy, copied if busy else None
+        while self._uncopied and self._uncopied[0][0] <= copied:
+            self._uncopied.popleft()
+        oldest = now - self._uncopied[0][1] if self._uncopied else 0
+        if pages * _PAGE_BYTES >= _WAL_LIMIT_BYTES * (1 + oldest**2):
+            self._restart_wal(_WAIT_SECONDS + 4 * oldest)
 
-    def _restart_wal(self, seconds: float) -> tuple[int, int]:
-        """Whether readers prevented it, and how many pages are copied.
+    def _restart_wal(self, seconds: float) -> None:
+        """SQLite's own wait is for one lock, which new readers can take over from old ones without end.
 
-        SQLite's own wait is for one lock, which new readers can take over from old ones without end. A fresh try
-        sees that they are no obstacle.
+        A fresh try sees that they are no obstacle.
         """
         deadline = time.monotonic() + seconds
         self._db.set_busy_timeout(0)
         try:
-            while True:
-                ((busy, _, copied),) = self.query("PRAGMA wal_checkpoint(RESTART)")
-                if not busy or time.monotonic() >= deadline:
-                    return busy, copied
+            while self.value("PRAGMA wal_checkpoint(RESTART)") and time.monotonic() < deadline:
                 time.sleep(_RETRY_SECONDS)
         finally:
             self._db.set_busy_timeout(_BUSY_MS)

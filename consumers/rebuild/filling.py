@@ -8,13 +8,13 @@ from collections.abc import Callable
 import trio
 from msgspec import Struct
 
-from headerlast.consumers.archive.source import ArchiveSource
 from headerlast.consumers.db.locations import Location
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
 from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.rebuild.draft import Draft, retentions
+from headerlast.consumers.store.source import ArchiveSource
 from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import DataError, GapError, RefusedError, gap

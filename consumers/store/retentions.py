@@ -1,7 +1,5 @@
 """What a run asks to change about how much a store keeps, and what that would delete."""
 
-import logging
-
 from msgspec import Struct
 
 from headerlast.consumers.db.state import State
@@ -9,7 +7,6 @@ from headerlast.stream.consent import require_consent
 from headerlast.stream.errors import UsageError
 from headerlast.stream.times import format_duration, format_time, parse_duration
 
-_log = logging.getLogger("headerlast")
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -68,8 +65,8 @@ class Retentions(Struct, frozen=True, kw_only=True):
                     f"{what} will be kept for {_in_words(new)}, not {_in_words(old)}:"
                     f" all from before {format_time(max(state.tip.close_time - new, 0))} will be deleted for good"
                 )
-            elif 0 < new < _UNITS["hour"]:  # a new store has nothing to lose, but this is hardly meant
-                _log.warning("%s will be kept for only %s, and then deleted for good", what, _in_words(new))
+            elif 0 < new < _UNITS["hour"] and new % _UNITS["minute"] == 0:  # this may well be meant as months
+                losses.append(f"{what} will be kept for only {_in_words(new)}, and then deleted for good")
         if self.archive is False and state.archived:
             losses.append(f"the archive of ledgers {archive.first} to {state.archived[-1]} will be deleted for good")
         require_consent(losses, self.yes)

@@ -15,7 +15,9 @@ from headerlast.consumers.metering.checking import check_metering
 from headerlast.consumers.metering.query.queries import MeterQueries
 from headerlast.consumers.metering.registry import StoredMeter, list_meters, stored_meters
 from headerlast.consumers.store.opening import StoreReaders
+from headerlast.consumers.store.source import ArchiveSource
 from headerlast.stream.errors import DataError
+from headerlast.stream.source import Bound, Source
 
 _MAX_PROBLEMS = 100
 
@@ -69,6 +71,14 @@ class Store(ArchiveQueries, MeterQueries):
         """Each meter's definition, and the ledgers that it has seen."""
         with self._readers.snapshot() as (db, state):
             return list_meters(db, state)
+
+    def source(self, start: Bound | None = None, end: Bound | None = None, *, follow: bool = False) -> Source:
+        """The archived ledgers as a source, or only those from `start` to `end`, which are as in `consume`.
+
+        With `follow` it waits at the tip for what the store's writer commits. It has connections of its own, so it
+        can be read after the store is closed.
+        """
+        return ArchiveSource(self._readers.location, start, end, follow=follow)
 
     def check(self) -> list[str]:
         """Verify the archive again, and compare the tiers with each other. Returns what is wrong, up to 100 things."""

@@ -127,19 +127,25 @@ def test_idle_connections_make_way_and_time_out(pubnet_store, monkeypatch):
             peer.close()
 
 
-def test_the_writer_waits_only_once_for_a_reader_that_stays(monkeypatch):
+def test_two_slow_readers_that_overlap_do_not_stall_the_writer(monkeypatch):
+    """On a clock of its own: a commit of 1 MiB each second, and a reader of 30 s that starts every 15."""
+    now, paused, largest = [0.0], [], 0
     monkeypatch.setattr(sqlite, "_WAL_LIMIT_BYTES", 4 * MIB)
-    monkeypatch.setattr(sqlite, "_FIRST_WAIT_SECONDS", 0)
-    run_ingest(Emulator(ledgers=1), "store.db")
-    statements = []
-    with contextlib.closing(Readers("store.db")) as readers, contextlib.closing(connect("store.db", write=True)) as db:
-        db._db.exec_trace = lambda _, sql, __: statements.append(sql) or True
-        with readers.snapshot():
-            for number in range(20):
-                with db.transaction(write=True):
-                    db.insert("pieces", [(number, bytes(MIB))])
-                db.tidy()
-    assert statements.count("PRAGMA wal_checkpoint(RESTART)") == 1
+    clock = SimpleNamespace(monotonic=lambda: now[0] + sum(paused), sleep=lambda _: paused.append(0.25))
+    monkeypatch.setattr(sqlite, "time", clock)
+    with contextlib.ExitStack() as stack:
+        db, *readers = (stack.enter_context(contextlib.closing(connect("store.db", write=not n))) for n in range(3))
+        for number in range(100):
+            if number % 15 == 0 or number >= 90:
+                (reader := readers[number // 15 % 2 if number < 90 else number % 2]).rollback()
+                if number < 90:
+                    reader.begin(write=False)
+                    reader.query("SELECT * FROM state")
+            with db.transaction(write=True):
+                db.insert("pieces", [(number, bytes(MIB))])
+            db.tidy()
+            now[0], largest = now[0] + 1, max(largest, os.path.getsize("store.db-wal"))
+        assert sum(paused) <= 1 and largest > 90 * MIB > 6 * MIB > os.path.getsize("store.db-wal")
 
 
 @pytest.mark.parametrize("seconds", [0.01, pytest.param(1.5, marks=pytest.mark.slow)])
@@ -177,7 +183,7 @@ def test_the_wal_stays_bounded_beside_three_readers_that_always_overlap(seconds)
 def test_the_wal_stays_bounded_while_an_ingest_catches_up_beside_three_busy_clients(monkeypatch):
     monkeypatch.setattr(sqlite, "_CHECKPOINT_BYTES", MIB // 8)
     monkeypatch.setattr(sqlite, "_WAL_LIMIT_BYTES", MIB)
-    monkeypatch.setattr(sqlite, "_FIRST_WAIT_SECONDS", 30)
+    monkeypatch.setattr(sqlite, "_WAIT_SECONDS", 30)
     # The WAL holds a whole commit, and how many ledgers share one would depend on the machine's speed.
     monkeypatch.setattr("headerlast.consumers.pipeline.engine._FLUSH_SECONDS", 0)
     run_ingest(Emulator("transfers", ledgers=1, txs=200), "store.db", meters=["transfers"])

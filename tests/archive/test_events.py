@@ -107,8 +107,7 @@ def test_real_ledgers_agree_with_a_scan(ledgers, pubnet_store):
     agree(pubnet_store, events, random.Random(1), 4)
 
 
-def test_ledgers_of_format_1_are_answered_alone_and_beside_new_ones(db, monkeypatch):
-    monkeypatch.setattr(listing, "_PAGE_FORMAT_1_LEDGERS", 3)
+def test_ledgers_of_format_1_are_answered_alone_and_beside_new_ones(db):
     events, _ = scan(Emulator(ledgers=65, **FORMAT_1))
     agree(format_1_store(db), [event for event in events if 49 <= event.ledger <= 61], random.Random(1), 6)
     run_ingest(Emulator(ledgers=65, **FORMAT_1), db)
@@ -147,7 +146,7 @@ def test_following_starts_after_the_tip_and_notices_that_it_fell_behind(db):
         following, slow = store.events(follow=True, end=12), store.events(follow=True)
         run_ingest(Bytes(encode(chain[:14])), db)
         assert list(following) == [event for event in events if 6 < event.ledger <= 12] != []
-        run_ingest(Bytes(encode(chain)), db, ledger_retention="10s")
+        run_ingest(Bytes(encode(chain)), db, ledger_retention="10s", yes=True)
         with pytest.raises(RefusedError, match="does not hold ledger 7"):
             next(slow)
 

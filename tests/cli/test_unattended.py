@@ -98,3 +98,8 @@ def test_a_retention_that_would_not_mean_what_it_says_is_refused_even_with_conse
     with pytest.raises(UsageError, match=cause):
         run_ingest(Bytes(encode(CHAIN[:2])), "store.db", yes=True, **retention)
     run_ingest(Bytes(encode(CHAIN[:2])), "store.db", raw_retention="0")
+
+
+def test_a_new_store_asks_about_minutes():
+    with pytest.raises(ConsentError, match="hourly totals will be kept for only 24 minutes"):
+        run_ingest(Bytes(encode(CHAIN[:2])), "store.db", raw_retention=0, hourly_retention="24m")

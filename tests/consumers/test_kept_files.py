@@ -12,8 +12,8 @@ import pytest
 import trio
 
 from headerlast.consumers import Cursor, Store, backup, restore
-from headerlast.consumers.archive.source import names_store
 from headerlast.consumers.db.locations import connect
+from headerlast.consumers.store.source import names_store
 from headerlast.producers import Emulator, publish
 from headerlast.stream import UsageError
 from tests.support.building import Bytes, emulated, encode, run_ingest

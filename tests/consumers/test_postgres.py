@@ -15,7 +15,6 @@ import trio
 
 from headerlast.consumers import Consumer, Meter, Store, Summary, ingest
 from headerlast.consumers.archive.pieces import POSITION_BITS
-from headerlast.consumers.db import postgres_lock
 from headerlast.consumers.db.locations import connect
 from headerlast.stream import UnavailableError, UsageError
 from tests.conftest import missing
@@ -200,7 +199,7 @@ def test_ledgers_staged_under_other_meters_are_never_committed(postgres, monkeyp
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_standby_takes_over_from_a_killed_or_frozen_writer(postgres, whole, monkeypatch, caplog, fault):
-    monkeypatch.setattr(postgres_lock, "FROZEN_SECONDS", 0.2)
+    monkeypatch.setattr("headerlast.consumers.db.postgres.FROZEN_SECONDS", 0.2)
     url = postgres.new_database()
     with started("ingest", "-", "--db", url, "--json") as active:
         active.stdin.write(encode([CHAIN[0], CHAIN[1][:-1]]))
@@ -217,7 +216,7 @@ def test_a_standby_takes_over_from_a_killed_or_frozen_writer(postgres, whole, mo
 
 
 def test_an_idle_writer_is_not_taken_for_frozen(postgres, monkeypatch):
-    monkeypatch.setattr(postgres_lock, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr("headerlast.consumers.db.postgres.HEARTBEAT_SECONDS", 0.01)
     url, sql = postgres.new_database(), "SELECT state_change FROM pg_stat_activity WHERE pid = %s"
     with contextlib.closing(connect(url, write=True)) as writer, psycopg.connect(url, autocommit=True) as admin:
         pid = writer.value("SELECT pg_backend_pid()")

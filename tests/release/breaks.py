@@ -22,4 +22,8 @@ BREAKS = [
         rows=r"""977d1fc/store/later/[a-z ]+ \{'meter': "'transfers'",""",
     ),
     Break("Pass --yes, or yes=True, to shorten a store's retention or to turn its archive off."),
+    Break(
+        "A series that has been silent since store format 1 keeps its last reading, where pruning made it vague.",
+        excuses=r"^977d1fc/upgraded/later/series/\d+/last_(timestamp: '.*, 59, tzinfo|value: 'None')",
+    ),
 ]

@@ -21,6 +21,7 @@ from headerlast.consumers.db.database import ConnectionLostError, Database
 from headerlast.consumers.db.locations import Location, is_postgres
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State, StoredLedger
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.errors import RefusedError, blame, gap
 from headerlast.stream.kept_files import Kind, kind_of, real_path
 from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Seekable, Send
@@ -83,7 +84,7 @@ class ArchiveSource(Seekable):
         def read(db: Database, state: State) -> _Page:
             return self._page(db, state, request, sent)
 
-        with contextlib.closing(await trio.to_thread.run_sync(Readers, self._location)) as readers:
+        with contextlib.closing(await trio.to_thread.run_sync(StoreReaders, self._location)) as readers:
             while True:
                 page = await self._patiently(_in_snapshot, readers, read)
                 if page.network and not announced:
@@ -102,7 +103,7 @@ class ArchiveSource(Seekable):
                     await self._patiently(readers.wait_for_tip, page.tip, _WAIT_SECONDS)
 
     async def _once(self, read: Callable[[Database, State], _T]) -> _T:
-        with contextlib.closing(await trio.to_thread.run_sync(Readers, self._location)) as readers:
+        with contextlib.closing(await trio.to_thread.run_sync(StoreReaders, self._location)) as readers:
             return await trio.to_thread.run_sync(_in_snapshot, readers, read)
 
     async def _patiently(self, call: Callable[..., _T], *arguments: object) -> _T:

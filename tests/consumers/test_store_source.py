@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 import pytest
 
 from headerlast.consumers import Store, read
-from headerlast.consumers.archive import source as archive_source
+from headerlast.consumers.store import source as archive_source
 from headerlast.producers import Emulator
 from headerlast.stream import DataError, RefusedError
 from headerlast.stream.errors import GapError
 from tests.support.archives import FORMAT_1, eventful, execute, format_1_store, shrink
 from tests.support.building import T0, Bytes, emulated, encode, run_ingest
 from tests.support.processes import cli
-from tests.support.stores import contents, status
+from tests.support.stores import contents
 
 
 def source_of(db, *bounds, **options):
@@ -103,7 +103,7 @@ def test_following_outlasts_a_lost_connection(postgres, monkeypatch):
 
 def test_format_1_is_read_before_and_after_it_is_migrated(db):
     whole = {ledger.sequence: ledger.hash for ledger in read(Emulator(ledgers=64, **FORMAT_1))}
-    status(format_1_store(db))
+    format_1_store(db)
     assert [(one.sequence, one.hash) for one in read(source_of(db))] == [(n, whole[n]) for n in range(49, 62)]
     run_ingest(Emulator(ledgers=64, **FORMAT_1), db)
     assert [(one.sequence, one.hash) for one in read(source_of(db))] == [(n, whole[n]) for n in range(53, 66)]
