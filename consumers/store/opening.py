@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from headerlast.consumers.db.database import ConnectionLostError, Database, LockedError
+from headerlast.consumers.db.database import ConnectionLostError, Database, LockedError, NoStoreError
 from headerlast.consumers.db.locations import Location, connect, is_postgres
 from headerlast.consumers.db.readers import Readers, Review
 from headerlast.consumers.db.schema.tables import FORMAT
@@ -40,14 +40,18 @@ def lock(location: Location) -> Database:
         try:
             return connect(location, write=True, outdated=True)
         except LockedError:
-            with contextlib.closing(connect(location, write=False, outdated=True)) as db:
-                migrating = db.outdated and db.format_version() == FORMAT
-            if not (migrating or waited):
+            if not ((migrating := _is_migrating(location)) or waited):
                 raise
             if not waited:
-                _log.info("waiting for another process to migrate %s", db.name)
+                _log.info("waiting for another process to migrate the store")
             waited = migrating
         time.sleep(_RETRY_SECONDS)
+
+
+def _is_migrating(location: Location) -> bool:
+    with contextlib.suppress(NoStoreError), contextlib.closing(connect(location, write=False, outdated=True)) as db:
+        return db.outdated and db.format_version() == FORMAT
+    return False  # the other writer is just creating it
 
 
 def _make_readable(location: Location, review: Review | None) -> Location:

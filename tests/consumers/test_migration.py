@@ -262,3 +262,8 @@ def test_what_an_overflow_left_in_format_1_is_understood():
     with Store("store.db") as store:
         assert store.series() == expected
     assert rows("store.db", "SELECT series FROM heavy_series") == [(3,)]
+
+
+def test_a_store_that_another_writer_is_just_creating_is_locked_and_not_absent():
+    with contextlib.closing(Sqlite("store.db", write=True)), pytest.raises(UnavailableError, match="locked"):
+        opening.lock("store.db")
