@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from headerlast.consumers.archive.lookup import first_closed_since
 from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.archive.pieces import Batch, Cutter, Piece, batch_of, compress, piece_id, trailers_piece
+from headerlast.consumers.archive.pieces import Cutter, Piece, Uncut, batch_of, compress, piece_id, trailers_piece
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, StoredLedger
@@ -23,10 +23,10 @@ _MAX_JOBS = 8
 
 
 class Archived(Struct):
-    """A batch's share of the archive: the `batch` to cut and compress, or what a worker made of that."""
+    """What the archive takes from a batch: its records still to be cut, or the pieces and entries made of them."""
 
     ledger: Open
-    batch: Batch | None = None
+    batch: Uncut | None = None
     pieces: list[Piece] = []
     entries: list[bytes] = []
 

@@ -57,7 +57,7 @@ class _Threads(threading.local):
 _thread = _Threads()
 
 
-class Batch(Struct, frozen=True):
+class Uncut(Struct, frozen=True):
     """A batch's records and event table, where each transaction ends in them, and the entries for their hashes."""
 
     run: TxRun
@@ -91,8 +91,8 @@ def hash_entries(columns: Columns) -> bytes:
     return entries.of_hashes(columns.hashes, None, first) + entries.of_hashes(columns.inner_hashes, inner_rows, first)
 
 
-def batch_of(columns: Columns) -> Batch:
-    return Batch(columns.run, columns.run.bodies().ends(), *table_of(columns), hash_entries(columns))
+def batch_of(columns: Columns) -> Uncut:
+    return Uncut(columns.run, columns.run.bodies().ends(), *table_of(columns), hash_entries(columns))
 
 
 class EventCounter:
@@ -122,7 +122,7 @@ class Cutter:
         self._records: list[memoryview] = []
         self._tables: list[memoryview] = []
 
-    def feed(self, batch: Batch) -> list[Cut]:
+    def feed(self, batch: Uncut) -> list[Cut]:
         self._counter.runs.append(batch.entries)
         cuts, view, table, ends = [], memoryview(batch.run.buffer), memoryview(batch.table), batch.record_ends
         start, table_start = batch.run.start, 0
@@ -195,7 +195,7 @@ def head_size(data: bytes) -> int:
 
 
 def events_in(data: bytes, ledger: int) -> Events | None:
-    """The piece's head is enough."""
+    """A piece's event table, if it has one. `data` need hold no more of the piece than its `head_size`."""
     if not (sealed := _unseal(data, ledger)):
         return None
     _, size, *counts = _LABEL.unpack_from(sealed)

@@ -10,7 +10,7 @@ import stellar_sdk as sdk
 from headerlast.consumers import Store, read
 from headerlast.consumers.archive import listing
 from headerlast.consumers.archive.events import EventFilter, EventId, Pattern, find_events, plain_filter
-from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
@@ -25,7 +25,7 @@ def agree(db, events, rng, rounds):
     """Random queries of both forms give what a plain pass over all the events does."""
     parsed = [(event, *event_parts(event.xdr)[:3]) for event in events]
     found = 0
-    with Store(db) as store, contextlib.closing(Readers(db)) as readers:
+    with Store(db) as store, contextlib.closing(StoreReaders(db)) as readers:
         for _ in range(rounds):
             wanted, expected = _plain_query(events, rng)
             assert list(store.events(**wanted)) == expected, wanted
