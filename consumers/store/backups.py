@@ -132,7 +132,8 @@ def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
     outcome = f"overwriting it drops {lost}" if lost else "overwriting it drops no ledger"
     if not replace:
         raise UsageError(f"there is a store already, and {outcome}", hint="To overwrite it, pass `replace=True`.")
-    _log.warning("there is a store already, and %s", outcome)
+    if lost:
+        _log.warning("there is a store already, and %s", outcome)
 
 
 def _lost_ledgers(location: Location, new_db: Database, new: State) -> str | None:
