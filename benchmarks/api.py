@@ -1,12 +1,10 @@
 """The read API beside a running `ingest`, on a store of 5 million transactions with pubnet's events.
 
-The real ledgers that follow the store's tip are shared out among the three measurements. The earlier release can't
-read that store, so it serves one of its own: the real ledgers, with a hash index that is padded to the same size.
+The real ledgers that follow the store's tip are shared out among the three measurements.
 """
 
 import asyncio
 import contextlib
-import os
 import random
 import statistics
 import subprocess
@@ -16,9 +14,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from typing import IO, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-import apsw
-
-from benchmarks import large_store, release
+from benchmarks import large_store
 from benchmarks.api_clients import Call, Subscriber, at_rate, call, sustained
 from benchmarks.inputs import ledgers_in, pubnet_records
 from benchmarks.report import p99, show
@@ -29,7 +25,6 @@ from tests.support.processes import COMMAND, await_line
 TRANSACTIONS, RATE, CLIENTS = 5_000_000, 500, 100
 SECONDS_PER_LEDGER = 5
 _NETWORK = Network(PASSPHRASES["pubnet"]).encode()
-_FORMAT_1_SEGMENT = 1 << 17
 _T = TypeVar("_T")
 
 
@@ -109,11 +104,6 @@ def mixed(built: large_store.Built, pipe: IO[bytes], ledgers: Sequence[Ledger], 
         show("  p99", p99(times), "ms", at_most=target if rate == RATE else None)
 
 
-async def rates_in_turns(ports: Sequence[int], calls: Sequence[Call]) -> list[float]:
-    turns = [[await sustained(port, calls, 0.5) for port in ports] for _ in range(12)]
-    return [statistics.median(rates[2:]) for rates in zip(*turns)]
-
-
 async def pushed(port: int, pipe: IO[bytes], ledgers: Sequence[Ledger], contracts: Sequence[str]) -> None:
     """Five clients follow each of the 20 busiest contracts, the native asset with all its fees among them."""
     paths = [f"/stream/events?contract={contracts[n % 20]}" for n in range(CLIENTS)]
@@ -132,36 +122,10 @@ async def pushed(port: int, pipe: IO[bytes], ledgers: Sequence[Ledger], contract
     show(f"CLOSE to the last event at each of {CLIENTS} clients, p99", p99(last), "ms", at_most=25)
 
 
-def pad_index(path: str) -> None:
-    """Add segments of hashes that lead nowhere to a store of format 1."""
-    segments, step = TRANSACTIONS // _FORMAT_1_SEGMENT, 2**63 // _FORMAT_1_SEGMENT
-    with contextlib.closing(apsw.Connection(path)) as db, db:
-        for segment in range(1, segments + 1):
-            rows = ((segment, entry, 0) for entry in range(segment, 2**63, step))
-            db.executemany("INSERT INTO tx_index (segment, entry, ledger) VALUES (?, ?, ?)", rows)
-        db.execute("UPDATE state SET json = json_set(json, '$.segment', ?)", [segments])
-
-
-def lookup_rate(db: str, pipe: IO[bytes], ledgers: Sequence[Ledger], hashes: Sequence[bytes]) -> None:
-    """The last of the ledgers is ingested meanwhile."""
-    with contextlib.ExitStack() as stack:
-        ports, pipes = [stack.enter_context(serving(COMMAND, db))], [pipe]
-        if release.VARIABLE in os.environ:
-            program, old_db = release.command(), f"{db}.release"
-            with ingesting(program, old_db) as old_pipe:
-                old_pipe.write(b"".join(one.body + one.close for one in ledgers[:-1]))
-            pad_index(old_db)
-            ports.append(stack.enter_context(serving(program, old_db)))
-            pipes.append(stack.enter_context(ingesting(program, old_db)))
-
-        async def measure() -> list[float]:
-            feeding = asyncio.gather(*(feed(one, ledgers[-1], SECONDS_PER_LEDGER) for one in pipes))
-            return (await asyncio.gather(rates_in_turns(ports, lookups(hashes)), feeding))[0]
-
-        ours, *theirs = asyncio.run(measure())
-    show("getTransaction, one process", ours, "a second")
-    for rate in theirs:
-        show("  against the earlier release", ours / rate, "times", at_least=2)
+def lookup_rate(db: str, pipe: IO[bytes], ledger: Ledger, hashes: Sequence[bytes]) -> None:
+    with serving(COMMAND, db) as port:
+        rate = asyncio.run(beside(pipe, [ledger], sustained(port, lookups(hashes), SECONDS_PER_LEDGER)))
+    show("getTransaction, one process", rate, "a second")
 
 
 def run() -> None:
@@ -173,6 +137,6 @@ def run() -> None:
             with serving(COMMAND, db, "--processes", "2") as port:
                 mixed(built, pipe, ledgers[1:3], port, RATE // 5)
                 mixed(built, pipe, ledgers[3:5], port, RATE)
-            lookup_rate(db, pipe, ledgers[:6], random.Random(1).sample(built.hashes[: len(built.hashes) // 3], 1000))
+            lookup_rate(db, pipe, ledgers[5], random.Random(1).sample(built.hashes[: len(built.hashes) // 3], 1000))
             with serving(COMMAND, db) as port:
                 asyncio.run(pushed(port, pipe, ledgers[6:], built.contracts))

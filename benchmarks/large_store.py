@@ -20,7 +20,6 @@ from msgspec.structs import astuple, replace
 
 from benchmarks.inputs import ledgers_in, pubnet_records
 from headerlast.consumers.archive import entries, event_table
-from headerlast.consumers.archive.filters import EventFilter
 from headerlast.consumers.archive.index import POSITION_MASK, place_of
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import Cut, Cutter, batch_of, compress, piece_id
@@ -31,7 +30,7 @@ from headerlast.stream import Framer, Header, Network, Open, Record, TxRun
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
 from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.tables.ids import Stage
-from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.tables.table import CONTRACT
 from headerlast.stream.xdr.pack import u32, u64
 
 _SECONDS_APART = 5
@@ -128,6 +127,6 @@ def _entries(original: _Original, sequence: int, real: list[int], rng: random.Ra
 
 def _contracts(originals: list[_Original]) -> list[str]:
     tables = [table for one in originals for _, table in one.tables]
-    found = (event_table.matches(table, place_of(0, 0, stage), [EventFilter()]) for table in tables for stage in Stage)
-    counts = Counter(event.contract for events in found for event in events if event.contract)
-    return [contract_text(contract) for contract, _ in counts.most_common()]
+    found = (event_table.rows_of(table, place_of(0, 0, stage), "") for table in tables for stage in Stage)
+    counts = Counter(one for parts in found for rows, _ in parts for one in rows.objects(CONTRACT) if one)
+    return [contract for contract, _ in counts.most_common()]

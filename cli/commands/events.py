@@ -2,19 +2,27 @@
 
 import contextlib
 import signal
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 import msgspec
 
 from headerlast.cli import options, printing
-from headerlast.consumers.archive.events import ArchivedEvent, plain_filter
-from headerlast.consumers.archive.listing import Limit, list_events
+from headerlast.consumers.archive.events import EventPage
+from headerlast.consumers.archive.queries import Limit, event_pages
 from headerlast.consumers.json_forms import b64
 from headerlast.consumers.store.opening import StoreReaders
-from headerlast.stream import xdr_to_json
+from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.tables.ids import parse_event_id
 from headerlast.stream.times import format_time
+
+_COLUMNS = (
+    *("id", "ledger", "close_time", "position", "operation", "tx_hash", "successful", "type", "contract"),
+    *("topics", "data", "xdr", "proven"),
+)
+_WRITTEN: dict[str, Any] = {"close_time": format_time, "topics": msgspec.Raw, "data": msgspec.Raw, "xdr": b64}
 
 
 def _start(text: str) -> Limit:
@@ -23,7 +31,7 @@ def _start(text: str) -> Limit:
 
 @click.command()
 @options.db
-@click.option("--contract", "contracts", multiple=True, metavar="C…", help="Only this contract. Repeat it for more.")
+@click.option("--contract", "contracts", multiple=True, metavar="C…", help="Only this contract or asset. Repeatable.")
 @click.option(
     "--topic",
     "topics",
@@ -48,36 +56,21 @@ def events(
 
     Example: headerlast events --topic transfer --topic '*' --topic GRECIPIENT… --follow
     """
-    filters = [plain_filter(contracts, topics)]
+    wanted = RowFilter.typed(contracts, topics)
     with contextlib.closing(StoreReaders(db)) as readers, contextlib.ExitStack() as stack:
         if follow:  # a signal is then the usual way to end
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
             stack.enter_context(contextlib.suppress(KeyboardInterrupt))
-        for event in list_events(readers, filters, start, end, follow=follow):
+        for page in event_pages(readers, wanted, start, end, follow=follow):
             if as_json:
-                printing.json_line(_row(event))
+                printing.json_lines(_rows(page))
             else:
-                print(_line(event), flush=follow)
+                for event in page.events():
+                    print(event.id, event.contract or "-", printing.event_values(event))
+            sys.stdout.flush()
 
 
-def _line(found: ArchivedEvent) -> str:
-    event = found.decoded()
-    return f"{event.id} {event.contract or '-'} {printing.event_values(event)}"
-
-
-def _row(found: ArchivedEvent) -> dict[str, Any]:
-    event = found.decoded()
-    return {
-        "id": event.id,
-        "ledger": event.ledger,
-        "close_time": format_time(found.close_time),
-        "position": event.position,
-        "operation": event.operation,
-        "tx_hash": event.tx_hash.hex(),
-        "successful": found.successful,
-        "type": event.type,
-        "contract": event.contract,
-        "topics": [msgspec.Raw(xdr_to_json("SCVal", topic)) for topic in found.topics],
-        "data": msgspec.Raw(xdr_to_json("SCVal", found.value)),
-        "xdr": b64(event.xdr),
-    }
+def _rows(page: EventPage) -> Iterator[dict[str, Any]]:
+    for values in zip(*page.columns(*_COLUMNS, as_text=True)):
+        row = dict(zip(_COLUMNS, values))
+        yield row | {name: write(row[name]) for name, write in _WRITTEN.items()}

@@ -60,6 +60,7 @@ def serve(
 
     async def lead(serve_on: _Serve) -> None:
         async with Endpoint.parse(listen).listen() as (listeners, bound), open_nursery() as nursery:
+            store.readers.migrate()  # only now, so that a command that fails leaves an older store as it is
             descriptors = [listener.socket.fileno() for listener in listeners]
             command = [sys.executable, "-P", "-m", "headerlast.cli", "serve"]
             command += [f"--inherit={number}" for number in descriptors] + [f"--cors={origin}" for origin in origins]

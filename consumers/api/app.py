@@ -14,13 +14,13 @@ from headerlast.consumers.api import streams
 from headerlast.consumers.api.connections import BusyError, Connections
 from headerlast.consumers.api.cors import cors_headers
 from headerlast.consumers.api.feed import Feed
-from headerlast.consumers.api.messages import GoneError
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.rpc import jsonrpc
-from headerlast.consumers.api.rpc.call import Call, Json, NoParams, RpcError
+from headerlast.consumers.api.rpc.call import Backend, NoParams, RpcError
 from headerlast.consumers.api.rpc.methods import get_health
 from headerlast.consumers.api.volume_page import volume_page
+from headerlast.consumers.archive.events import GoneError
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError, reworded
 
@@ -31,7 +31,7 @@ MAX_REQUESTS = 128
 BODY_SECONDS = 10
 _READING = ("GET", "HEAD")
 _RENAMED = {"start": "from", "end": "to", "True": "true", "False": "false"}
-_FAILURES = (ParameterError, GoneError, RefusedError, BusyError, DataError, UnavailableError)
+_FAILURES = (ParameterError, RefusedError, BusyError, DataError, UnavailableError)
 
 
 class ServerOptions(Struct, frozen=True):
@@ -70,7 +70,7 @@ def _explain(error: Exception) -> web.Response:
         name, cause = error.args
         return _json({"error": f"bad parameter {name!r}: {_in_query_words(cause)}", "parameter": name}, 400)
     if isinstance(error, GoneError):
-        return _json(error.explanation(), 410)
+        return _json(streams.explanation(error), 410)
     if isinstance(error, RefusedError):
         return _json({"error": _in_query_words(error.message), "hint": error.hint and _in_query_words(error.hint)}, 422)
     if isinstance(error, BusyError):
@@ -87,6 +87,7 @@ def _explain(error: Exception) -> web.Response:
 class App:
     def __init__(self, store: ServedStore, options: ServerOptions, pools: Pools, feed: Feed) -> None:
         self._store, self._options, self._pools = store, options, pools
+        self._backend = Backend(store, options.max_lag)
         self.connections = Connections(self._handle)
         self._streams = streams.Streams(store, self.connections, pools, feed)
         self._routes = {
@@ -149,7 +150,7 @@ class App:
         def answer() -> bytes:
             if batch.rebuilds_ledgers:  # its reply would be refused once it is made
                 self.connections.need_room()
-            return batch.answer(self._store, self._options.max_lag)
+            return batch.answer(self._backend)
 
         reply = await self._pools.run(batch.pool, answer)
         return _json(reply) if reply else web.Response(status=204)
@@ -168,13 +169,8 @@ class App:
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
         """`getHealth` for a load balancer that can only send a GET and look at the status."""
-
-        def read() -> Json:
-            with self._store.snapshot() as (db, state):
-                return get_health(Call(db, state, self._options.max_lag), NoParams())
-
         try:
-            return _json(await self._pools.run(Pool.LOOKUPS, read))
+            return _json(await self._pools.run(Pool.LOOKUPS, lambda: get_health(self._backend, NoParams())))
         except RpcError as error:
             return _json({"error": error.args[1]}, 503)
 

@@ -1,31 +1,130 @@
-"""Watches the store for commits, and reads each new ledger once for all the streams of this process.
+"""What the streams send: read from the store, or from the feed, which reads each new ledger once for all of them.
 
-It keeps the messages of the last few ledgers, and nothing for any one client. A stream that is further back, or
+Both kinds of stream go on after an event id. That of a ledger is the id that follows all its events.
+
+The feed keeps the messages of the last few ledgers, and nothing for any one client. A stream that is further back, or
 that came later, reads the store by itself. So no client can make the feed wait or grow.
 """
 
 import asyncio
 import contextlib
 import logging
+import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from operator import attrgetter
+from itertools import compress
+from operator import itemgetter
+from typing import NamedTuple
 
-from headerlast.consumers.api.messages import Message, Page, Wanted, page_of, read_ledger
+import msgspec
+from msgspec import Struct
+
 from headerlast.consumers.api.pools import ServedStore
-from headerlast.consumers.archive.events import EventId
-from headerlast.stream.errors import DataError, UnavailableError
+from headerlast.consumers.api.rpc.call import Form
+from headerlast.consumers.api.rpc.events import event_replies
+from headerlast.consumers.archive import lookup
+from headerlast.consumers.archive.events import EventId, EventPage, check_held, either, gone, read_page
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
+from headerlast.stream.errors import DataError, RefusedError, UnavailableError
+from headerlast.stream.tables.events import EVENTS
+from headerlast.stream.tables.filters import RowFilter
 
 _log = logging.getLogger("headerlast")
+# A stream writes this many messages at a time. From the store, it takes no more XDR than a write's worth.
+PAGE_MESSAGES, _PAGE_BYTES = 250, 128 * 1024
 _RECENT_LEDGERS = 8
+# With more filters than this, reading all of a ledger's events costs less than asking the index about each.
+_MAX_INDEXED_FILTERS = 8
 # A wait for a commit is this short so that the server can stop.
 _WAIT_SECONDS = 0.25
 RETRY_SECONDS = 1
 
-_Ledgers = dict[int, dict[Wanted, list[Message]]]
+
+class Channel(Struct, frozen=True):
+    """What a stream carries: the events that a filter admits, or ledgers if there is none, as XDR-JSON or base64."""
+
+    filter: RowFilter | None
+    json: bool
+
+    def id_text(self, last: EventId) -> str:
+        return str(last if self.filter else last.ledger)
+
+
+class Chunk(NamedTuple):
+    """Messages to write, which are all that there is up to the id `last`."""
+
+    last: EventId
+    text: bytes
+
+
+def _text(message_id: str, content: object) -> bytes:
+    return b"id: %b\ndata: %b\n\n" % (message_id.encode(), msgspec.json.encode(content))
+
+
+def _ledger_message(db: Database, state: State, channel: Channel, sequence: int) -> tuple[str, bytes]:
+    opened, close = lookup.stored_ledger(db, state, sequence).open_and_close()
+    header, form = close.header, Form(json=channel.json)
+    content = {
+        "sequence": sequence,
+        "hash": header.hash.hex(),
+        "closeTime": str(header.close_time),
+        "protocolVersion": header.version,
+        "transactionCount": opened.tx_count,
+        f"header{form.suffix}": form.write("LedgerHeader", header.xdr),
+    }
+    return str(EventId.end_of(sequence)), _text(str(sequence), content)
+
+
+def held_ledgers(db: Database, state: State, channel: Channel, after: EventId | None) -> range:
+    """The ledgers that a stream can be read from. It is refused if it would have to leave some out."""
+    if channel.filter:
+        check_held(state, after)
+    if channel.filter or not state.tip:
+        return state.archived
+    held = range(db.value("SELECT min(sequence) FROM ledgers") or state.tip.sequence, state.tip.sequence + 1)
+    if after and after.next_ledger < held.start:
+        raise gone(after.next_ledger, held)
+    return held
+
+
+def read_stored(db: Database, state: State, channel: Channel, after: EventId | None) -> Chunk | None:
+    """What follows an id, or the start of the store. None if nothing has been committed past it."""
+    held = held_ledgers(db, state, channel, after)
+    after = after or EventId.end_of(held.start - 1)
+    if not (ledgers := range(after.next_ledger, held.stop)):
+        return None
+    if channel.filter:
+        page = read_page(db, state, [channel.filter], after, held.stop, PAGE_MESSAGES, _PAGE_BYTES)
+        return Chunk(page.last, b"".join(_text(one.id, one) for one in event_replies(page, json=channel.json)))
+    ledgers = ledgers[:PAGE_MESSAGES]
+    return Chunk(EventId.end_of(ledgers[-1]), b"".join(_ledger_message(db, state, channel, n)[1] for n in ledgers))
+
+
+# For each channel, the id and the text of each of a ledger's messages.
+_Messages = dict[Channel, list[tuple[str, bytes]]]
+
+
+def _read_ledger(db: Database, state: State, channels: Collection[Channel], sequence: int) -> _Messages:
+    """One ledger's messages for several channels. Each event is read once, and written once in each form."""
+    found = {channel: [_ledger_message(db, state, channel, sequence)] for channel in channels if not channel.filter}
+    filters = {channel: channel.filter for channel in channels if channel.filter}
+    if not filters or sequence not in state.archived:
+        return found
+    asked = list(filters.values()) if len(filters) <= _MAX_INDEXED_FILTERS else [RowFilter()]
+    page = read_page(db, state, asked, EventId.end_of(sequence - 1), sequence + 1, sys.maxsize, sys.maxsize)
+    if page.last != EventId.end_of(sequence):  # time was up, so each stream is left to read it
+        return found
+    rows = range(len(page.cells))
+    for json in {channel.json for channel in filters}:
+        masks = {channel: one.mask(EVENTS, page.cells) for channel, one in filters.items() if channel.json == json}
+        wanted = either(list(masks.values()), len(rows))
+        replies = event_replies(EventPage(page.cells.where(wanted), page.last), json=json)
+        written = dict(zip(compress(rows, wanted), [(one.id, _text(one.id, one)) for one in replies]))
+        found |= {channel: [written[row] for row in compress(rows, mask or wanted)] for channel, mask in masks.items()}
+    return found
 
 
 class Feed:
@@ -33,30 +132,29 @@ class Feed:
 
     def __init__(self, store: ServedStore) -> None:
         self._store = store
-        self._streams: Counter[Wanted] = Counter()
+        self._channels: Counter[Channel] = Counter()
         self._needed = asyncio.Event()
-        self._recent: _Ledgers = {}
+        self._recent: dict[int, _Messages] = {}
         self.tip = 0
         self.changed = asyncio.Event()
 
     @contextlib.contextmanager
-    def subscribed(self, wanted: Wanted) -> Iterator[None]:
-        self._streams[wanted] += 1
+    def subscribed(self, channel: Channel) -> Iterator[None]:
+        self._channels[channel] += 1
         self._needed.set()
         try:
             yield
         finally:
-            self._streams -= Counter([wanted])
+            self._channels -= Counter([channel])
 
-    def page(self, wanted: Wanted, after: EventId) -> Page | None:
-        """What follows a place, if it is at hand."""
-        sequence = after.next_ledger
-        if (messages := self._recent.get(sequence, {}).get(wanted)) is None:
+    def recent(self, channel: Channel, after: EventId) -> Chunk | None:
+        """What follows an id, if it is at hand."""
+        if (messages := self._recent.get(after.next_ledger, {}).get(channel)) is None:
             return None
-        page = page_of(islice(messages, bisect_right(messages, after, key=attrgetter("id")), None))
-        if page and page.cursor != messages[-1].id:
-            return page
-        return Page(page.text if page else b"", EventId.end_of(sequence))
+        first = bisect_right(messages, str(after), key=itemgetter(0))
+        stop = first + PAGE_MESSAGES
+        last = EventId.parse(messages[stop - 1][0]) if stop < len(messages) else EventId.end_of(after.next_ledger)
+        return Chunk(last, b"".join([text for _, text in messages[first:stop]]))
 
     async def run(self) -> None:
         """The store is watched only while there are streams. Its failures are waited out."""
@@ -65,29 +163,27 @@ class Feed:
             while True:
                 await self._needed.wait()
                 try:
-                    while self._streams:
+                    while self._channels:
                         self._publish(*await asyncio.wrap_future(thread.submit(self._wait_and_read)))
                         complaint = None
                     self._needed.clear()
-                except (DataError, UnavailableError) as error:
+                except (DataError, RefusedError, UnavailableError) as error:
                     if error.message != complaint:
                         _log.error("%s", complaint := error.message)
                     await asyncio.sleep(RETRY_SECONDS)
                 finally:
                     self.tip, self._recent = 0, {}
 
-    def _publish(self, tip: int, ledgers: _Ledgers) -> None:
+    def _publish(self, tip: int, ledgers: dict[int, _Messages]) -> None:
         if tip != self.tip:
             kept = range(tip - _RECENT_LEDGERS + 1, tip + 1)
             self.tip, self._recent = tip, {n: one for n, one in (self._recent | ledgers).items() if n in kept}
             self.changed.set()
             self.changed = asyncio.Event()
 
-    def _wait_and_read(self) -> tuple[int, _Ledgers]:
-        if self._store.readers.wait_for_tip(self.tip, _WAIT_SECONDS) == self.tip:
-            return self.tip, {}
+    def _wait_and_read(self) -> tuple[int, dict[int, _Messages]]:
+        tip = self._store.readers.wait_for_tip(self.tip, _WAIT_SECONDS)
+        if not (new := range((self.tip or tip) + 1, tip + 1)[-_RECENT_LEDGERS:]):
+            return tip, {}
         with self._store.snapshot() as (db, state):
-            tip, streams = state.tip.sequence if state.tip else 0, list(self._streams)
-            new = range((self.tip or tip) + 1, tip + 1)[-_RECENT_LEDGERS:]
-            held = [sequence for sequence in new if state.ledger(db, sequence)]
-            return tip, {sequence: read_ledger(db, state, streams, sequence) for sequence in held}
+            return tip, {n: _read_ledger(db, state, list(self._channels), n) for n in new if state.ledger(db, n)}

@@ -65,7 +65,7 @@ class Metrics(Collector):
 
     def __init__(self, endpoint: Endpoint, source: Source, summary: Summary) -> None:
         if endpoint.port is None:
-            raise UsageError("--metrics takes HOST:PORT or PORT")
+            raise UsageError("`metrics=` takes HOST:PORT or PORT")
         self._source, self._summary = source, summary
         self._ledger = self._close_time = math.nan
         registry = CollectorRegistry()

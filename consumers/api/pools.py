@@ -91,9 +91,7 @@ class ServedStore(Store):
     """A `Store` whose queries stop when the job that makes them is abandoned."""
 
     def __init__(self, db: Location) -> None:
-        self.location = db
         self.readers = self._readers = _JobReaders(db)
-        self.readers.migrate()
 
     def snapshot(self) -> AbstractContextManager[tuple[Database, State]]:
         """For a reply that puts several queries together, and must show one moment."""

@@ -48,7 +48,10 @@ async def serve(store: ServedStore, options: ServerOptions, listeners: Sequence[
             serving.cancel()
 
     def run() -> None:
-        with contextlib.closing(Pools(store.location)) as pools, asyncio.Runner(loop_factory=lambda: loop) as runner:
+        with (
+            contextlib.closing(Pools(store.readers.location)) as pools,
+            asyncio.Runner(loop_factory=lambda: loop) as runner,
+        ):
             runner.run(until_stopped(pools))
 
     async with open_nursery() as nursery:

@@ -1,7 +1,7 @@
 """`GET /stream/events` and `GET /stream/ledgers`: server-sent events.
 
-A stream is a place that only moves forward. It takes what follows that place from the feed, or else from the store,
-and writes it before it takes more. A client that comes back with the last id that it saw is at the same place again.
+A stream is the id of the last thing that it sent. It takes what follows from the feed, or else from the store, and
+writes that with no snapshot open before it takes more. A client that comes back with that id goes on just the same.
 """
 
 import asyncio
@@ -10,18 +10,19 @@ import re
 import socket
 import time
 from collections.abc import AsyncGenerator, Callable
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from msgspec import Struct
 
 from headerlast.consumers.api.connections import WRITE_BYTES, Connections
-from headerlast.consumers.api.feed import RETRY_SECONDS, Feed
-from headerlast.consumers.api.messages import GoneError, Page, Wanted, held_ledgers, read_page
+from headerlast.consumers.api.feed import RETRY_SECONDS, Channel, Chunk, Feed, held_ledgers, read_stored
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, named
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
-from headerlast.consumers.archive.events import EventFilter, EventId, plain_filter
+from headerlast.consumers.archive.events import EventId, GoneError
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError, UsageError
+from headerlast.stream.tables.filters import RowFilter
 
 KEEP_ALIVE_SECONDS = 10
 _MOST_VALUES = {"contract": 100, "topic": 8}
@@ -31,9 +32,9 @@ _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X
 
 
 class Subscription(Struct, frozen=True):
-    """With no place to start after, a stream starts with the next ledger."""
+    """With no id to start after, a stream starts with the next ledger."""
 
-    wanted: Wanted
+    channel: Channel
     after: EventId | None
 
 
@@ -46,10 +47,10 @@ def to_events(query: QueryParams, last_id: str | None) -> Subscription:
         if len(query.getlist(name)) > most:
             raise ParameterError(name, f"it may be given {most} times at most")
     with named("contract"):
-        contracts = plain_filter(sorted(query.getlist("contract")), ()).contracts
+        contracts = RowFilter.typed(query.getlist("contract"), ()).contracts
     with named("topic"):
-        topics = plain_filter((), query.getlist("topic")).topics
-    return _subscription(EventFilter((), contracts, topics), query, last_id, EventId.parse)
+        topics = RowFilter.typed((), query.getlist("topic")).topics
+    return _subscription(RowFilter(contracts=contracts, topics=topics), query, last_id, EventId.parse)
 
 
 def to_ledgers(query: QueryParams, last_id: str | None) -> Subscription:
@@ -64,7 +65,7 @@ def _sequence(text: str) -> int:
 
 
 def _subscription(
-    events: EventFilter | None, query: QueryParams, last_id: str | None, parse_id: Callable[[str], EventId]
+    events: RowFilter | None, query: QueryParams, last_id: str | None, parse_id: Callable[[str], EventId]
 ) -> Subscription:
     """A client that reconnects sends its first URL again, so the header overrides the parameters."""
     if (form := query.get("xdrFormat", "base64")) not in ("base64", "json"):
@@ -79,18 +80,23 @@ def _subscription(
         if text is not None:
             with named(name):
                 after = parse_id(text)
-    return Subscription(Wanted(events, form == "json"), after)
+    return Subscription(Channel(events, form == "json"), after)
 
 
-def _comment(text: str, wanted: Wanted, after: EventId | None) -> bytes:
+def _comment(text: str, channel: Channel, after: EventId | None) -> bytes:
     """An id with no data gives a client no event, but is the one that it would come back with."""
-    return b": %b\n%b\n" % (text.encode(), b"id: %b\n" % wanted.id_text(after) if after else b"")
+    return (f": {text}\nid: {channel.id_text(after)}\n\n" if after else f": {text}\n\n").encode()
 
 
 def _try_again(cause: str, asked: Subscription, headers: dict[str, str]) -> web.Response:
     """A stream that ends at once. After any status but 200, a browser's `EventSource` would never connect again."""
-    text = b"retry: %d\n%b" % (1000 * RETRY_SECONDS, _comment(cause, asked.wanted, asked.after))
+    text = b"retry: %d\n%b" % (1000 * RETRY_SECONDS, _comment(cause, asked.channel, asked.after))
     return web.Response(body=text, headers=_HEADERS | headers | {"Retry-After": str(RETRY_SECONDS)})
+
+
+def explanation(error: GoneError) -> dict[str, Any]:
+    message = f"ledger {error.ledger} is no longer held: the oldest ledger in this store is {error.oldest}"
+    return {"error": message, "ledger": error.ledger, "oldestLedger": error.oldest}
 
 
 class Streams:
@@ -103,14 +109,14 @@ class Streams:
     async def serve(self, request: web.BaseRequest, asked: Subscription, headers: dict[str, str]) -> web.StreamResponse:
         def check() -> int | None:
             with self._store.snapshot() as (db, state):
-                held_ledgers(db, state, asked.wanted, asked.after)
+                held_ledgers(db, state, asked.channel, asked.after)
                 return state.tip.sequence if state.tip else None
 
         if self._open >= self._connections.limit // 2:
             return _try_again("too many streams at once", asked, headers)
         self._open += 1
         try:
-            with self._feed.subscribed(asked.wanted):
+            with self._feed.subscribed(asked.channel):
                 try:
                     tip = await self._pools.run(Pool.LOOKUPS, check)
                 except UnavailableError:  # the feed reports it
@@ -130,32 +136,32 @@ class Streams:
 
     async def _texts(self, asked: Subscription, tip: int | None) -> AsyncGenerator[bytes]:
         """What to write, in order. It ends only with an error that the client can't wait out."""
-        wanted, after = asked.wanted, asked.after or (EventId.end_of(tip) if tip else None)
-        yield _comment("keep-alive", wanted, after)
+        channel, after = asked.channel, asked.after or (EventId.end_of(tip) if tip else None)
+        yield _comment("keep-alive", channel, after)
         due = time.monotonic() + KEEP_ALIVE_SECONDS
         try:
             while True:
                 changed = self._feed.changed
-                if page := await self._next_page(wanted, after):
-                    after = page.cursor
+                if chunk := await self._next_chunk(channel, after):
+                    after = chunk.last
                 else:
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(due - time.monotonic()):
                             await changed.wait()
-                if (page and page.text) or time.monotonic() >= due:
-                    yield (page and page.text) or _comment("keep-alive", wanted, after)
+                if (chunk and chunk.text) or time.monotonic() >= due:
+                    yield (chunk and chunk.text) or _comment("keep-alive", channel, after)
                     due = time.monotonic() + KEEP_ALIVE_SECONDS
-        except (GoneError, RefusedError, DataError) as error:
-            content = error.explanation() if isinstance(error, GoneError) else {"error": error.message}
+        except (RefusedError, DataError) as error:
+            content = explanation(error) if isinstance(error, GoneError) else {"error": error.message}
             yield b"event: error\ndata: %b\n\n" % msgspec.json.encode(content)
 
-    async def _next_page(self, wanted: Wanted, after: EventId | None) -> Page | None:
-        def read() -> Page | None:
+    async def _next_chunk(self, channel: Channel, after: EventId | None) -> Chunk | None:
+        def read() -> Chunk | None:
             with self._store.snapshot() as (db, state):
-                return read_page(db, state, wanted, after)
+                return read_stored(db, state, channel, after)
 
-        if after and (page := self._feed.page(wanted, after)):
-            return page
+        if after and (chunk := self._feed.recent(channel, after)):
+            return chunk
         while (after.next_ledger if after else 1) <= self._feed.tip:
             try:
                 return await self._pools.run(Pool.STREAMS, read)

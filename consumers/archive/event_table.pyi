@@ -1,9 +1,8 @@
 from array import array
-from collections.abc import Sequence
 
-from headerlast.consumers.archive.filters import EventFilter
-from headerlast.consumers.archive.found import ArchivedEvent, Events
+from headerlast.consumers.archive.found import Events
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.cells import Cells
 from headerlast.stream.xdr.walker import Spans
 
 TYPE_FIELD: int
@@ -20,8 +19,22 @@ def key_of(field: int, value: bytes) -> int:
 def entries_of(table: bytes, place: int) -> tuple[bytes, int, int]:
     """A table's index entries, with some repeats, and how many events it has in the first and the last stage."""
 
-def matches(events: Events, place: int, filters: Sequence[EventFilter]) -> list[ArchivedEvent]:
-    """The events that any filter matches, in order and with Stellar RPC's ids. A malformed table raises `ValueError`.
+def new_rows(network: str) -> Cells:
+    """No rows yet, with all that a filter or a reader of the table `events` asks for."""
 
-    `place` gives the table's ledger and first transaction, and the one stage that is searched.
+def rows_of(
+    table: Events, place: int, network: str, proven: bytes | None = None
+) -> list[tuple[Cells, tuple[int, int]]]:
+    """A table's events of one stage, in parts of a bounded size, each with its last id.
+
+    `place` gives the table's ledger, its first transaction and the stage. `proven` has a byte for each of those
+    events, and without it that column is null. A malformed table raises `ValueError`.
+    """
+
+def take(
+    page: Cells, rows: Cells, mask: bytes, after: tuple[int, int], limit: int, room: int
+) -> tuple[int, tuple[int, int] | None]:
+    """Add to a page the rows that pass a mask and follow an id, until it has `limit` or `room` bytes of XDR are used.
+
+    It returns the room that is left, and the page's last id if it is full.
     """

@@ -10,10 +10,17 @@ A table comes from a disk, so it is not trusted.
 from array import array
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport int32_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
-from headerlast.consumers.archive.found import ArchivedEvent, EventId
+from headerlast.stream.tables.builder cimport add_event
+from headerlast.stream.tables.cells cimport Cell, Cells, Concern, Field, event_id, null, number, span
+from headerlast.stream.xdr.walker cimport At, Machine, put_word, word
+
+from headerlast.stream.tables.events import EVENTS
+from headerlast.stream.xdr.plan import Plan
+from headerlast.stream.xdr.scval import VALUE
+from headerlast.stream.xdr.walker import WalkError
 
 include "entry.pxi"
 
@@ -26,6 +33,7 @@ cdef enum:
     HASH_BYTES = 32
     DIAGNOSTIC = 2
     RECENT_KEYS = 512
+    PART_ROWS = 1024
     _TYPE = 1
     _CONTRACT = 2
     _TOPIC = 3
@@ -34,9 +42,8 @@ cdef enum:
 TYPE_FIELD, CONTRACT_FIELD, TOPIC_FIELD, INDEXED_TOPICS = _TYPE, _CONTRACT, _TOPIC, _TOPICS
 
 cdef uint64_t LAST_POSITION = (1 << POSITION_BITS) - 1
-cdef object new_tuple = tuple.__new__
-
-ctypedef const unsigned char* Bytes
+cdef object EVENT = Plan("ContractEvent")
+cdef list FIELDS = [column.field for column in EVENTS.columns + EVENTS.hidden]
 
 cdef struct Source:  # one column of events, as rows, starts and ends, and one of their topics
     const uint32_t* events
@@ -46,22 +53,9 @@ cdef struct Source:  # one column of events, as rows, starts and ends, and one o
     uint32_t index
 
 cdef struct Event:  # a table is read by moving this from each event to the next
-    Bytes table_end, tx_hash, sizes, xdr, contract, kind, topic, end
+    At table_end, tx_hash, sizes, xdr, contract, kind, topic, end
     uint32_t row, left, slot, stage, topics
     bint successful
-
-
-cdef inline uint32_t word(Bytes at) noexcept nogil:
-    return <uint32_t>at[0] << 24 | <uint32_t>at[1] << 16 | <uint32_t>at[2] << 8 | at[3]
-
-
-cdef inline unsigned char* put(unsigned char* to, uint32_t number) noexcept nogil:
-    to[0], to[1], to[2], to[3] = number >> 24, number >> 16 & 0xFF, number >> 8 & 0xFF, number & 0xFF
-    return to + 4
-
-
-cdef inline bytes copy(Bytes start, size_t size):
-    return PyBytes_FromStringAndSize(<const char*>start, size)
 
 
 cdef Source source_of(const uint32_t[::1] events, const uint32_t[::1] topics) noexcept:
@@ -69,17 +63,17 @@ cdef Source source_of(const uint32_t[::1] events, const uint32_t[::1] topics) no
 
 
 cdef inline unsigned char* put_event(
-    unsigned char* to, Source* source, Bytes data, size_t skip, uint32_t slot, bint wanted
+    unsigned char* to, Source* source, At data, size_t skip, uint32_t slot, bint wanted
 ) noexcept nogil:
     """Move on by one event, and write it unless it is unwanted or diagnostic."""
-    cdef Bytes xdr = data + source.events[1] + skip
+    cdef At xdr = data + source.events[1] + skip
     cdef size_t size = source.events[2] - source.events[1] - skip
-    cdef unsigned char* sizes = put(put(to, slot), size) + 4
+    cdef unsigned char* sizes = put_word(put_word(to, slot), size) + 4
     cdef unsigned char* at = sizes
     while source.topics < source.topics_end and source.topics[0] == source.index:
-        at = put(at, source.topics[2] - source.topics[1])
+        at = put_word(at, source.topics[2] - source.topics[1])
         source.topics += 3
-    put(sizes - 4, (at - sizes) // 4)
+    put_word(sizes - 4, (at - sizes) // 4)
     source.events, source.index = source.events + 3, source.index + 1
     if not wanted or word(xdr + (40 if xdr[7] else 8)) == DIAGNOSTIC:
         return to
@@ -115,7 +109,7 @@ def gather(columns, topics, fee_topics):
             i, before = FEE_SLOT + word(&data[own.events[1]]), to
             to = put_event(to, &own, &data[0], 4, i, True)
             count += to != before
-        memcpy(put(head, 2 * count + (successful[row] != 0)), &hashes[row * HASH_BYTES], HASH_BYTES)
+        memcpy(put_word(head, 2 * count + (successful[row] != 0)), &hashes[row * HASH_BYTES], HASH_BYTES)
         to = to if count else head + 4
         row_ends[row] = to - start
     return table[:to - start], ends
@@ -123,19 +117,19 @@ def gather(columns, topics, fee_topics):
 
 cdef inline Event before_first(bytes table) noexcept:
     cdef Event event
-    event.end = <Bytes>PyBytes_AS_STRING(table)
+    event.end = <At>PyBytes_AS_STRING(table)
     event.table_end, event.row, event.left = event.end + len(table), <uint32_t>-1, 0
     return event
 
 
-cdef inline Bytes past(Bytes at, uint64_t size, Bytes end) except NULL:
+cdef inline At past(At at, uint64_t size, At end) except NULL:
     if size > <uint64_t>(end - at):
         raise ValueError("an event table is cut short")
     return at + size
 
 
 cdef inline bint advance(Event* event) except -1:
-    cdef Bytes at = event.end, end = event.table_end
+    cdef At at = event.end, end = event.table_end
     cdef size_t n
     while not event.left:
         if at == end:
@@ -157,7 +151,7 @@ cdef inline bint advance(Event* event) except -1:
     return True
 
 
-cdef inline uint64_t key(uint64_t field, Bytes value, size_t size) noexcept nogil:
+cdef inline uint64_t key(uint64_t field, At value, size_t size) noexcept nogil:
     cdef uint64_t state = mix(0, field)
     cdef size_t at = 0
     while at + 8 <= size:
@@ -185,7 +179,7 @@ def entries_of(bytes table not None, uint64_t place):
     cdef uint64_t recent[RECENT_KEYS]
     cdef size_t fees = 0, refunds = 0, n, size
     cdef Event event = before_first(table)
-    cdef Bytes topic
+    cdef At topic
     memset(recent, 0, sizeof(recent))
     while advance(&event):
         fees, refunds, topic = fees + (event.stage == FEES), refunds + (event.stage == REFUNDS), event.topic
@@ -199,68 +193,78 @@ def entries_of(bytes table not None, uint64_t place):
     return run[:<char*>to - PyBytes_AS_STRING(run)], fees, refunds
 
 
-cdef inline bint among(tuple values, Bytes start, size_t size) except -1:
-    cdef bytes value
-    for value in values:
-        if <size_t>len(value) == size and memcmp(PyBytes_AS_STRING(value), start, size) == 0:
-            return True
-    return False
+def new_rows(str network not None):
+    return Cells(network, FIELDS, [Concern.CONTRACTS])
 
 
-cdef bint fits(Event* event, tuple segments, bint more) except -1:
-    cdef Bytes topic = event.topic
-    cdef size_t n, size, count = len(segments)
-    if event.topics < count or (event.topics > count and not more):
+cdef inline tuple id_of(Cell cell):
+    return <uint64_t>cell.number, cell.at - event_id(0, 0).at
+
+
+cdef bint is_whole(Machine machine, At start, At end) except -1:
+    try:
+        return machine.past(start, end) == end
+    except WalkError:
         return False
-    for n in range(count):
-        size = word(event.sizes + 4 * n)
-        if segments[n] and not among(segments[n], topic, size):
-            return False
-        topic += size
-    return True
 
 
-cdef bint wanted(Event* event, list filters) except -1:
-    cdef tuple types, contracts, patterns
-    for types, contracts, patterns in filters:
-        if contracts and not (event.contract and among(contracts, event.contract, HASH_BYTES)):
-            continue
-        if types and word(event.kind) not in types:
-            continue
-        if not patterns:
-            return True
-        for pattern in patterns:
-            if fits(event, pattern.segments, pattern.more):
-                return True
-    return False
-
-
-def matches(events, uint64_t place, filters):
-    cdef bytes table = events.table
-    cdef list found = [], topics, parts = [(one.types, one.contracts, one.topics) for one in filters]
-    cdef Event event = before_first(table)
+def rows_of(table, uint64_t place, str network not None, bytes proven=None):
+    cdef bytes data = table.table
+    cdef list parts = []
+    cdef Cells rows = None
+    cdef Machine events = EVENT.machine, values = VALUE.machine
+    cdef Event event = before_first(data)
     cdef uint64_t stage = place >> POSITION_BITS & 3, first = place & LAST_POSITION, ledger = place >> LEDGER_SHIFT
     cdef uint64_t toid = ledger << 32 | (LAST_POSITION << OPERATION_BITS if stage == REFUNDS else 0), last = 0
-    cdef uint64_t number = events.fees if stage == FEES else events.refunds
-    cdef size_t n
-    cdef Bytes at
-    sequence, close_time = <object>ledger, events.close_time
+    cdef uint32_t index = table.fees if stage == FEES else table.refunds
+    cdef Py_ssize_t count = 0
     while advance(&event):
         if event.stage != stage:
             continue
         if stage == TRANSACTIONS:
             toid = ledger << 32 | (first + event.row + 1) << OPERATION_BITS | min(event.slot, <uint32_t>FEE_SLOT)
-            number, last = number if toid == last else 0, toid
-        if wanted(&event, parts):
-            topics, at = [], event.topic
-            for n in range(event.topics):
-                topics.append(copy(at, word(event.sizes + 4 * n)))
-                at += word(event.sizes + 4 * n)
-            found.append(ArchivedEvent(
-                word(event.kind), copy(event.contract, HASH_BYTES) if event.contract else None, topics,
-                copy(at, event.end - at), copy(event.xdr, event.end - event.xdr), copy(event.tx_hash, HASH_BYTES),
-                event.successful, new_tuple(EventId, (toid, number)), sequence, close_time, first + event.row,
-                event.slot if event.slot < FEE_SLOT else None,
-            ))
-        number += 1
-    return found
+            index, last = index if toid == last else 0, toid
+        if not is_whole(events, event.xdr, event.end):
+            raise ValueError("an event table holds what is not an event")
+        if rows is None or rows.count == PART_ROWS:
+            rows = new_rows(network)
+            rows.kept.append(data)
+            parts.append(rows)
+            rows.next[<int>Field.LEDGER] = number(ledger)
+            rows.next[<int>Field.CLOSE_TIME] = number(<uint64_t>table.close_time)
+        rows.next[<int>Field.ID], rows.next[<int>Field.POSITION] = event_id(toid, index), number(first + event.row)
+        rows.next[<int>Field.OPERATION] = number(event.slot) if event.slot < FEE_SLOT else null()
+        rows.next[<int>Field.TX_HASH] = span(event.tx_hash, event.tx_hash + HASH_BYTES)
+        rows.next[<int>Field.SUCCESSFUL] = number(event.successful)
+        if proven is not None:
+            rows.next[<int>Field.PROVEN] = number(count < len(proven) and proven[count])
+        add_event(rows, values, event.xdr, event.end, event.slot >= FEE_SLOT)
+        index, count = index + 1, count + 1
+    if proven is not None and count != len(proven):
+        raise ValueError("an event table differs from its transactions")
+    return [(rows, id_of(rows.next[<int>Field.ID])) for rows in parts]
+
+
+def take(Cells page not None, Cells rows not None, bytes mask not None, after, size_t limit, int64_t room):
+    cdef bytes own
+    cdef const Cell* ids = rows.column(Field.ID)
+    cdef Machine values = VALUE.machine
+    cdef size_t row, i
+    cdef Cell tx_hash, xdr
+    cdef At at
+    for row in range(min(rows.count, <size_t>len(mask))):
+        if not mask[row] or id_of(ids[row * rows.width]) <= after:
+            continue
+        for i in range(rows.width):
+            page.next[<int>rows.fields[i]] = (<Cell*>rows.cells.text)[row * rows.width + i]
+        # The page gets its own copy, or it would keep a whole table for each event.
+        tx_hash, xdr = page.next[<int>Field.TX_HASH], page.next[<int>Field.XDR]
+        own = tx_hash.at[:HASH_BYTES] + xdr.at[:xdr.number]
+        page.kept.append(own)
+        at = <At>PyBytes_AS_STRING(own) + HASH_BYTES
+        page.next[<int>Field.TX_HASH] = span(at - HASH_BYTES, at)
+        add_event(page, values, at, at + xdr.number, not page.next[<int>Field.OPERATION].at)
+        room -= xdr.number
+        if page.count >= limit or room <= 0:
+            return room, id_of(ids[row * rows.width])
+    return room, None

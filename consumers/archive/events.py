@@ -1,89 +1,255 @@
-"""Finds archived events, in the order of Stellar RPC's ids.
+"""The one query for archived events, which gives them a page at a time in the order of their ids.
 
-The index names the pieces whose tables may hold a match, stage by stage, and each such table is then searched.
+The index names the pieces whose event tables may hold a match, stage by stage. Each such table becomes rows of the
+table `events`, and the filter that a ledger's `events()` uses picks among those. A page goes on after the id at which
+the last one ended, so no reader has to keep a snapshot from one to the next.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+import operator
+import time
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any, NamedTuple
 
-from headerlast.consumers.archive import event_table, index
-from headerlast.consumers.archive.filters import EventFilter, Pattern, plain_filter
-from headerlast.consumers.archive.found import ArchivedEvent, EventId, Events
-from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK, Cursor
+from msgspec import Struct
+
+from headerlast.consumers.archive import event_table, index, lookup
+from headerlast.consumers.archive.found import Events
+from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK
 from headerlast.consumers.archive.pieces import damaged, events_in, head_size, piece_id
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.stream.tables.events import CONTRACT_EVENT, SYSTEM_EVENT
-from headerlast.stream.tables.ids import Stage
+from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.limits import MIB
+from headerlast.stream.tables.builder import Builder, Job
+from headerlast.stream.tables.cells import Cells
+from headerlast.stream.tables.events import CONTRACT_EVENT, EVENTS, SYSTEM_EVENT, Event
+from headerlast.stream.tables.filters import RowFilter
+from headerlast.stream.tables.ids import LAST_TRANSACTION, Stage, event_id, parse_event_id
+from headerlast.stream.tables.table import PROVEN
+from headerlast.stream.xdr.addresses import contract_id
 from headerlast.stream.xdr.pack import u32
 
-__all__ = ["ArchivedEvent", "EventFilter", "EventId", "Pattern", "find_events", "plain_filter"]
-
+# A page ends after this long, since an open snapshot keeps SQLite from starting its log afresh.
+PAGE_SECONDS = 0.5
+# A search looks at the clock after each table, and after this many ledgers in which the index names none.
+_STEP_LEDGERS = 2500
 # Pieces are read a few at first, since one may fill a page, and then more at a time.
 _FIRST_PIECES, _MOST_PIECES = 2, 16
 # Nine of ten of pubnet's pieces have their table in this much, which is a third of them.
 _HEAD_BYTES = 8000
+_LAST_WORD = 0xFFFF_FFFF
+# Some rows of a table, and the id of the last.
+_Part = tuple[Cells, tuple[int, int]]
+_STORED_TYPES = {"system": SYSTEM_EVENT, "contract": CONTRACT_EVENT, "fee": CONTRACT_EVENT}
+# One transaction may have events for many pages. So that each page need not read them all again, the rows of the last
+# few such tables are kept. They are known by the start of their piece, which has the table's checksum.
+_LABEL_BYTES = 64
+_large_tables: deque[tuple[object, list[_Part]]] = deque(maxlen=4)
 
 
-def find_events(
-    db: Database, state: State, filters: Sequence[EventFilter], after: EventId, end: int
-) -> Iterator[ArchivedEvent]:
-    """The archived events past an id and before the ledger `end` that any filter matches, or all if there is none."""
-    filters, archived = filters or [EventFilter()], state.archived
-    ledgers = range(max(after.next_ledger, archived.start), min(end, archived.stop))
-    for place, events in _indexed_tables(db, ledgers, filters, after):
-        found = event_table.matches(events, place, filters)
-        yield from found if not found or found[0].id > after else (one for one in found if one.id > after)
+class EventId(NamedTuple):
+    """`toid` packs the ledger, the transaction and the operation, and `number` counts the events that share it."""
+
+    toid: int
+    number: int
+
+    def __str__(self) -> str:
+        return event_id(self.toid, self.number)
+
+    @classmethod
+    def parse(cls, text: str) -> "EventId":
+        if parts := parse_event_id(text):
+            return cls(*parts)
+        raise UsageError(f"{text[:80]!r} is not an event id: one has 19 digits, a hyphen and 10 digits")
+
+    @classmethod
+    def end_of(cls, ledger: int) -> "EventId":
+        """An id that no event has, after all those of a ledger."""
+        return cls(ledger << 32 | _LAST_WORD, _LAST_WORD)
+
+    @property
+    def ledger(self) -> int:
+        return self.toid >> 32
+
+    @property
+    def next_ledger(self) -> int:
+        """The first ledger that may have a later event."""
+        return self.ledger + (self >= self.end_of(self.ledger))
 
 
-def _indexed_tables(
-    db: Database, ledgers: range, filters: Sequence[EventFilter], after: EventId
-) -> Iterator[tuple[int, Events]]:
-    if not ledgers:
-        return
-    cursor = _any_of([_cursor(db, ledgers, one) for one in filters])
-    places, count = index.places(cursor, _resume_at(db, after) if after.ledger in ledgers else 0), _FIRST_PIECES
-    while some := list(islice(places, count)):
-        ids = [piece_id(place >> LEDGER_SHIFT, place & POSITION_MASK) for place in some]
-        for place, events in zip(some, _tables(db, ids)):
-            if not events:
-                raise damaged(place >> LEDGER_SHIFT)
-            yield place, events
-        count = min(2 * count, _MOST_PIECES)
+class GoneError(RefusedError):
+    """A query needs a `ledger` that comes before the `oldest` that the store holds."""
+
+    oldest = 0
 
 
-def _tables(db: Database, ids: list[int]) -> Iterator[Events | None]:
-    starts = db.starts("pieces", ids, _HEAD_BYTES)
-    for piece in ids:
-        data = starts.get(piece, b"")
-        if len(data) == _HEAD_BYTES < (size := head_size(data)):
-            data = db.starts("pieces", [piece], size)[piece]
-        yield events_in(data, piece >> POSITION_BITS)
+def gone(ledger: int, held: range) -> GoneError:
+    hint = f"It holds ledgers {held.start} to {held.stop - 1}." if held else "It is empty."
+    error = GoneError(f"the archive does not hold ledger {ledger}", ledger=ledger, hint=hint)
+    error.oldest = held.start
+    return error
+
+
+class EventPage(Struct, frozen=True):
+    """Rows of the table `events`. They are all that match up to the id `last`, after which the next page starts.
+
+    If time was up before the page was full or the search at its end, `room` is the bytes of XDR that it had left.
+    """
+
+    cells: Cells
+    last: EventId
+    room: int = 0
+
+    def events(self) -> Iterator[Event]:
+        return EVENTS.rows(Event, self.cells)
+
+    def columns(self, *names: str, as_text: bool = False) -> list[list[Any]]:
+        """For those who write events out, and need no Python values. Topics and data are XDR, or as text XDR-JSON."""
+        return [self.cells.objects(EVENTS[name], as_text=as_text) for name in names]
+
+
+def check_held(state: State, after: EventId | None) -> None:
+    """Refuse a query that would have to leave out some of the events after this id."""
+    if not state.archive.enabled:
+        raise RefusedError(
+            "the store keeps no archive, and so no events", hint="Run `headerlast ingest` with `archive=True`."
+        )
+    if after and state.tip and after.next_ledger < state.archive.first:
+        raise gone(after.next_ledger, state.archived)
+
+
+def read_page(
+    db: Database,
+    state: State,
+    filters: Sequence[RowFilter],
+    after: EventId,
+    stop: int,
+    limit: int,
+    room: int = MIB,
+    *,
+    with_proven: bool = True,
+) -> EventPage:
+    """The events past an id and before the ledger `stop` that any of the filters admits.
+
+    The page ends at the tip, after `limit` events, with the event that takes it past `room` bytes of XDR, or when
+    time is up. The column `proven` takes a walk of the events' transactions, which costs more than all the rest.
+    """
+    check_held(state, after)
+    deadline, page = time.monotonic() + PAGE_SECONDS, event_table.new_rows(str(state.network))
+    tables = _Tables(db, state, with_proven)
+    for rows, last in _candidates(db, tables, filters, after, min(stop, state.archived.stop)):
+        if rows:
+            mask = either([one.mask(EVENTS, rows) for one in filters], len(rows))
+            room, full_at = event_table.take(page, rows, mask, after, limit, room)
+            if full_at:
+                return EventPage(page, EventId(*full_at))
+        if last > after:
+            after = EventId(*last)
+            if time.monotonic() > deadline:
+                return EventPage(page, after, room)
+    return EventPage(page, after)
+
+
+def either(masks: Sequence[bytes | None], rows: int) -> bytes:
+    """The mask of the rows that pass any of the masks that filters gave."""
+    given = [mask for mask in masks if mask is not None]
+    if len(given) < len(masks):
+        return b"\1" * rows
+    return given[0] if len(given) == 1 else functools.reduce(operator.or_, map(int.from_bytes, given)).to_bytes(rows)
+
+
+def _candidates(
+    db: Database, tables: "_Tables", filters: Sequence[RowFilter], after: EventId, stop: int
+) -> Iterator[tuple[Cells | None, tuple[int, int]]]:
+    """Rows that may match, each with the id up to which the archive has been searched by then."""
+    for first in range(after.next_ledger, stop, _STEP_LEDGERS):
+        ledgers = range(first, min(first + _STEP_LEDGERS, stop))
+        matching = _any_of([_in_index(db, ledgers, one, tables.network) for one in filters])
+        places, count = index.places(matching, _resume_at(db, after) if after.ledger in ledgers else 0), _FIRST_PIECES
+        while some := list(islice(places, count)):
+            heads = db.starts("pieces", list(map(_piece_of, some)), _HEAD_BYTES)
+            for place in some:
+                parts = tables.rows(place, heads.get(_piece_of(place), b""))
+                yield from parts[bisect_right(parts, after, key=operator.itemgetter(1)) :]
+            count = min(2 * count, _MOST_PIECES)
+        yield None, EventId.end_of(ledgers[-1])
+
+
+def _piece_of(place: int) -> int:
+    return piece_id(place >> LEDGER_SHIFT, place & POSITION_MASK)
+
+
+class _Tables:
+    """Makes rows of the event tables that one search comes to."""
+
+    def __init__(self, db: Database, state: State, with_proven: bool) -> None:
+        self._db, self._state, self._with_proven, self.network = db, state, with_proven, str(state.network)
+        self._proven: dict[int, list[bytes]] = {}
+
+    def rows(self, place: int, head: bytes) -> list[_Part]:
+        """The events of one stage of the piece that starts with `head`."""
+        key = place, head[:_LABEL_BYTES], self.network, self._with_proven
+        for known, parts in tuple(_large_tables):
+            if known == key:
+                return parts
+        if (table := _table_of(self._db, place, head)) is None:
+            raise damaged(place >> LEDGER_SHIFT)
+        try:
+            parts = event_table.rows_of(table, place, self.network, self._proofs(place) if self._with_proven else None)
+        except ValueError as error:
+            raise damaged(place >> LEDGER_SHIFT, str(error)) from None
+        if len(parts) > 1:
+            _large_tables.append((key, parts))
+        return parts
+
+    def _proofs(self, place: int) -> bytes:
+        """Whether each of those events is proven, as the builder finds from the piece's transactions."""
+        if (piece := _piece_of(place)) not in self._proven:
+            batch = next(lookup.batches_from(self._db, self._state, place >> LEDGER_SHIFT, place & POSITION_MASK))
+            stages = [Builder(self.network, [PROVEN.field]) for _ in Stage]
+            for stage, builder in enumerate(stages):
+                builder.add(Job.EVENTS, stage, batch.columns, range(len(batch)))
+            self._proven[piece] = [bytes(builder.objects(PROVEN)) for builder in stages]
+        return self._proven[piece][place >> POSITION_BITS & 3]
+
+
+def _table_of(db: Database, place: int, head: bytes) -> Events | None:
+    if len(head) == _HEAD_BYTES < (size := head_size(head)):
+        head = db.starts("pieces", [_piece_of(place)], size)[_piece_of(place)]
+    return events_in(head, place >> LEDGER_SHIFT)
 
 
 def _resume_at(db: Database, after: EventId) -> int:
     """A place in the id's ledger that no later event comes before, so that paging does not reread the ledger."""
-    ledger, sql = after.ledger, "SELECT max(id) FROM pieces WHERE id BETWEEN ? AND ?"
+    ledger, tx = after.ledger, after.toid >> 12 & LAST_TRANSACTION
 
-    def piece_with(position: int) -> int:
-        return int(db.value(sql, piece_id(ledger, 0), piece_id(ledger, position)) or 0) & POSITION_MASK
+    def piece_with(position: int, stage: Stage) -> int:
+        sql = "SELECT max(id) FROM pieces WHERE id BETWEEN ? AND ?"
+        found = db.value(sql, piece_id(ledger, 0), piece_id(ledger, min(position, POSITION_MASK)))
+        return index.place_of(ledger, int(found or 0) & POSITION_MASK, stage)
 
-    if 0 < after.tx < POSITION_MASK:
-        return index.place_of(ledger, piece_with(after.tx - 1), Stage.TRANSACTIONS)
+    if 0 < tx < LAST_TRANSACTION:
+        return piece_with(tx - 1, Stage.TRANSACTIONS)
     # An id of the other stages tells no position. It is guessed, and the piece's own count shows if that is safe.
-    stage, first = Stage.REFUNDS if after.tx else Stage.FEES, piece_with(min(after.number, POSITION_MASK))
-    (events,) = _tables(db, [piece_id(ledger, first)])
-    safe = events and (events.refunds if after.tx else events.fees) <= after.number
-    return index.place_of(ledger, first if safe else 0, stage)
+    stage = Stage.REFUNDS if tx else Stage.FEES
+    guess = piece_with(after.number, stage)
+    table = _table_of(db, guess, db.starts("pieces", [_piece_of(guess)], _HEAD_BYTES).get(_piece_of(guess), b""))
+    safe = table and (table.refunds if tx else table.fees) <= after.number
+    return guess if safe else index.place_of(ledger, 0, stage)
 
 
-def _cursor(db: Database, ledgers: range, wanted: EventFilter) -> Cursor:
+def _in_index(db: Database, ledgers: range, wanted: RowFilter, network: str) -> index.Search:
     """The places that have all that a filter asks for, though perhaps not in one event."""
 
-    def any_value(field: int, values: Sequence[bytes]) -> Cursor:
-        return _any_of([index.KeyCursor(db, event_table.key_of(field, value), ledgers) for value in set(values)])
+    def any_value(field: int, values: Iterable[bytes]) -> index.Search:
+        return _any_of([index.KeySearch(db, event_table.key_of(field, value), ledgers) for value in set(values)])
 
-    needs = [any_value(event_table.CONTRACT_FIELD, wanted.contracts)] if wanted.contracts else []
+    contracts = wanted.contracts_on(network)
+    needs = [] if contracts is None else [any_value(event_table.CONTRACT_FIELD, map(contract_id, contracts))]
     patterns = [
         [
             any_value(event_table.TOPIC_FIELD + n, values)
@@ -94,15 +260,15 @@ def _cursor(db: Database, ledgers: range, wanted: EventFilter) -> Cursor:
     ]
     if patterns and all(patterns):
         needs.append(_any_of(list(map(_all_of, patterns))))
-    # Nearly every event is a contract's, so that type narrows nothing.
-    if not needs or wanted.types == (SYSTEM_EVENT,):
-        needs.append(any_value(event_table.TYPE_FIELD, list(map(u32, wanted.types or (SYSTEM_EVENT, CONTRACT_EVENT)))))
+    types = {number for name, number in _STORED_TYPES.items() if wanted.admits(name)}
+    if not needs or CONTRACT_EVENT not in types:  # nearly every event is a contract's, so that type narrows nothing
+        needs.append(any_value(event_table.TYPE_FIELD, map(u32, types)))
     return _all_of(needs)
 
 
-def _any_of(cursors: Sequence[Cursor]) -> Cursor:
-    return cursors[0] if len(cursors) == 1 else index.AnyOf(cursors)
+def _any_of(searches: Sequence[index.Search]) -> index.Search:
+    return searches[0] if len(searches) == 1 else index.AnyOf(searches)
 
 
-def _all_of(cursors: Sequence[Cursor]) -> Cursor:
-    return cursors[0] if len(cursors) == 1 else index.AllOf(cursors)
+def _all_of(searches: Sequence[index.Search]) -> index.Search:
+    return searches[0] if len(searches) == 1 else index.AllOf(searches)

@@ -52,12 +52,12 @@ def reading_blocks() -> Iterator[None]:
         raise DataError(f"the archive's index is damaged: {error}") from None
 
 
-class Cursor(Protocol):
+class Search(Protocol):
     def seek(self, place: int) -> int:
         """The first place at or after this one, or `NOWHERE`. Each call asks for no less than the last did."""
 
 
-class KeyCursor:
+class KeySearch:
     """The places of one key in a range of ledgers. It reads blocks only as it needs them."""
 
     def __init__(self, db: Database, key: int, ledgers: range) -> None:
@@ -86,32 +86,32 @@ class KeyCursor:
 
 
 class AnyOf:
-    def __init__(self, cursors: Sequence[Cursor]) -> None:
-        self._cursors = cursors
+    def __init__(self, searches: Sequence[Search]) -> None:
+        self._searches = searches
 
     def seek(self, place: int) -> int:
-        return min([cursor.seek(place) for cursor in self._cursors])
+        return min([search.seek(place) for search in self._searches], default=NOWHERE)
 
 
 class AllOf:
-    """Each cursor in turn leaps to where the last one stopped, so the rarest key sets the cost."""
+    """Each search in turn leaps to where the last one stopped, so the rarest key sets the cost."""
 
-    def __init__(self, cursors: Sequence[Cursor]) -> None:
-        self._cursors = cursors
+    def __init__(self, searches: Sequence[Search]) -> None:
+        self._searches = searches
         self._found = 0
 
     def seek(self, place: int) -> int:
         place, agreed = max(place, self._found), -1
         while place not in (agreed, NOWHERE):
             agreed = place
-            for cursor in self._cursors:
-                place = cursor.seek(place)
+            for search in self._searches:
+                place = search.seek(place)
         self._found = place
         return place
 
 
-def places(cursor: Cursor, start: int = 0) -> Iterator[int]:
-    place = cursor.seek(start)
+def places(search: Search, start: int = 0) -> Iterator[int]:
+    place = search.seek(start)
     while place != NOWHERE:
         yield place
-        place = cursor.seek(place + 1)
+        place = search.seek(place + 1)

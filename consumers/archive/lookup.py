@@ -18,7 +18,7 @@ NO_LEDGER = 1 << 32
 
 def indexed_places(db: Database, state: State, tx_hash: bytes) -> Iterator[tuple[int, int]]:
     """The ledger and position of each archived transaction whose hash starts like this one, newest first."""
-    for place in reversed(list(index.places(index.KeyCursor(db, index.hash_key(tx_hash), state.archived)))):
+    for place in reversed(list(index.places(index.KeySearch(db, index.hash_key(tx_hash), state.archived)))):
         yield place >> LEDGER_SHIFT, place & POSITION_MASK
 
 

@@ -61,6 +61,22 @@ def xdr_of(value: str | bytes | int) -> tuple[bytes, ...]:
     return tuple(found)
 
 
+def _typed_topic(text: str) -> tuple[bytes, ...]:
+    """A mistyped or muxed address is refused, since it would match nothing and so look like a quiet account."""
+    if text == "*":
+        return ()
+    if re.fullmatch(r"[GCLB][A-Z0-9]{53,59}|M[A-Z0-9]{66,70}", address := text.strip()):
+        if not is_address(address):
+            raise UsageError(f"the topic {address} is not a valid address", hint="Check it for a mistyped character.")
+        if address.startswith("M"):
+            raise UsageError(
+                f"the topic {address} is a muxed address",
+                hint="Name the account that it stands for. A token's event has the id in its data, as `to_muxed_id`.",
+            )
+        return xdr_of(address)
+    return xdr_of(text) + (xdr_of(int(text)) if re.fullmatch(r"-?[0-9]{1,78}", text) else ())
+
+
 def _as_address(text: str) -> tuple[bytes, ...]:
     if not re.fullmatch(r"[A-Z2-7]{56,69}", text) or not is_address(text):
         return ()
@@ -105,6 +121,12 @@ class RowFilter(Struct, frozen=True):
             accounts = frozenset(map(_account, texts(accounts, "an account")))
         pattern = Topics.leading(topics)
         return cls(chosen, tokens, accounts, (pattern,) if pattern.segments else (), evictions)
+
+    @classmethod
+    def typed(cls, contracts: Sequence[str], topics: Sequence[str]) -> Self:
+        """For events, from contracts and leading topics as people type them. The topic `*` is any."""
+        patterns = (Topics(tuple(map(_typed_topic, topics)), more=True),) if topics else ()
+        return cls(contracts=frozenset(_contract(text.strip()) for text in contracts) or None, topics=patterns)
 
     def contracts_on(self, network: str) -> frozenset[str] | None:
         """Their addresses."""

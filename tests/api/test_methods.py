@@ -13,7 +13,7 @@ from headerlast.producers.emulator.transactions import invoke
 from headerlast.stream import xdr_to_json
 from headerlast.stream.wire.records import TxSet
 from headerlast.stream.xdr.pack import u32
-from tests.support.archives import FORMAT_1, eventful, execute, format_1_store, scan, shrink
+from tests.support.archives import eventful, execute, scan, shrink
 from tests.support.building import T0, Bytes, Ledgers, emulated, encode, key, run_ingest
 from tests.support.serving import call, result, served
 
@@ -86,12 +86,6 @@ def test_random_filters_agree_with_a_scan(db, monkeypatch):
         agree(url, list(map(plain, scan(Bytes(encode(eventful(30))))[0])), random.Random(1), 25)
 
 
-def test_a_store_of_format_1_is_answered_rightly():
-    events, _ = scan(Emulator(ledgers=13, first=49, **FORMAT_1))
-    with served(format_1_store("old.db")) as url:
-        agree(url, list(map(plain, events)), random.Random(2), 6)
-
-
 def test_a_search_ends_before_end_ledger_or_when_its_time_is_up(monkeypatch):
     run_ingest(Emulator("transfers", ledgers=6, txs=2), "store.db")
     with served("store.db") as url:
@@ -99,8 +93,10 @@ def test_a_search_ends_before_end_ledger_or_when_its_time_is_up(monkeypatch):
         assert {one["ledger"] for one in page["events"]} == {3, 4}
         assert page["cursor"] == "0000000021474836479-4294967295"
         everything = paged(url, 2, [], 100)
+        monkeypatch.setattr("headerlast.consumers.archive.events.PAGE_SECONDS", -1)
+        assert result(url, "getEvents", startLedger=2)["events"] == everything
+        assert result(url, "getEvents", startLedger=2, pagination={"limit": 7})["events"] == everything[:7]
         monkeypatch.setattr(get_events, "SEARCH_SECONDS", -1)
-        monkeypatch.setattr(get_events, "_INDEXED_STEP", 1)
         assert {one["ledger"] for one in result(url, "getEvents", startLedger=2)["events"]} == {2}
         assert paged(url, 2, [], 100) == everything
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from headerlast.consumers.api import connections, messages, streams
+from headerlast.consumers.api import connections, feed, streams
 from headerlast.producers import Emulator
 from tests.conftest import missing
 from tests.support.archives import eventful, scan
@@ -21,7 +21,7 @@ def commit(db, *ledgers, **options):
 
 
 def test_a_stream_that_is_cut_at_random_or_whose_server_restarts_gives_each_event_once(db, monkeypatch):
-    monkeypatch.setattr(messages, "PAGE_BYTES", 2000)
+    monkeypatch.setattr(feed, "PAGE_MESSAGES", 5)
     chain, rng, port = eventful(30), random.Random(1), free_port()
     events, _ = scan(Bytes(encode(chain)))
     commit(db, *chain[:5])
@@ -69,7 +69,8 @@ def test_streams_with_many_filters_get_what_get_events_gives():
         rules += [rules[0], *(lambda e, one=one: e.contract in one["contract"] for one in wanted[4:])]
         for one, stream, rule in zip(wanted, opened, rules):
             page = result(url, "getEvents", startLedger=3, xdrFormat=one.get("xdrFormat"), pagination={"limit": 9999})
-            expected = [reply for reply, event in zip(page["events"], events, strict=True) if rule(event)]
+            pairs = zip(page["events"], events, strict=True)
+            expected = [reply | {"proven": event.proven} for reply, event in pairs if rule(event)]
             assert list(islice(stream, len(expected))) == expected != []
 
 

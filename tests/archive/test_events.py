@@ -1,4 +1,3 @@
-import contextlib
 import random
 import signal
 from datetime import UTC, date, datetime
@@ -8,14 +7,15 @@ import pytest
 import stellar_sdk as sdk
 
 from headerlast.consumers import Store, read
-from headerlast.consumers.archive import listing
-from headerlast.consumers.archive.events import EventFilter, EventId, Pattern, find_events, plain_filter
-from headerlast.consumers.store.opening import StoreReaders
-from headerlast.producers import Emulator, open_source
+from headerlast.consumers.archive import queries
+from headerlast.consumers.archive.events import EventId, read_page
+from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
+from headerlast.stream.tables.filters import RowFilter, Topics
 from headerlast.stream.times import format_time
-from tests.support.archives import ALL_TYPES, FORMAT_1, eventful, format_1_store, merge, scan, shrink, store_sizes
+from tests.release.recorded import released_store, unpack
+from tests.support.archives import ALL_TYPES, eventful, merge, scan, shrink, store_sizes
 from tests.support.building import T0, Bytes, Ledgers, address, contract, emit, encode, run_ingest
 from tests.support.processes import cli, json_lines, started
 from tests.tables.plain import event_parts
@@ -23,15 +23,19 @@ from tests.tables.plain import event_parts
 
 def agree(db, events, rng, rounds):
     """Random queries of both forms give what a plain pass over all the events does."""
-    parsed = [(event, *event_parts(event.xdr)[:3]) for event in events]
+    parsed = [(event, event_parts(event.xdr)[2]) for event in events]
     found = 0
-    with Store(db) as store, contextlib.closing(StoreReaders(db)) as readers:
+    with Store(db) as store:
         for _ in range(rounds):
             wanted, expected = _plain_query(events, rng)
             assert list(store.events(**wanted)) == expected, wanted
             filters, after, end, matching = _rpc_query(parsed, rng)
-            with readers.snapshot() as (connection, state):
-                assert [one.decoded() for one in find_events(connection, state, filters, after, end)] == matching
+            with store._readers.snapshot() as (connection, state):
+                paged = []
+                while after.next_ledger < min(end, state.archived.stop):
+                    page = read_page(connection, state, filters, after, end, 500)
+                    paged, after = [*paged, *page.events()], page.last
+                assert paged == matching
             found += bool(expected) + bool(matching)
     assert found > rounds // 2
 
@@ -60,11 +64,12 @@ def _rpc_query(parsed, rng):
     def some_filter():
         like = rng.choices(parsed, k=rng.randint(1, 3))
         patterns = [
-            Pattern(tuple(rng.choice([(), (topic,), (topic,)]) for topic in topics[:4]), more=rng.random() < 0.5)
-            for *_, topics in like
+            Topics(tuple(rng.choice([(), (topic,), (topic,)]) for topic in topics[:4]), more=rng.random() < 0.5)
+            for _, topics in like
         ]
-        contracts = tuple(emitter for _, emitter, *_ in like if emitter)
-        return EventFilter(*(rng.choice([(), one]) for one in ((like[0][2],), contracts, tuple(patterns))))
+        contracts = frozenset(event.contract for event, _ in like if event.contract) or None
+        names, contracts = (rng.choice([None, one]) for one in ({like[0][0].type}, contracts))
+        return RowFilter(names, contracts, topics=rng.choice([(), tuple(patterns)]))
 
     def fits(pattern, topics):
         count = len(pattern.segments)
@@ -75,11 +80,11 @@ def _rpc_query(parsed, rng):
     after, end = rng.choice(parsed)[0].id, rng.choice([1 << 31, rng.choice(parsed)[0].ledger])
     matching = [
         event
-        for event, emitter, kind, topics in parsed
+        for event, topics in parsed
         if event.id > after and event.ledger < end
         if any(
-            kind in (one.types or [kind])
-            and emitter in (one.contracts or [emitter])
+            event.type in (one.names or [event.type])
+            and event.contract in (one.contracts or [event.contract])
             and (not one.topics or any(fits(pattern, topics) for pattern in one.topics))
             for one in filters
         )
@@ -89,7 +94,7 @@ def _rpc_query(parsed, rng):
 
 def test_random_filters_agree_with_a_scan_across_merges_expiry_and_restarts(db, monkeypatch):
     shrink(monkeypatch)
-    monkeypatch.setattr(listing, "_PAGE_EVENTS", 70)
+    monkeypatch.setattr(queries, "_PAGE_EVENTS", 70)
     rng, chain = random.Random(1), eventful(130)
     events, _ = scan(Bytes(encode(chain)))
     for done, count in zip([0, 9, 40, 75, 100], [9, 40, 75, 100, 130]):
@@ -107,11 +112,25 @@ def test_real_ledgers_agree_with_a_scan(ledgers, pubnet_store):
     agree(pubnet_store, events, random.Random(1), 4)
 
 
-def test_ledgers_of_format_1_are_answered_alone_and_beside_new_ones(db):
-    events, _ = scan(Emulator(ledgers=65, **FORMAT_1))
-    agree(format_1_store(db), [event for event in events if 49 <= event.ledger <= 61], random.Random(1), 6)
-    run_ingest(Emulator(ledgers=65, **FORMAT_1), db)
-    agree(db, [event for event in events if event.ledger >= 54], random.Random(2), 6)
+def test_a_migrated_store_is_answered_rightly(db):
+    events, _ = scan(open_source(unpack("977d1fc/upgraded.records")))
+    agree(released_store("977d1fc/upgraded", db), [e for e in events if 53 <= e.ledger <= 65], random.Random(1), 6)
+
+
+def test_an_asset_stands_for_its_contract_and_an_empty_filter_admits_nothing(pubnet_store):
+    with Store(pubnet_store) as store:
+        native = sdk.Asset.native().contract_id(store.status().network)
+        assert list(store.events("native", "transfer")) == list(store.events(native, "transfer")) != []
+        assert list(store.events([])) == list(store.events(types=[])) == []
+
+
+def test_following_from_a_time_to_come_passes_over_earlier_ledgers():
+    chain = eventful(20)
+    run_ingest(Bytes(encode(chain[:5])), "store.db")
+    with Store("store.db") as store:
+        following = store.events(start=format_time(T0 + 48), end=15, follow=True)
+        run_ingest(Bytes(encode(chain)), "store.db")
+        assert list(following) == [event for event in scan(Bytes(encode(chain)))[0] if 12 <= event.ledger <= 15] != []
 
 
 def test_times_and_starts_that_are_not_held():
@@ -134,7 +153,7 @@ def test_times_and_starts_that_are_not_held():
         for end in ("16", 16.0):
             with pytest.raises(UsageError, match="is no start or end"):
                 store.events(end=end)
-    with Store("off.db") as store, pytest.raises(RefusedError, match="archive is off"):
+    with Store("off.db") as store, pytest.raises(RefusedError, match="keeps no archive"):
         store.events()
 
 
@@ -153,18 +172,18 @@ def test_following_starts_after_the_tip_and_notices_that_it_fell_behind(db):
 
 def test_a_pasted_address_is_trimmed_and_a_mistyped_one_refused():
     ann = address("ann")
-    assert plain_filter([], [f" {ann}\n"]) == plain_filter([], [ann])
+    assert RowFilter.typed([], [f" {ann}\n"]) == RowFilter.typed([], [ann])
     pool, balance = sdk.StrKey.encode_liquidity_pool(bytes(32)), sdk.StrKey.encode_claimable_balance(bytes(33))
     muxed = sdk.MuxedAccount(ann, 1).account_muxed
     for sound in (pool, balance):
-        (pattern,) = plain_filter([], [sound]).topics
-        assert pattern.fits([sdk.Address(sound).to_xdr_sc_val().to_xdr_bytes()])
+        (pattern,) = RowFilter.typed([], [sound]).topics
+        assert sdk.Address(sound).to_xdr_sc_val().to_xdr_bytes() in pattern.segments[0]
     cut = (one[:-1] for one in (ann, pool, balance, muxed))
     for mistyped in (*cut, ann[:9] + "0" + ann[10:], ann[:9] + ann[9:20][::-1] + ann[20:]):
         with pytest.raises(UsageError, match="not a valid address"):
-            plain_filter([], [mistyped])
+            RowFilter.typed([], [mistyped])
     with pytest.raises(UsageError, match="is a muxed address"):
-        plain_filter([], [muxed])
+        RowFilter.typed([], [muxed])
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import entries, event_table, index, merging
-from headerlast.consumers.archive.filters import EventFilter
 from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import events_in
@@ -17,6 +16,7 @@ from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream import DataError
+from headerlast.stream.tables.events import EVENTS
 from tests.support.archives import eventful, execute, merge, scan, shrink
 from tests.support.building import Bytes, encode, run_ingest
 from tests.support.stores import rows
@@ -51,8 +51,8 @@ def test_a_damaged_event_table_is_read_within_its_bounds():
         table = bytes(table[: rng.choice([len(table), rng.randrange(len(table))])])
         try:
             event_table.entries_of(table, 0)
-            found = event_table.matches(Events(table, 0, 0, 0), index.place_of(2, 0, 1), [EventFilter()])
-            assert all(event.xdr in table for event in found)
+            found = event_table.rows_of(Events(table, 0, 0, 0), index.place_of(2, 0, 1), "")
+            assert all(xdr in table for cells, _ in found for xdr in cells.objects(EVENTS["xdr"]))
         except ValueError:
             refused += 1
     assert 500 < refused < 1900
@@ -74,7 +74,7 @@ def test_segments_stay_few_and_steps_small_whatever_the_retention(monkeypatch, i
             while writer.due() >= (Due.WHEN_IDLE if idle else Due.NOW):
                 writer.step()
             most = max(most, db.value("SELECT count(*) FROM segments"))
-        found = index.places(index.KeyCursor(db, 3, state.archived))
+        found = index.places(index.KeySearch(db, 3, state.archived))
         assert list(found) == [index.place_of(sequence) for sequence in state.archived if sequence % 7 == 3]
         assert db.value("SELECT min(last_ledger) FROM segments") >= state.archive.first or not idle
     assert most <= (40 if idle else 110) and max(written) <= 2 * merging.STEP_BLOCKS
@@ -88,7 +88,7 @@ def test_a_search_of_postgresql_reads_one_block_of_each_segment(postgres, monkey
         for sequence in (2, 3, 4):
             keys = [1 << 39, *(rng.getrandbits(40) for _ in range(2000))]
             writer.add(sequence, sequence, [run_of((key, index.place_of(sequence)) for key in keys)])
-        assert len(list(index.places(index.KeyCursor(db, 1 << 39, range(2, 5))))) == 3
+        assert len(list(index.places(index.KeySearch(db, 1 << 39, range(2, 5))))) == 3
         assert 3 <= db.value(sql, "index_blocks") <= 9 < db.value("SELECT count(*) FROM index_blocks") / 20
 
 

@@ -14,7 +14,6 @@ import trio.testing
 
 from headerlast.consumers import Consumer, Meter, consume
 from headerlast.consumers.archive import entries, event_table
-from headerlast.consumers.archive.filters import EventFilter, plain_filter
 from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.index import place_of
 from headerlast.consumers.archive.pieces import hash_entries, table_of
@@ -29,6 +28,8 @@ from headerlast.stream.compression import zstd
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.lcm.to_lcm import mark, to_lcm
 from headerlast.stream.ledger.hashing import VARIANTS, digests
+from headerlast.stream.tables.events import EVENTS, Event
+from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.xdr.pack import opaque, u32
 from headerlast.stream.xdr.plan import Plan, ShapeError
 from headerlast.stream.xdr.scval import to_python
@@ -49,7 +50,7 @@ COMPILED, PLAIN = MeterExtractor(METERS), MeterExtractor(METERS, compiled=False)
 EVENT, ENTRY, MARK = Plan("ContractEvent"), Plan("ContractDataEntry"), values.symbol("mark")
 EMITTING = Ledgers().draft(emit([], MARK)).record.encode()[8:]
 STORING = Ledgers().draft(entry(MARK, MARK)).record.encode()[8:]
-FILTERS = [[EventFilter()], [plain_filter([], ["transfer", "*"]), EventFilter((1,), (key("meter"),))]]
+FILTERS = RowFilter(), RowFilter.typed([], ["transfer", "*"]), RowFilter.typed(["native"], [])
 
 
 def batch_of(body):
@@ -68,8 +69,11 @@ def read_all(batch):
 
 def search(table):
     for stage in range(3):
-        for filters in FILTERS:
-            event_table.matches(Events(table, 0, 0, 0), place_of(2, 0, stage), filters)
+        for rows, _ in event_table.rows_of(Events(table, 0, 0, 0), place_of(2, 0, stage), ""):
+            for one in FILTERS:
+                page = event_table.new_rows("")
+                event_table.take(page, rows, one.mask(EVENTS, rows) or b"\1" * len(rows), (0, 0), 1000, 1 << 20)
+                list(EVENTS.rows(Event, page))
     return event_table.entries_of(table, place_of(2))[0]
 
 

@@ -8,12 +8,13 @@ from msgspec.structs import astuple
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.events import EventId, find_events
+from headerlast.consumers.archive.events import EventId, read_page
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR
 from headerlast.consumers.metering.rollup import folding
+from headerlast.stream.tables.filters import RowFilter
 
 
 def totals(db, meter="readings", **query):
@@ -91,8 +92,9 @@ def contents(db):
 
 def _events(connection, state):
     """Each ledger's events as the index finds them. How far its segments have merged makes no difference."""
-    events = find_events(connection, state, [], EventId(0, 0), state.archived.stop)
-    return {
-        ledger: sha256(b"".join(str(one.id).encode() + one.tx_hash + one.xdr for one in own)).hexdigest()
-        for ledger, own in groupby(events, lambda event: event.ledger)
-    }
+    after, events = EventId.end_of(state.archived.start - 1), []
+    while after.next_ledger in state.archived:
+        page = read_page(connection, state, [RowFilter()], after, state.archived.stop, 10_000, with_proven=False)
+        events += zip(*page.columns("ledger", "id", "tx_hash", "xdr"))
+        after = page.last
+    return {ledger: sha256(repr(list(own)).encode()).hexdigest() for ledger, own in groupby(events, lambda row: row[0])}

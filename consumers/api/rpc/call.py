@@ -1,10 +1,12 @@
 """What the methods share: the store as one call sees it, common parameters and fields, and the error codes."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
+from headerlast.consumers.api.pools import ServedStore
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
@@ -18,9 +20,8 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 # A page ends with the item that takes it past this much XDR, or JSON where that was asked for.
 PAGE_BYTES = 16 * MIB
-# A search ends its page after this long, since an open snapshot keeps SQLite from starting its log afresh.
-SEARCH_SECONDS = 5
 
+_Params = TypeVar("_Params")
 Json = dict[str, Any]
 Uint32 = Annotated[int, Meta(ge=0, le=0xFFFFFFFF)]
 
@@ -92,6 +93,8 @@ def must_be_in(held: range) -> str:
 
 
 class Call(Struct):
+    """The store as of one moment."""
+
     db: Database
     state: State
     max_lag: int | None
@@ -118,3 +121,23 @@ class Call(Struct):
             "oldestLedger": oldest.sequence,
             f"oldestLedger{name}": time(oldest.close_time),
         }
+
+
+class Backend(Struct, frozen=True):
+    """What the methods answer from. The store is unhealthy while its tip is older than `max_lag` seconds."""
+
+    store: ServedStore
+    max_lag: int | None
+
+    @contextlib.contextmanager
+    def call(self) -> Iterator[Call]:
+        with self.store.snapshot() as (db, state):
+            yield Call(db, state, self.max_lag)
+
+
+def in_one_snapshot(method: Callable[[Call, _Params], Json]) -> Callable[[Backend, _Params], Json]:
+    def answer(backend: Backend, params: _Params) -> Json:
+        with backend.call() as call:
+            return method(call, params)
+
+    return answer

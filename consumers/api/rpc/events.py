@@ -1,9 +1,9 @@
-"""`getEvents`, and the pages of events that it and the stream of events are made of."""
+"""`getEvents`, and the form that it and the stream of events give an event."""
 
 import base64
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
@@ -12,31 +12,28 @@ from headerlast.consumers.api.rpc.call import (
     INVALID_PARAMS,
     INVALID_REQUEST,
     PAGE_BYTES,
-    SEARCH_SECONDS,
-    Call,
-    Form,
+    Backend,
     Json,
     PageParams,
     RpcError,
     Uint32,
 )
-from headerlast.consumers.archive.events import ArchivedEvent, EventFilter, EventId, Pattern, find_events
-from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.state import State
+from headerlast.consumers.archive.events import EventId, EventPage, GoneError, read_page
 from headerlast.stream.errors import DataError, UsageError
-from headerlast.stream.tables.events import CONTRACT_EVENT, SYSTEM_EVENT
-from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION, event_id
+from headerlast.stream.tables.filters import RowFilter, Topics
+from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION
 from headerlast.stream.times import format_time
 from headerlast.stream.xdr.addresses import contract_id, contract_text
+from headerlast.stream.xdr.pack import read_u32
 from headerlast.stream.xdr.scval import VALUE
 
 DEFAULT_EVENTS, MAX_EVENTS = 100, 10_000
 MAX_SCANNED_LEDGERS = 10_000
+# A search ends after this long. It takes a new snapshot whenever a page's time is up.
+SEARCH_SECONDS = 5
 _MAX_SEGMENTS = 4
-# A search looks at the clock after this many ledgers.
-_INDEXED_STEP = 2500
-_TYPES = {"system": SYSTEM_EVENT, "contract": CONTRACT_EVENT}
-_TYPE_NAMES = {number: name for name, number in _TYPES.items()}
+# For Stellar RPC, a fee's event is a contract's.
+_TYPES = {"system": ("system",), "contract": ("contract", "fee")}
 _AT_MOST_FIVE = Meta(max_length=5)
 
 _time_text = functools.lru_cache(256)(format_time)
@@ -47,14 +44,14 @@ class _Filter(Struct, forbid_unknown_fields=True, rename="camel"):
     contract_ids: Annotated[list[str], _AT_MOST_FIVE] | None = None
     topics: Annotated[list[Annotated[list[str], Meta(min_length=1)]], _AT_MOST_FIVE] | None = None
 
-    def parse(self) -> EventFilter:
+    def parse(self) -> RowFilter:
         names = set(self.type.split(",")) if self.type else set()
         if not names <= _TYPES.keys():
             raise UsageError("a filter's type must be either 'system' or 'contract'")
-        return EventFilter(
-            tuple(_TYPES[name] for name in names),
-            tuple(map(contract_id, self.contract_ids or ())),
-            tuple(map(_pattern, self.topics or ())),
+        return RowFilter(
+            names=frozenset(own for name in names for own in _TYPES[name]) or None,
+            contracts=frozenset(contract_text(contract_id(text)) for text in self.contract_ids or ()) or None,
+            topics=tuple(map(_topics, self.topics or ())),
         )
 
 
@@ -63,12 +60,12 @@ class EventsParams(PageParams):
     filters: Annotated[list[_Filter], _AT_MOST_FIVE] | None = None
 
 
-def _pattern(segments: list[str]) -> Pattern:
+def _topics(segments: list[str]) -> Topics:
     more = segments[-1] == "**"
     fixed = segments[:-1] if more else segments
     if len(fixed) > _MAX_SEGMENTS:
         raise UsageError(f"a topic cannot have more than {_MAX_SEGMENTS} segments")
-    return Pattern(tuple(() if text == "*" else (_value(text),) for text in fixed), more)
+    return Topics(tuple(() if text == "*" else (_value(text),) for text in fixed), more)
 
 
 def _value(text: str) -> bytes:
@@ -80,7 +77,9 @@ def _value(text: str) -> bytes:
     return xdr
 
 
-class EventReply(Struct, gc=False, rename="camel"):
+class EventReply(Struct, gc=False, rename="camel", omit_defaults=True):
+    """`proven` is our own, and is left out of `getEvents`."""
+
     type: str
     ledger: int
     ledger_closed_at: str
@@ -90,59 +89,40 @@ class EventReply(Struct, gc=False, rename="camel"):
     transaction_index: int
     tx_hash: str
     in_successful_contract_call: bool
-    topic: Sequence[bytes | Raw]
+    topic: Sequence[bytes] | Raw
     value: bytes | Raw
+    proven: bool | None = None
 
 
 class _JsonEventReply(EventReply, rename="camel"):
-    topic: Sequence[bytes | Raw] = field(name="topicJson")
+    topic: Sequence[bytes] | Raw = field(name="topicJson")
     value: bytes | Raw = field(name="valueJson")
 
 
-def event_json(event: ArchivedEvent, form: Form) -> EventReply:
-    """An event as Stellar RPC gives it. This is most of the cost of a page, so base64 takes no call for each value."""
-    topics: Sequence[bytes | Raw]
-    if form.json:
-        topics, value = [form.write("SCVal", topic) for topic in event.topics], form.write("SCVal", event.value)
+def event_replies(page: EventPage, *, json: bool) -> list[EventReply]:
+    """A page's events as Stellar RPC gives them. Bytes become base64 as the reply is encoded."""
+    topics, values = page.columns("topics", "data", as_text=json)
+    if json:
+        topics, values = list(map(Raw, topics)), list(map(Raw, values))
     else:
-        topics, value = event.topics, event.value
-        form.size += len(event.xdr)
-    toid, number = event.id
-    return (_JsonEventReply if form.json else EventReply)(
-        _TYPE_NAMES[event.type],
-        event.ledger,
-        _time_text(event.close_time),
-        contract_text(event.contract) if event.contract else "",
-        event_id(toid, number),
-        toid & LAST_OPERATION,
-        toid >> 12 & LAST_TRANSACTION,
-        event.tx_hash.hex(),
-        event.successful,
-        topics,
-        value,
+        topics = [VALUE.machine.split(xdr, 4, read_u32(xdr, 0)) for xdr in topics]
+    kinds, ledgers, times, contracts, ids, hashes, successes, proven = page.columns(
+        "type", "ledger", "close_time", "contract", "id", "tx_hash", "successful", "proven", as_text=True
     )
+    toids = [int(text.partition("-")[0]) for text in ids]
+    fields = (
+        ["system" if kind == "system" else "contract" for kind in kinds],
+        ledgers,
+        map(_time_text, times),
+        [contract or "" for contract in contracts],
+        ids,
+        [toid & LAST_OPERATION for toid in toids],
+        [toid >> 12 & LAST_TRANSACTION for toid in toids],
+    )
+    return list(map(_JsonEventReply if json else EventReply, *fields, hashes, successes, topics, values, proven))
 
 
-class Search:
-    """The events past an id and before the ledger `end`, until time is up. `cursor` is how far it has come."""
-
-    def __init__(self, db: Database, state: State, filters: Sequence[EventFilter], after: EventId, end: int) -> None:
-        self._db, self._state, self._filters, self._end = db, state, filters, end
-        self.cursor = after
-
-    def __iter__(self) -> Iterator[ArchivedEvent]:
-        deadline = time.monotonic() + SEARCH_SECONDS
-        while left := range(self.cursor.next_ledger, self._end):
-            step = left[:_INDEXED_STEP]
-            for event in find_events(self._db, self._state, self._filters, self.cursor, step.stop):
-                self.cursor = event.id
-                yield event
-            self.cursor = EventId.end_of(step[-1])
-            if time.monotonic() > deadline:
-                return
-
-
-def get_events(call: Call, params: EventsParams) -> Json:
+def get_events(backend: Backend, params: EventsParams) -> Json:
     if params.cursor:
         if params.start_ledger or params.end_ledger:
             raise UsageError("ledger ranges and cursor cannot both be set")
@@ -151,15 +131,23 @@ def get_events(call: Call, params: EventsParams) -> Json:
         after = EventId.end_of(params.start_ledger - 1)
     else:
         raise UsageError("startLedger must be positive")
-    limit, form = params.limit(DEFAULT_EVENTS, MAX_EVENTS, INVALID_PARAMS), params.form()
-    filters = [one.parse() for one in params.filters or ()]
-    held, start = call.archived(), params.start_ledger or after.ledger
-    if after.next_ledger < held.start or start >= held.stop:
-        raise RpcError(INVALID_REQUEST, f"startLedger must be within the ledger range: {held.start} - {held[-1]}")
+    limit = params.limit(DEFAULT_EVENTS, MAX_EVENTS, INVALID_PARAMS)
+    filters = [one.parse() for one in params.filters or [_Filter()]]
+    with backend.call() as call:
+        held, ends, start = call.archived(), call.ends(str), params.start_ledger or after.ledger
+    refusal = RpcError(INVALID_REQUEST, f"startLedger must be within the ledger range: {held.start} - {held[-1]}")
+    if start >= held.stop:
+        raise refusal
     end = min(start + MAX_SCANNED_LEDGERS, held.stop, params.end_ledger or held.stop)
-    search, found = Search(call.db, call.state, filters, after, end), []
-    for event in search:
-        found.append(event_json(event, form))
-        if len(found) == limit or form.size >= PAGE_BYTES:
-            break
-    return {"events": found, "cursor": str(search.cursor), **call.ends(str)}
+    found: list[EventReply] = []
+    room, deadline = PAGE_BYTES, time.monotonic() + SEARCH_SECONDS
+    while True:
+        try:
+            with backend.store.snapshot() as (db, state):
+                page = read_page(db, state, filters, after, end, limit - len(found), room, with_proven=False)
+        except GoneError:
+            raise refusal from None
+        found += event_replies(page, json=params.form().json)
+        after, room = page.last, page.room
+        if not room or time.monotonic() > deadline:
+            return {"events": found, "cursor": str(after), **ends}

@@ -10,7 +10,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from headerlast.consumers.api.rpc.call import Call, Json, NoParams
+from headerlast.consumers.api.rpc.call import Call, Json, NoParams, in_one_snapshot
 from headerlast.consumers.archive import lookup
 from headerlast.stream.ledger.walked import envelope_paths
 from headerlast.stream.wire.records import TxRun
@@ -78,6 +78,7 @@ def _distribution(by_ledger: list[list[int]]) -> Json:
     return {name: str(figure) for name, figure in figures.items()} | {"ledgerCount": len(by_ledger) if fees else 0}
 
 
+@in_one_snapshot
 def get_fee_stats(call: Call, _: NoParams) -> Json:
     recent = _recent_fees(call)
     return {

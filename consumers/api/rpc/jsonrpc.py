@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from headerlast.consumers.api.pools import Pool, ServedStore
+from headerlast.consumers.api.pools import Pool
 from headerlast.consumers.api.rpc import events, fees, methods
 from headerlast.consumers.api.rpc.call import (
     INTERNAL_ERROR,
@@ -15,7 +15,7 @@ from headerlast.consumers.api.rpc.call import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     PARSE_ERROR,
-    Call,
+    Backend,
     Json,
     NoParams,
     PageParams,
@@ -34,7 +34,7 @@ MAX_BATCH_BYTES = 64 * MIB
 
 
 class _Method(Struct, frozen=True):
-    answer: Callable[[Call, Any], Json]
+    answer: Callable[[Backend, Any], Json]
     params: type[NoParams]
     pool: Pool
 
@@ -96,7 +96,7 @@ class Batch:
         self._is_list = True
         return list(map(_request, decoded))
 
-    def answer(self, store: ServedStore, max_lag: int | None) -> bytes:
+    def answer(self, backend: Backend) -> bytes:
         """Empty if the body holds only notifications: no method has an effect, so they have nothing to do."""
         replies: list[bytes] = []
         for item in self._items:
@@ -107,19 +107,18 @@ class Batch:
             elif sum(map(len, replies)) >= MAX_BATCH_BYTES:
                 replies.append(_error(item.id, INVALID_REQUEST, "the batch's reply is full: send this call again"))
             else:
-                replies.append(_answer(item, store, max_lag))
+                replies.append(_answer(item, backend))
         joined = b",".join(replies)
         return b"[%b]" % joined if self._is_list and replies else joined
 
 
-def _answer(request: _Request, store: ServedStore, max_lag: int | None) -> bytes:
+def _answer(request: _Request, backend: Backend) -> bytes:
     if (method := _METHODS.get(request.method)) is None:
         message = f"method not found: this server has {', '.join(_METHODS)}. Others need a Stellar RPC server"
         return _error(request.id, METHOD_NOT_FOUND, message)
     try:
         params = msgspec.convert(request.params or {}, method.params)
-        with store.snapshot() as (db, state):
-            result = method.answer(Call(db, state, max_lag), params)
+        result = method.answer(backend, params)
         return msgspec.json.encode({"jsonrpc": "2.0", "id": request.id, "result": result})
     except (msgspec.ValidationError, UsageError) as error:
         return _error(request.id, INVALID_PARAMS, f"invalid parameters: {error}")

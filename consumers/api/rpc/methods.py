@@ -8,16 +8,17 @@ from headerlast.consumers.api.rpc.call import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     PAGE_BYTES,
-    SEARCH_SECONDS,
     Call,
     Form,
     Json,
     NoParams,
     PageParams,
     RpcError,
+    in_one_snapshot,
     must_be_in,
 )
 from headerlast.consumers.archive import lookup
+from headerlast.consumers.archive.events import PAGE_SECONDS
 from headerlast.consumers.archive.queries import parse_hash
 from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
 from headerlast.stream.ledger.columns import Columns
@@ -43,6 +44,7 @@ _NOT_FOUND = {
 }
 
 
+@in_one_snapshot
 def get_health(call: Call, _: NoParams) -> Json:
     lag = time.time() - call.tip().close_time
     if call.max_lag is not None and lag > call.max_lag:
@@ -53,6 +55,7 @@ def get_health(call: Call, _: NoParams) -> Json:
     return {"status": "healthy", **call.ends(str), "ledgerRetentionWindow": window}
 
 
+@in_one_snapshot
 def get_network(call: Call, _: NoParams) -> Json:
     return {"passphrase": call.state.network, "protocolVersion": call.tip().header.version}
 
@@ -62,6 +65,7 @@ def _version() -> str:
     return importlib.metadata.version("headerlast")
 
 
+@in_one_snapshot
 def get_version_info(call: Call, _: NoParams) -> Json:
     """The fields that describe a build of Stellar RPC and its core are empty, since clients require them."""
     return {
@@ -83,6 +87,7 @@ def _latest_lcm(call: Call) -> bytes:
     return to_lcm([opened, TxSet(phases=()), close], network)
 
 
+@in_one_snapshot
 def get_latest_ledger(call: Call, params: NoParams) -> Json:
     header, form = call.tip().header, params.form()
     return {
@@ -95,6 +100,7 @@ def get_latest_ledger(call: Call, params: NoParams) -> Json:
     }
 
 
+@in_one_snapshot
 def get_ledgers(call: Call, params: PageParams) -> Json:
     db, state, held, form = call.db, call.state, call.archived(), params.form()
     cursor = params.cursor_number(held)
@@ -148,6 +154,7 @@ def _details(columns: Columns, row: int, form: Form) -> Json:
     return details
 
 
+@in_one_snapshot
 def get_transaction(call: Call, params: TransactionParams) -> Json:
     tx_hash = parse_hash(params.hash)
     call.archived()
@@ -158,13 +165,14 @@ def get_transaction(call: Call, params: TransactionParams) -> Json:
     return reply | _details(found.columns, 0, params.form()) | {"createdAt": str(found.ledger.close_time)}
 
 
+@in_one_snapshot
 def get_transactions(call: Call, params: PageParams) -> Json:
     held, form = call.archived(), params.form()
     cursor, limit = params.cursor_number(held), params.limit(DEFAULT_LIMIT, MAX_LIMIT)
     ledger, rest = (params.start_ledger or 0, 0) if cursor is None else divmod(cursor, 1 << _LEDGER_SHIFT)
     if ledger < held.start:
         raise RpcError(INVALID_PARAMS, f"cursor ('{cursor}') {must_be_in(held)}")
-    given, deadline = rest >> _ORDER_SHIFT, time.monotonic() + SEARCH_SECONDS
+    given, deadline = rest >> _ORDER_SHIFT, time.monotonic() + PAGE_SECONDS
     found: list[Json] = []
 
     def is_full() -> bool:
