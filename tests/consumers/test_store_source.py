@@ -148,3 +148,14 @@ def test_commands_take_a_store_as_a_source_and_to_fill_from(db):
     cli("ingest", "-", "--fill-from", db, "--db", "filled.db", stdin=encode([chain[0], *chain[5:]]))
     run_ingest(Bytes(encode(chain)), db)
     assert contents("filled.db") == contents(db)
+
+
+def test_readers_that_wait_for_their_user_hold_no_snapshot(monkeypatch):
+    monkeypatch.setattr(archive_source, "_PAGE_LEDGERS", 2)
+    run_ingest(Bytes(encode(eventful(20)[:10])), "store.db")
+    with Store("store.db") as store:
+        events, ledgers = store.events(), iter(read(store.source()))
+        assert next(ledgers) and next(events) and store.check() == []
+        run_ingest(Bytes(encode(eventful(20))), "store.db")
+        assert execute("store.db", "PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)]
+        assert list(ledgers) and list(events)
