@@ -32,7 +32,7 @@ with tempfile.TemporaryDirectory() as names:
     Path(names, "headerlast").symlink_to(Path.cwd())  # so that one module can cimport another by its installed name
     modules = cythonize(extensions, build_dir="build", include_path=[".", names])
 setup(
-    packages=[installed_name(path.parent) for path in files("__init__.py")],
+    packages=["headerlast", *(installed_name(path.parent) for path in files("__init__.py"))],
     ext_modules=modules,
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -37,7 +37,8 @@ async def pump(chunks: Chunks, send: Send, *, repeatable: bool = False) -> None:
         for records in chunks:
             ahead = _CHUNKS_AHEAD if repeatable or _inside_one_ledger(records) else 0
             unsent.append(records)
-            arrived.notify()
+            if len(unsent) == 1:
+                arrived.notify()
             sent.wait(lambda: len(unsent) <= ahead or stopped)  # noqa: B023
             if stopped:
                 return

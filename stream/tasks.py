@@ -33,6 +33,8 @@ class Wakeup:
 
     def wait(self, ready: Callable[[], object]) -> None:
         """Block this thread until `ready()` is true."""
+        if ready():
+            return
         notices: queue.SimpleQueue[None] = queue.SimpleQueue()
         with self._waking(functools.partial(notices.put, None)):
             while not ready():

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -20,6 +21,7 @@ from headerlast.stream.errors import require_extra
 from headerlast.stream.transport import Endpoint
 
 _log = logging.getLogger("headerlast")
+_Listener = Callable[[Committed], None]
 _RETENTION = options.parsed("duration", parse_retention)
 
 
@@ -62,31 +64,35 @@ def ingest(
     """
     summary = Summary()
     meters: list[Meter | str] = [*built_in, *(meter for path in files for meter in load_meters(path))]
-    listeners = [_print_json] if as_json else []
-
-    def report(committed: Committed) -> None:
-        for listener in listeners:
-            listener(committed)
-
     with contextlib.ExitStack() as stack:
-        if metrics:
-            require_extra("serve", "prometheus_client")
-            from headerlast.consumers.api.metrics import Metrics
-
-            exporter = stack.enter_context(contextlib.closing(Metrics(Endpoint.parse(metrics), source, summary)))
-            _log.info("metrics on %s/metrics", str(exporter.endpoint).replace("tcp", "http", 1))
-            listeners.insert(0, exporter.observe)
-            with contextlib.suppress(UnavailableError), Store(flags["db"]) as store:  # a new store has no tip
-                status = store.status()
-                if status.last_ledger and status.last_close_time:
-                    exporter.stand_at(status.last_ledger, status.last_close_time.timestamp())
-        work = functools.partial(ingest_source, source, meters=meters, verify=not no_verify, on_commit=report)
+        listeners = [_serve_metrics(stack, metrics, source, summary, flags["db"])] if metrics else []
+        listeners += [_print_json] if as_json else []
+        flags |= {"meters": meters, "verify": not no_verify, "on_commit": functools.partial(_tell_each, listeners)}
+        work = functools.partial(ingest_source, source)
         consent.with_consent(lambda yes: run_on(work, source, flags | {"yes": yes, "summary": summary}), yes)
     print(
         *_outcome(summary, bool(flags["trust"]), no_verify),
         sep="\n",
         file=sys.stderr if as_json else sys.stdout,
     )
+
+
+def _serve_metrics(stack: contextlib.ExitStack, address: str, source: Source, summary: Summary, db: str) -> _Listener:
+    require_extra("serve", "prometheus_client")
+    from headerlast.consumers.api.metrics import Metrics
+
+    exporter = stack.enter_context(contextlib.closing(Metrics(Endpoint.parse(address), source, summary)))
+    _log.info("metrics on %s/metrics", str(exporter.endpoint).replace("tcp", "http", 1))
+    with contextlib.suppress(UnavailableError), Store(db) as store:  # a new store has no tip
+        status = store.status()
+        if status.last_ledger and status.last_close_time:
+            exporter.stand_at(status.last_ledger, status.last_close_time.timestamp())
+    return exporter.observe
+
+
+def _tell_each(listeners: list[_Listener], committed: Committed) -> None:
+    for listener in listeners:
+        listener(committed)
 
 
 def _print_json(committed: Committed) -> None:
