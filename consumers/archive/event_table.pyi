@@ -1,6 +1,6 @@
 from array import array
 
-from headerlast.consumers.archive.found import Events
+from headerlast.consumers.archive.pieces import EventTable
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.cells import Cells
 from headerlast.stream.xdr.walker import Spans
@@ -23,7 +23,7 @@ def new_rows(network: str) -> Cells:
     """No rows yet, with all that a filter or a reader of the table `events` asks for."""
 
 def rows_of(
-    table: Events, place: int, network: str, proven: bytes | None = None
+    table: EventTable, place: int, network: str, proven: bytes | None = None
 ) -> list[tuple[Cells, tuple[int, int]]]:
     """A table's events of one stage, in parts of a bounded size, each with its last id.
 

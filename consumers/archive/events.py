@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from headerlast.consumers.archive import event_table, index, lookup
-from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK
-from headerlast.consumers.archive.pieces import damaged, events_in, head_size, piece_id
+from headerlast.consumers.archive.pieces import EventTable, damaged, events_in, head_size, piece_id
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import RefusedError, UsageError
@@ -217,7 +216,7 @@ class _Tables:
         return self._proven[piece][place >> POSITION_BITS & 3]
 
 
-def _table_of(db: Database, place: int, head: bytes) -> Events | None:
+def _table_of(db: Database, place: int, head: bytes) -> EventTable | None:
     if len(head) == _HEAD_BYTES < (size := head_size(head)):
         head = db.starts("pieces", [_piece_of(place)], size)[_piece_of(place)]
     return events_in(head, place >> LEDGER_SHIFT)

@@ -15,7 +15,6 @@ from bisect import bisect_left
 from msgspec import Struct
 
 from headerlast.consumers.archive import entries, event_table
-from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.index import POSITION_BITS, place_of
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError
@@ -37,7 +36,7 @@ _COMPRESSION: dict[int, int] = {
 }
 # A mark that no frame starts with, and a CRC of the rest of the label and of the table's blocks.
 _SEAL, _MARK = struct.Struct(">4sI"), b"HLET"
-# The table's size, compressed and not, and then the fields of `Events` that follow the table.
+# The table's size, compressed and not, and then the fields of `EventTable` that follow the table.
 _LABEL = struct.Struct(">IIQII")
 _FRAME_START = _SEAL.size + _LABEL.size
 _TOPICS = Plan("ContractEvent", "body.v0.topics.*")
@@ -67,12 +66,21 @@ class Uncut(Struct, frozen=True):
     entries: bytes
 
 
+class EventTable(Struct, frozen=True, gc=False):
+    """A piece's event table. `fees` and `refunds` count the events of those stages in the ledger's earlier pieces."""
+
+    table: bytes
+    close_time: int
+    fees: int
+    refunds: int
+
+
 class Cut(Struct, frozen=True):
     """A piece before compression."""
 
     id: int
     records: list[memoryview]
-    events: Events | None = None
+    events: EventTable | None = None
 
 
 def piece_id(sequence: int, position: int) -> int:
@@ -103,10 +111,10 @@ class EventCounter:
         self._ledger = ledger
         self._fees = self._refunds = 0
 
-    def add(self, table: bytes, first: int) -> Events | None:
+    def add(self, table: bytes, first: int) -> EventTable | None:
         """`first` is the position of the table's first transaction. It gives None if the table has no events."""
         run, fees, refunds = event_table.entries_of(table, place_of(self._ledger.sequence, first))
-        events = Events(table, self._ledger.close_time, self._fees, self._refunds)
+        events = EventTable(table, self._ledger.close_time, self._fees, self._refunds)
         self._fees, self._refunds = self._fees + fees, self._refunds + refunds
         self.runs.append(run)
         return events if run else None
@@ -194,12 +202,12 @@ def head_size(data: bytes) -> int:
     return _FRAME_START + _LABEL.unpack_from(data, _SEAL.size)[0] if labelled else 0
 
 
-def events_in(data: bytes, ledger: int) -> Events | None:
+def events_in(data: bytes, ledger: int) -> EventTable | None:
     """A piece's event table, if it has one. `data` need hold no more of the piece than its `head_size`."""
     if not (sealed := _unseal(data, ledger)):
         return None
     _, size, *counts = _LABEL.unpack_from(sealed)
-    return Events(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :], size), *counts)
+    return EventTable(zstd.ZstdDecompressor().decompress(sealed[_LABEL.size :], size), *counts)
 
 
 def _unseal(data: bytes, ledger: int) -> memoryview | None:

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import entries, event_table, index, merging
-from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.archive.pieces import events_in
+from headerlast.consumers.archive.pieces import EventTable, events_in
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.tables import Phase
@@ -51,7 +50,7 @@ def test_a_damaged_event_table_is_read_within_its_bounds():
         table = bytes(table[: rng.choice([len(table), rng.randrange(len(table))])])
         try:
             event_table.entries_of(table, 0)
-            found = event_table.rows_of(Events(table, 0, 0, 0), index.place_of(2, 0, 1), "")
+            found = event_table.rows_of(EventTable(table, 0, 0, 0), index.place_of(2, 0, 1), "")
             assert all(xdr in table for cells, _ in found for xdr in cells.objects(EVENTS["xdr"]))
         except ValueError:
             refused += 1

@@ -14,9 +14,8 @@ import trio.testing
 
 from headerlast.consumers import Consumer, Meter, consume
 from headerlast.consumers.archive import entries, event_table
-from headerlast.consumers.archive.found import Events
 from headerlast.consumers.archive.index import place_of
-from headerlast.consumers.archive.pieces import hash_entries, table_of
+from headerlast.consumers.archive.pieces import EventTable, hash_entries, table_of
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.meters import reading_key, reading_value
@@ -69,7 +68,7 @@ def read_all(batch):
 
 def search(table):
     for stage in range(3):
-        for rows, _ in event_table.rows_of(Events(table, 0, 0, 0), place_of(2, 0, stage), ""):
+        for rows, _ in event_table.rows_of(EventTable(table, 0, 0, 0), place_of(2, 0, stage), ""):
             for one in FILTERS:
                 page = event_table.new_rows("")
                 event_table.take(page, rows, one.mask(EVENTS, rows) or b"\1" * len(rows), (0, 0), 1000, 1 << 20)
