@@ -80,7 +80,7 @@ def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False
         db.query("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")  # so that each page is written once
         state = State.load(db)
         state.network = PASSPHRASES["pubnet"]
-        state.first_ledger = state.archive.first = state.archive.indexed_from = ledgers.start
+        state.first_ledger = state.archive.first = ledgers.start
         index = IndexWriter(db, state)
         for together in _segments(ledgers):
             with db.transaction(write=True):

@@ -183,7 +183,8 @@ class Feed:
 
     def _wait_and_read(self) -> tuple[int, dict[int, _Messages]]:
         tip = self._store.readers.wait_for_tip(self.tip, _WAIT_SECONDS)
-        if not (new := range((self.tip or tip) + 1, tip + 1)[-_RECENT_LEDGERS:]):
+        # The ledger that it finds at first is read too, so that no push waits for what is loaded on first use.
+        if not (new := range(self.tip + 1 if self.tip else tip or 1, tip + 1)[-_RECENT_LEDGERS:]):
             return tip, {}
         with self._store.snapshot() as (db, state):
             return tip, {n: _read_ledger(db, state, list(self._channels), n) for n in new if state.ledger(db, n)}

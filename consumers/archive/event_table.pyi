@@ -23,12 +23,13 @@ def new_rows(network: str) -> Cells:
     """No rows yet, with all that a filter or a reader of the table `events` asks for."""
 
 def rows_of(
-    table: EventTable, place: int, network: str, proven: bytes | None = None
+    table: EventTable, place: int, network: str, keys: frozenset[int] | None = None, proven: bytes | None = None
 ) -> list[tuple[Cells, tuple[int, int]]]:
     """A table's events of one stage, in parts of a bounded size, each with its last id.
 
-    `place` gives the table's ledger, its first transaction and the stage. `proven` has a byte for each of those
-    events, and without it that column is null. A malformed table raises `ValueError`.
+    `place` gives the table's ledger, its first transaction and the stage. With `keys`, only the events of the contracts
+    that have those keys in the index become rows. `proven` has a byte for each event of the stage, and without it that
+    column is null. A malformed table raises `ValueError`.
     """
 
 def take(
@@ -38,3 +39,6 @@ def take(
 
     It returns the room that is left, and the page's last id if it is full.
     """
+
+def topics_of(rows: Cells) -> list[list[bytes]]:
+    """The XDR of each topic of each row."""

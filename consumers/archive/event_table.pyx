@@ -208,7 +208,7 @@ cdef bint is_whole(Machine machine, At start, At end) except -1:
         return False
 
 
-def rows_of(table, uint64_t place, str network not None, bytes proven=None):
+def rows_of(table, uint64_t place, str network not None, frozenset keys=None, bytes proven=None):
     cdef bytes data = table.table
     cdef list parts = []
     cdef Cells rows = None
@@ -224,6 +224,9 @@ def rows_of(table, uint64_t place, str network not None, bytes proven=None):
         if stage == TRANSACTIONS:
             toid = ledger << 32 | (first + event.row + 1) << OPERATION_BITS | min(event.slot, <uint32_t>FEE_SLOT)
             index, last = index if toid == last else 0, toid
+        index, count = index + 1, count + 1
+        if keys is not None and not (event.contract and key(_CONTRACT, event.contract, HASH_BYTES) in keys):
+            continue
         if not is_whole(events, event.xdr, event.end):
             raise ValueError("an event table holds what is not an event")
         if rows is None or rows.count == PART_ROWS:
@@ -232,14 +235,14 @@ def rows_of(table, uint64_t place, str network not None, bytes proven=None):
             parts.append(rows)
             rows.next[<int>Field.LEDGER] = number(ledger)
             rows.next[<int>Field.CLOSE_TIME] = number(<uint64_t>table.close_time)
-        rows.next[<int>Field.ID], rows.next[<int>Field.POSITION] = event_id(toid, index), number(first + event.row)
+        rows.next[<int>Field.ID] = event_id(toid, index - 1)
+        rows.next[<int>Field.POSITION] = number(first + event.row)
         rows.next[<int>Field.OPERATION] = number(event.slot) if event.slot < FEE_SLOT else null()
         rows.next[<int>Field.TX_HASH] = span(event.tx_hash, event.tx_hash + HASH_BYTES)
         rows.next[<int>Field.SUCCESSFUL] = number(event.successful)
         if proven is not None:
-            rows.next[<int>Field.PROVEN] = number(count < len(proven) and proven[count])
+            rows.next[<int>Field.PROVEN] = number(count <= len(proven) and proven[count - 1])
         add_event(rows, values, event.xdr, event.end, event.slot >= FEE_SLOT)
-        index, count = index + 1, count + 1
     if proven is not None and count != len(proven):
         raise ValueError("an event table differs from its transactions")
     return [(rows, id_of(rows.next[<int>Field.ID])) for rows in parts]
@@ -268,3 +271,19 @@ def take(Cells page not None, Cells rows not None, bytes mask not None, after, s
         if page.count >= limit or room <= 0:
             return room, id_of(ids[row * rows.width])
     return room, None
+
+
+def topics_of(Cells rows not None):
+    cdef const Cell* column = rows.column(Field.TOPICS)
+    cdef Machine values = VALUE.machine
+    cdef list found = [], topics
+    cdef size_t row
+    cdef At at, end
+    for row in range(rows.count):
+        topics, at, end = [], column.at + 4, column.at + column.number
+        while at < end:
+            topics.append(at[:values.past(at, end) - at])
+            at += len(<bytes>topics[len(topics) - 1])
+        found.append(topics)
+        column += rows.width
+    return found

@@ -106,8 +106,11 @@ class EventPage(Struct, frozen=True):
     def events(self) -> Iterator[Event]:
         return EVENTS.rows(Event, self.cells)
 
+    def topics_xdr(self) -> list[list[bytes]]:
+        return event_table.topics_of(self.cells)
+
     def columns(self, *names: str, as_text: bool = False) -> list[list[Any]]:
-        """For those who write events out, and need no Python values. Topics and data are XDR, or as text XDR-JSON."""
+        """For those who write events out, and need no Python values. Values are XDR, or as text XDR-JSON."""
         return [self.cells.objects(EVENTS[name], as_text=as_text) for name in names]
 
 
@@ -139,7 +142,7 @@ def read_page(
     """
     check_held(state, after)
     deadline, page = time.monotonic() + PAGE_SECONDS, event_table.new_rows(str(state.network))
-    tables = _Tables(db, state, with_proven)
+    tables = _Tables(db, state, filters, with_proven)
     for rows, last in _candidates(db, tables, filters, after, min(stop, state.archived.stop)):
         if rows:
             mask = either([one.mask(EVENTS, rows) for one in filters], len(rows))
@@ -185,20 +188,24 @@ def _piece_of(place: int) -> int:
 class _Tables:
     """Makes rows of the event tables that one search comes to."""
 
-    def __init__(self, db: Database, state: State, with_proven: bool) -> None:
+    def __init__(self, db: Database, state: State, filters: Sequence[RowFilter], with_proven: bool) -> None:
         self._db, self._state, self._with_proven, self.network = db, state, with_proven, str(state.network)
+        # What narrows the search of the index also spares most of a table's events from becoming rows.
+        keys = [_contract_keys(one, self.network) for one in filters]
+        self._keys = None if None in keys else frozenset(key for some in keys for key in some or ())
         self._proven: dict[int, list[bytes]] = {}
 
     def rows(self, place: int, head: bytes) -> list[_Part]:
         """The events of one stage of the piece that starts with `head`."""
-        key = place, head[:_LABEL_BYTES], self.network, self._with_proven
+        key = place, head[:_LABEL_BYTES], self.network, self._keys, self._with_proven
         for known, parts in tuple(_large_tables):
             if known == key:
                 return parts
         if (table := _table_of(self._db, place, head)) is None:
             raise damaged(place >> LEDGER_SHIFT)
+        proven = self._proofs(place) if self._with_proven else None
         try:
-            parts = event_table.rows_of(table, place, self.network, self._proofs(place) if self._with_proven else None)
+            parts = event_table.rows_of(table, place, self.network, self._keys, proven)
         except ValueError as error:
             raise damaged(place >> LEDGER_SHIFT, str(error)) from None
         if len(parts) > 1:
@@ -241,14 +248,22 @@ def _resume_at(db: Database, after: EventId) -> int:
     return guess if safe else index.place_of(ledger, 0, stage)
 
 
+def _contract_keys(wanted: RowFilter, network: str) -> list[int] | None:
+    if (contracts := wanted.contracts_on(network)) is None:
+        return None
+    return [event_table.key_of(event_table.CONTRACT_FIELD, contract_id(one)) for one in contracts]
+
+
 def _in_index(db: Database, ledgers: range, wanted: RowFilter, network: str) -> index.Search:
     """The places that have all that a filter asks for, though perhaps not in one event."""
 
-    def any_value(field: int, values: Iterable[bytes]) -> index.Search:
-        return _any_of([index.KeySearch(db, event_table.key_of(field, value), ledgers) for value in set(values)])
+    def any_key(keys: Iterable[int]) -> index.Search:
+        return _any_of([index.KeySearch(db, key, ledgers) for key in set(keys)])
 
-    contracts = wanted.contracts_on(network)
-    needs = [] if contracts is None else [any_value(event_table.CONTRACT_FIELD, map(contract_id, contracts))]
+    def any_value(field: int, values: Iterable[bytes]) -> index.Search:
+        return any_key(event_table.key_of(field, value) for value in values)
+
+    needs = [] if (contracts := _contract_keys(wanted, network)) is None else [any_key(contracts)]
     patterns = [
         [
             any_value(event_table.TOPIC_FIELD + n, values)

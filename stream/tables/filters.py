@@ -130,9 +130,7 @@ class RowFilter(Struct, frozen=True):
 
     def contracts_on(self, network: str) -> frozenset[str] | None:
         """Their addresses."""
-        if self.contracts is None:
-            return None
-        return frozenset(contract_text(own) if (own := contract_of(network, one)) else one for one in self.contracts)
+        return None if self.contracts is None else _contracts_on(network, self.contracts)
 
     def admits(self, name: str) -> bool:
         return self.names is None or name in self.names
@@ -176,11 +174,18 @@ class RowFilter(Struct, frozen=True):
             masks.append(cells.named(table[table.named_by], self.names))
         if self.topics:
             masks.append(fitting(cells, self.topics))
-        return functools.reduce(operator.and_, map(int.from_bytes, masks)).to_bytes(len(cells)) if masks else None
+        if len(masks) < 2:
+            return bytes(masks[0]) if masks else None
+        return functools.reduce(operator.and_, map(int.from_bytes, masks)).to_bytes(len(cells))
 
     def apply(self, table: Table, cells: Cells) -> Cells:
         mask = self.mask(table, cells)
         return cells if mask is None or 0 not in mask else cells.where(mask)
+
+
+@functools.lru_cache(maxsize=1024)
+def _contracts_on(network: str, contracts: frozenset[str]) -> frozenset[str]:
+    return frozenset(contract_text(own) if (own := contract_of(network, one)) else one for one in contracts)
 
 
 def texts(wanted: str | Iterable[str], what: str) -> list[str]:

@@ -24,7 +24,6 @@ from headerlast.stream.tables.filters import RowFilter, Topics
 from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION
 from headerlast.stream.times import format_time
 from headerlast.stream.xdr.addresses import contract_id, contract_text
-from headerlast.stream.xdr.pack import read_u32
 from headerlast.stream.xdr.scval import VALUE
 
 DEFAULT_EVENTS, MAX_EVENTS = 100, 10_000
@@ -101,11 +100,11 @@ class _JsonEventReply(EventReply, rename="camel"):
 
 def event_replies(page: EventPage, *, json: bool) -> list[EventReply]:
     """A page's events as Stellar RPC gives them. Bytes become base64 as the reply is encoded."""
-    topics, values = page.columns("topics", "data", as_text=json)
+    topics: Sequence[object]
     if json:
-        topics, values = list(map(Raw, topics)), list(map(Raw, values))
+        topics, values = ([Raw(text) for text in one] for one in page.columns("topics", "data", as_text=True))
     else:
-        topics = [VALUE.machine.split(xdr, 4, read_u32(xdr, 0)) for xdr in topics]
+        topics, values = page.topics_xdr(), *page.columns("data")
     kinds, ledgers, times, contracts, ids, hashes, successes, proven = page.columns(
         "type", "ledger", "close_time", "contract", "id", "tx_hash", "successful", "proven", as_text=True
     )
