@@ -1,4 +1,5 @@
 from array import array
+from collections.abc import Sequence
 
 from headerlast.consumers.archive.pieces import EventTable
 from headerlast.stream.ledger.columns import Columns
@@ -23,9 +24,16 @@ def new_rows(network: str) -> Cells:
     """No rows yet, with all that a filter or a reader of the table `events` asks for."""
 
 def rows_of(
-    table: EventTable, place: int, network: str, keys: frozenset[int] | None = None, proven: bytes | None = None
+    table: EventTable,
+    place: int,
+    network: str,
+    keys: frozenset[int] | None = None,
+    proven: bytes | None = None,
+    begun: Sequence[tuple[Cells, tuple[int, int]]] = (),
 ) -> list[tuple[Cells, tuple[int, int]]]:
     """A table's events of one stage, in parts of a bounded size, each with its last id.
+
+    They follow those of the parts that were `begun`, which are returned with them.
 
     `place` gives the table's ledger, its first transaction and the stage. With `keys`, only the events of the contracts
     that have those keys in the index become rows. `proven` has a byte for each event of the stage, and without it that

@@ -208,9 +208,9 @@ cdef bint is_whole(Machine machine, At start, At end) except -1:
         return False
 
 
-def rows_of(table, uint64_t place, str network not None, frozenset keys=None, bytes proven=None):
+def rows_of(table, uint64_t place, str network not None, frozenset keys=None, bytes proven=None, begun=()):
     cdef bytes data = table.table
-    cdef list parts = []
+    cdef list parts = [part for part, _ in begun]
     cdef Cells rows = None
     cdef Machine events = EVENT.machine, values = VALUE.machine
     cdef Event event = before_first(data)
@@ -230,9 +230,10 @@ def rows_of(table, uint64_t place, str network not None, frozenset keys=None, by
         if not is_whole(events, event.xdr, event.end):
             raise ValueError("an event table holds what is not an event")
         if rows is None or rows.count == PART_ROWS:
-            rows = new_rows(network)
+            if not parts or len(parts[len(parts) - 1]) == PART_ROWS:
+                parts.append(new_rows(network))
+            rows = parts[len(parts) - 1]
             rows.kept.append(data)
-            parts.append(rows)
             rows.next[<int>Field.LEDGER] = number(ledger)
             rows.next[<int>Field.CLOSE_TIME] = number(<uint64_t>table.close_time)
         rows.next[<int>Field.ID] = event_id(toid, index - 1)

@@ -34,19 +34,20 @@ from headerlast.stream.xdr.pack import u32
 
 # A page ends after this long, since an open snapshot keeps SQLite from starting its log afresh.
 PAGE_SECONDS = 0.5
-# A search looks at the clock after each table, and after this many ledgers in which the index names none.
+# A search looks at the clock whenever it has some rows, and after this many ledgers in which the index names none.
 _STEP_LEDGERS = 2500
 # Pieces are read a few at first, since one may fill a page, and then more at a time.
 _FIRST_PIECES, _MOST_PIECES = 2, 16
 # Nine of ten of pubnet's pieces have their table in this much, which is a third of them.
 _HEAD_BYTES = 8000
+_FEW_ROWS = 32
 _LAST_WORD = 0xFFFF_FFFF
 # Some rows of a table, and the id of the last.
 _Part = tuple[Cells, tuple[int, int]]
 _STORED_TYPES = {"system": SYSTEM_EVENT, "contract": CONTRACT_EVENT, "fee": CONTRACT_EVENT}
 # One transaction may have events for many pages. So that each page need not read them all again, the rows of the last
 # few such tables are kept. They are known by the start of their piece, which has the table's checksum.
-_LABEL_BYTES = 64
+_LARGE_BYTES, _LABEL_BYTES = 256 * 1024, 64
 _large_tables: deque[tuple[object, list[_Part]]] = deque(maxlen=4)
 
 
@@ -173,10 +174,7 @@ def _candidates(
         matching = _any_of([_in_index(db, ledgers, one, tables.network) for one in filters])
         places, count = index.places(matching, _resume_at(db, after) if after.ledger in ledgers else 0), _FIRST_PIECES
         while some := list(islice(places, count)):
-            heads = db.starts("pieces", list(map(_piece_of, some)), _HEAD_BYTES)
-            for place in some:
-                parts = tables.rows(place, heads.get(_piece_of(place), b""))
-                yield from parts[bisect_right(parts, after, key=operator.itemgetter(1)) :]
+            yield from tables.rows(some, after)
             count = min(2 * count, _MOST_PIECES)
         yield None, EventId.end_of(ledgers[-1])
 
@@ -195,22 +193,34 @@ class _Tables:
         self._keys = None if None in keys else frozenset(key for some in keys for key in some or ())
         self._proven: dict[int, list[bytes]] = {}
 
-    def rows(self, place: int, head: bytes) -> list[_Part]:
-        """The events of one stage of the piece that starts with `head`."""
-        key = place, head[:_LABEL_BYTES], self.network, self._keys, self._with_proven
-        for known, parts in tuple(_large_tables):
-            if known == key:
-                return parts
-        if (table := _table_of(self._db, place, head)) is None:
-            raise damaged(place >> LEDGER_SHIFT)
+    def rows(self, places: list[int], after: EventId) -> Iterator[_Part]:
+        """The events at these places. Tables that give only a few rows share a part, since each part has its cost."""
+        heads = self._db.starts("pieces", list(map(_piece_of, places)), _HEAD_BYTES)
+        begun: list[_Part] = []
+        for place in places:
+            head = heads.get(_piece_of(place), b"")
+            key = place, head[:_LABEL_BYTES], self.network, self._keys, self._with_proven
+            parts = dict(tuple(_large_tables)).get(key)
+            if parts is None:
+                if (table := _table_of(self._db, place, head)) is None:
+                    raise damaged(place >> LEDGER_SHIFT)
+                if len(table.table) < _LARGE_BYTES:
+                    begun = self._rows_of(table, place, begun)
+                else:
+                    _large_tables.append((key, parts := self._rows_of(table, place, [])))
+            if parts or sum(len(rows) for rows, _ in begun) >= _FEW_ROWS:
+                yield from begun
+                begun = []
+            if parts:
+                yield from parts[bisect_right(parts, after, key=operator.itemgetter(1)) :]
+        yield from begun
+
+    def _rows_of(self, table: EventTable, place: int, begun: list[_Part]) -> list[_Part]:
         proven = self._proofs(place) if self._with_proven else None
         try:
-            parts = event_table.rows_of(table, place, self.network, self._keys, proven)
+            return event_table.rows_of(table, place, self.network, self._keys, proven, begun)
         except ValueError as error:
             raise damaged(place >> LEDGER_SHIFT, str(error)) from None
-        if len(parts) > 1:
-            _large_tables.append((key, parts))
-        return parts
 
     def _proofs(self, place: int) -> bytes:
         """Whether each of those events is proven, as the builder finds from the piece's transactions."""

@@ -18,7 +18,7 @@ from headerlast.consumers.api.rpc.call import (
     RpcError,
     Uint32,
 )
-from headerlast.consumers.archive.events import EventId, EventPage, GoneError, read_page
+from headerlast.consumers.archive.events import EventId, EventPage, read_page
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.tables.filters import RowFilter, Topics
 from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION
@@ -132,20 +132,18 @@ def get_events(backend: Backend, params: EventsParams) -> Json:
         raise UsageError("startLedger must be positive")
     limit = params.limit(DEFAULT_EVENTS, MAX_EVENTS, INVALID_PARAMS)
     filters = [one.parse() for one in params.filters or [_Filter()]]
-    with backend.call() as call:
-        held, ends, start = call.archived(), call.ends(str), params.start_ledger or after.ledger
-    refusal = RpcError(INVALID_REQUEST, f"startLedger must be within the ledger range: {held.start} - {held[-1]}")
-    if start >= held.stop:
-        raise refusal
-    end = min(start + MAX_SCANNED_LEDGERS, held.stop, params.end_ledger or held.stop)
     found: list[EventReply] = []
-    room, deadline = PAGE_BYTES, time.monotonic() + SEARCH_SECONDS
+    ends: Json = {}
+    room, deadline, end = PAGE_BYTES, time.monotonic() + SEARCH_SECONDS, 0
     while True:
-        try:
-            with backend.store.snapshot() as (db, state):
-                page = read_page(db, state, filters, after, end, limit - len(found), room, with_proven=False)
-        except GoneError:
-            raise refusal from None
+        with backend.call() as call:
+            held, start = call.archived(), params.start_ledger or after.ledger
+            if after.next_ledger < held.start or start >= held.stop:
+                message = f"startLedger must be within the ledger range: {held.start} - {held[-1]}"
+                raise RpcError(INVALID_REQUEST, message)
+            end = end or min(start + MAX_SCANNED_LEDGERS, held.stop, params.end_ledger or held.stop)
+            ends = ends or call.ends(str)
+            page = read_page(call.db, call.state, filters, after, end, limit - len(found), room, with_proven=False)
         found += event_replies(page, json=params.form().json)
         after, room = page.last, page.room
         if not room or time.monotonic() > deadline:
