@@ -1,11 +1,16 @@
 """Runs a request's reading of the store in a pool of threads, and stops it when its client has left.
 
 Each kind of work has a pool of its own, so a queue of costly calls delays only its own kind.
+
+Threads that run side by side pass the interpreter's lock back and forth at each statement, which costs as much as a
+lookup does. So lookups and searches go to one shared thread, and to their own pools only while that is held up.
 """
 
 import asyncio
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
@@ -23,6 +28,8 @@ _T = TypeVar("_T")
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = 2
 _INTERRUPT_SECONDS = 0.1
+# An ordinary lookup or search fits in this, even on a busy machine.
+_QUICK_SECONDS = 0.03
 
 
 class Pool(IntEnum):
@@ -100,24 +107,43 @@ class ServedStore(Store):
 
 class Pools:
     def __init__(self, db: Location) -> None:
-        # Two searches of SQLite at once would hand the interpreter's lock back and forth, and both take longer.
-        threads = dict.fromkeys(Pool, _THREADS) | ({} if is_postgres(db) else {Pool.SEARCHES: 1})
-        self._pools = {pool: ThreadPoolExecutor(count, pool.name.lower()) for pool, count in threads.items()}
+        self._pools = {pool: ThreadPoolExecutor(_THREADS, pool.name.lower()) for pool in Pool}
+        self._quick = ThreadPoolExecutor(1, "quick")
+        self._quick_since = math.inf  # when its job began, if it has one
+        # PostgreSQL's readers mostly wait for the server, which they may as well do side by side.
+        self._quick_kinds = () if is_postgres(db) else (Pool.LOOKUPS, Pool.SEARCHES)
         # An interrupt may block, since PostgreSQL is told through a new connection.
         self._interrupter = ThreadPoolExecutor(_THREADS * len(Pool), "interrupter")
 
     async def run(self, pool: Pool, work: Callable[[], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
-        job = _Job()
-        future = self._pools[pool].submit(job.run, work)
+        job, is_quick = _Job(), pool in self._quick_kinds and not self._is_held_up()
+        future = self._quick.submit(self._timed, job, work) if is_quick else self._pools[pool].submit(job.run, work)
+        outcome = asyncio.wrap_future(future)
         try:
-            return await asyncio.wrap_future(future)
+            while is_quick and not (future.running() or future.done()):
+                await asyncio.wait([outcome], timeout=_QUICK_SECONDS)
+                if self._is_held_up() and future.cancel():
+                    is_quick, future = False, self._pools[pool].submit(job.run, work)
+                    outcome = asyncio.wrap_future(future)
+            return await outcome
         except asyncio.CancelledError:
             job.abandoned = True
+            outcome.cancel()
             if not future.cancel():
                 self._interrupter.submit(job.interrupt_until_done, future)
             raise
 
+    def _timed(self, job: _Job, work: Callable[[], _T]) -> _T:
+        self._quick_since = time.monotonic()
+        try:
+            return job.run(work)
+        finally:
+            self._quick_since = math.inf
+
+    def _is_held_up(self) -> bool:
+        return time.monotonic() - self._quick_since >= _QUICK_SECONDS
+
     def close(self) -> None:
-        for pool in (self._interrupter, *self._pools.values()):
+        for pool in (self._interrupter, self._quick, *self._pools.values()):
             pool.shutdown()

@@ -1,5 +1,6 @@
 """No client can exhaust the server, or hold up the others."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -14,6 +15,7 @@ import httpx
 import pytest
 
 from headerlast.consumers.api import app, connections
+from headerlast.consumers.api.pools import Pool, Pools
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.db import sqlite
 from headerlast.consumers.db.locations import connect
@@ -86,6 +88,15 @@ def test_a_lookup_that_waits_for_the_disk_stalls_nobody(pubnet_store, monkeypatc
         assert entered.wait(60) and result(url, "getHealth")["status"] == "healthy"
         done.set()
         assert b"NOT_FOUND" in drained(cold)
+
+
+def test_a_lookup_that_waits_for_the_disk_holds_up_none_that_are_queued_behind_it():
+    async def both(pools):
+        second = threading.Event()
+        return await asyncio.gather(*(pools.run(Pool.LOOKUPS, job) for job in (lambda: second.wait(60), second.set)))
+
+    with contextlib.closing(Pools("store.db")) as pools:
+        assert asyncio.run(both(pools)) == [True, None]
 
 
 def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, monkeypatch):
