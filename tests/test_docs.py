@@ -27,10 +27,8 @@ def shell(command):
     return without_progress(done.stdout)
 
 
-@pytest.mark.parametrize(
-    "page", [PAGES[0], *(pytest.param(page, marks=pytest.mark.slow) for page in PAGES[1:])], ids=lambda page: page.name
-)
-def test_a_pages_examples_run(page):
+def run_blocks(page):
+    """Runs a page's examples, and gives each command with what the page shows and what it printed."""
     for file_name, language, body in BLOCK.findall(page.read_text()):
         if file_name:
             Path(file_name).write_text(body)
@@ -38,8 +36,15 @@ def test_a_pages_examples_run(page):
             subprocess.run([sys.executable, "-c", body], check=True, timeout=100)
         elif language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE):
-                printed = shell(command)
-                assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL), printed
+                yield command, shown, shell(command)
+
+
+@pytest.mark.parametrize(
+    "page", [PAGES[0], *(pytest.param(page, marks=pytest.mark.slow) for page in PAGES[1:])], ids=lambda page: page.name
+)
+def test_a_pages_examples_run(page):
+    for _, shown, printed in run_blocks(page):
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), printed, re.DOTALL), printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

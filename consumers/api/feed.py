@@ -109,21 +109,22 @@ _Messages = dict[Channel, list[tuple[str, bytes]]]
 
 def _read_ledger(db: Database, state: State, channels: Collection[Channel], sequence: int) -> _Messages:
     """One ledger's messages for several channels. Each event is read once, and written once in each form."""
-    found = {channel: [_ledger_message(db, state, channel, sequence)] for channel in channels if not channel.filter}
+    found = {one: [] if one.filter else [_ledger_message(db, state, one, sequence)] for one in channels}
     filters = {channel: channel.filter for channel in channels if channel.filter}
     if not filters or sequence not in state.archived:
-        return found
+        return {channel: messages for channel, messages in found.items() if messages}
     asked = list(filters.values()) if len(filters) <= _MAX_INDEXED_FILTERS else [RowFilter()]
-    page = read_page(db, state, asked, EventId.end_of(sequence - 1), sequence + 1, sys.maxsize, sys.maxsize)
-    if page.last != EventId.end_of(sequence):  # time was up, so each stream is left to read it
-        return found
-    rows = range(len(page.cells))
-    for json in {channel.json for channel in filters}:
-        masks = {channel: one.mask(EVENTS, page.cells) for channel, one in filters.items() if channel.json == json}
-        wanted = either(list(masks.values()), len(rows))
-        replies = event_replies(EventPage(page.cells.where(wanted), page.last), json=json)
-        written = dict(zip(compress(rows, wanted), [(one.id, _text(one.id, one)) for one in replies]))
-        found |= {channel: [written[row] for row in compress(rows, mask or wanted)] for channel, mask in masks.items()}
+    after = EventId.end_of(sequence - 1)
+    while after.next_ledger == sequence:
+        page = read_page(db, state, asked, after, sequence + 1, sys.maxsize, sys.maxsize)
+        after, rows = page.last, range(len(page.cells))
+        for json in {channel.json for channel in filters}:
+            masks = {channel: one.mask(EVENTS, page.cells) for channel, one in filters.items() if channel.json == json}
+            needed = either(list(masks.values()), len(rows))
+            replies = event_replies(EventPage(page.cells.where(needed), after), json=json)
+            written = dict(zip(compress(rows, needed), [(one.id, _text(one.id, one)) for one in replies]))
+            for channel, mask in masks.items():
+                found[channel] += [written[row] for row in compress(rows, mask or needed)]
     return found
 
 

@@ -6,15 +6,17 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import httpx
 import pytest
 
 from headerlast.consumers.api.cors import parse_origin
 from headerlast.producers import Emulator
-from headerlast.stream import UsageError
+from headerlast.stream import RefusedError, UsageError
+from tests.release.recorded import released_store
 from tests.support.building import run_ingest
-from tests.support.processes import await_line, listening, wait_until
+from tests.support.processes import await_line, cli, listening, wait_until
 from tests.support.serving import Stream, call, http, request, result, served
 
 SITE = "https://app.example"
@@ -67,6 +69,22 @@ def test_a_store_that_is_deleted_or_replaced_is_noticed(caplog):
         os.replace("longer.db", "store.db")
         assert result(url, "getHealth")["latestLedger"] == 6
         assert [next(stream)["sequence"], next(stream)["sequence"]] == [5, 6]
+
+
+def test_a_hint_names_parameters_as_a_request_does(pubnet_store, monkeypatch):
+    def refuse(*_):
+        raise RefusedError("no", hint='Stay within `start="2026-01"` `end="2026-02"`, or pass `partial=True`.')
+
+    monkeypatch.setattr("headerlast.consumers.api.app.volume_page", refuse)
+    with served(pubnet_store) as url:
+        assert http.get(f"{url}/volume").json()["hint"] == "Stay within from=2026-01 to=2026-02, or pass partial=true."
+
+
+def test_a_server_that_cannot_listen_leaves_an_older_store_as_it_is():
+    before = Path(released_store("977d1fc/store", "store.db")).read_bytes()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        cli("serve", "--db", "store.db", "--listen", taken.getsockname()[1], expect=1)
+    assert Path("store.db").read_bytes() == before
 
 
 def children(process):

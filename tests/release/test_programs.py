@@ -7,8 +7,6 @@ import re
 import shlex
 import socket
 import sqlite3
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -125,17 +123,10 @@ def test_a_changed_line_is_noticed():
 @pytest.mark.parametrize("page", PAGES.split())
 def test_the_manuals_programs_and_commands_run(manual, page):
     found = []
-    for file_name, language, body in test_docs.BLOCK.findall(next(manual.rglob(f"{page}.md")).read_text()):
-        if file_name:
-            Path(file_name).write_text(body)
-        elif language == "python":
-            subprocess.run([sys.executable, "-c", body], check=True, timeout=100)
-        elif language == "console":
-            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE):
-                printed = test_docs.shell(command)
-                assert ("error:" in printed) == ("error:" in shown), (command, printed)
-                print(f"$ {command}\n{printed}")
-                found += [f"{page}.md: `{command}` lacks: {line}" for line in lines_lacking(shown, printed)]
+    for command, shown, printed in test_docs.run_blocks(next(manual.rglob(f"{page}.md"))):
+        print(f"$ {command}\n{printed}")
+        assert ("error:" in printed) == ("error:" in shown)
+        found += [f"{page}.md: `{command}` lacks: {line}" for line in lines_lacking(shown, printed)]
     assert unexcused(found) == []
 
 
