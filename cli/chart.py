@@ -22,12 +22,18 @@ _dates: Any = dates
 def _label(volume: Volume) -> str:
     names = (volume.device, volume.asset or volume.contract or "no contract")
     short = (f"{name[:12]}…{name[-4:]}" if len(name) > 24 else name for name in names)
-    label = "{} in {} ({})".format(*short, ", ".join(filter(None, [volume.meter, volume.window])))
+    label = "{} in {} ({})".format(
+        *short, ", ".join(filter(None, [volume.meter, volume.window, "units" * (volume.total is None)]))
+    )
     return label.replace("$", r"\$")  # a $ would start a formula
 
 
+def _height(volume: Volume) -> float:
+    return float(volume.units if volume.total is None else volume.total)
+
+
 def _size(periods: list[Volume]) -> float:
-    return abs(sum(float(period.total) for period in periods))
+    return abs(sum(_height(period) for period in periods))
 
 
 class Chart:
@@ -62,7 +68,7 @@ class Chart:
             for axes, periods in zip(figure.subplots(len(shown), squeeze=False, sharex=True)[:, 0], shown):
                 _draw_periods(axes, periods)
         else:
-            axes, totals = figure.subplots(), [sum(float(row.total) for row in rows) for rows in shown]
+            axes, totals = figure.subplots(), [sum(_height(row) for row in rows) for rows in shown]
             axes.barh(range(len(shown)), totals, tick_label=[_label(rows[0]) for rows in shown])
             axes.invert_yaxis()
         title = f"Total by {by} ({first.start.tzinfo}); grey is not seen in full" if by else "Total"
@@ -78,7 +84,7 @@ class Chart:
 def _draw_periods(axes: Any, periods: list[Volume]) -> None:
     """Periods need not adjoin, so each is followed by a step of no height up to the next."""
     edges = _dates.date2num([edge for period in periods for edge in (period.start, period.end)])
-    axes.stairs([height for period in periods for height in (float(period.total), 0)][:-1], edges, fill=True)
+    axes.stairs([height for period in periods for height in (_height(period), 0)][:-1], edges, fill=True)
     unseen = [height for period in periods for height in (not period.complete, 0)][:-1]
     axes.stairs(unseen, edges, fill=True, color="0.5", alpha=0.3, transform=axes.get_xaxis_transform())
     locator = _dates.AutoDateLocator(tz=periods[0].start.tzinfo)

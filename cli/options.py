@@ -115,6 +115,12 @@ series = together(
     click.option("--meter", metavar="NAME", help="Only this meter."),
     click.option("--contract", metavar="C…|ASSET", help="Only this contract, or that of `native` or CODE:ISSUER."),
 )
+windows = click.option(
+    "--window",
+    multiple=True,
+    metavar="NAME=DAYS/HH:MM-HH:MM",
+    help="A tariff window, such as peak=mon-fri/07:00-22:00. What lies in none is `other`.",
+)
 times = together(
     click.option("--from", "start", metavar="TIME", help="ISO 8601 or Unix seconds; included."),
     click.option("--to", "end", metavar="TIME", help="Likewise; not included."),

@@ -19,6 +19,7 @@ from headerlast.cli.commands import (
     query,
     readings,
     serve,
+    statement,
     tx,
     verify,
     volume,
@@ -32,7 +33,14 @@ _SECTIONS = {
     "Read ledgers": (verify.verify, inspect.inspect, export.export, produce.convert),
     "Keep a store": (ingest.ingest, query.status, query.check, backup.backup, backup.restore),
     "Query a store": (tx.tx, events.events, serve.serve),
-    "Bill from meters": (volume.volume, readings.readings, readings.rejected, readings.series, meter.meter),
+    "Bill from meters": (
+        volume.volume,
+        statement.statement,
+        readings.readings,
+        readings.rejected,
+        readings.series,
+        meter.meter,
+    ),
     "Produce a stream": (demo.demo, produce.emulate, produce.replay),
 }
 

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from decimal import MAX_PREC, localcontext
+from decimal import MAX_PREC, Decimal, localcontext
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -53,21 +53,30 @@ def _notes(volume: Volume) -> list[str]:
         f"{volume.rejected:,} rejected": volume.rejected,
         "overflows i128": volume.overflow,
     }
-    return [note for note, holds in notes.items() if holds]
+    return [*(note for note, holds in notes.items() if holds), *volume.flags]
+
+
+def _amount(volumes: Sequence[Volume]) -> str:
+    """The sum of one contract's totals, which is in units where its decimals are unknown."""
+    if volumes[0].total is None:
+        return f"{sum(volume.units for volume in volumes)} units"
+    with localcontext(prec=MAX_PREC):
+        return f"{sum((volume.total or Decimal(0) for volume in volumes[1:]), volumes[0].total):f}"
 
 
 def _row(volume: Volume, *notes: str) -> dict[str, Any]:
     known = volume.count or volume.seen != "none"
     return {
         "window": volume.window,
-        "total": f"{volume.total:f}" if known else None,
+        "customer": volume.customer,
+        "total": _amount([volume]) if known else None,
         "count": volume.count if known else None,
         "note": ", ".join([*_notes(volume), *filter(None, notes)]),
     }
 
 
 def _table(rows: Sequence[dict[str, Any]], *columns: str) -> None:
-    optional = ("window", "note", "")
+    optional = ("customer", "window", "note", "")
     printing.table(rows, [name for name in columns if name not in optional or any(row[name] for row in rows)], "  ")
 
 
@@ -93,7 +102,16 @@ def _show_totals(volumes: Sequence[Volume]) -> None:
         | {"asset or contract": v.asset or v.contract or None, "device": v.device}
         for v in volumes
     ]
-    _table(rows, *["asset or contract"] * several, *["device"] * (not one_device), "window", "total", "count", "note")
+    _table(
+        rows,
+        *["asset or contract"] * several,
+        *["device"] * (not one_device),
+        "customer",
+        "window",
+        "total",
+        "count",
+        "note",
+    )
 
 
 def _show_contracts(volumes: Sequence[Volume]) -> None:
@@ -115,14 +133,12 @@ def _show_contracts(volumes: Sequence[Volume]) -> None:
 
 def _contract_row(volumes: Sequence[Volume]) -> dict[str, Any]:
     first, rejected = volumes[0], sum(volume.rejected for volume in volumes)
-    with localcontext(prec=MAX_PREC):
-        total = sum((volume.total for volume in volumes[1:]), first.total)
     notes = {note: None for v in volumes for note in _notes(v) if not note.endswith(("rejected", "no readings"))}
     return {
         "asset or contract": first.asset or first.contract,
         "window": first.window,
         "devices": len({volume.device for volume in volumes}),
-        "total": f"{total:f}",
+        "total": _amount(volumes),
         "count": sum(volume.count for volume in volumes),
         "note": ", ".join([*notes, *[f"{rejected:,} rejected"] * bool(rejected)]),
     }
@@ -137,4 +153,4 @@ def _show_periods(periods: Sequence[Volume]) -> None:
         | {"from": format_time(p.start), "": ("█" if p.units > 0 else "░") * -(-abs(p.units) * cells // largest)}
         for p in periods
     ]
-    _table(rows, "from", "window", "total", "count", "", "note")
+    _table(rows, "from", "customer", "window", "total", "count", "", "note")

@@ -7,13 +7,13 @@ from headerlast.consumers.following import PendingLedger, follow
 from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.meter_file import load_meters
-from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesCursor
-from headerlast.consumers.metering.query.row import Volume
+from headerlast.consumers.metering.query.audit import RawReading, RejectedReading, SeriesStatus
+from headerlast.consumers.metering.query.statement import Statement
+from headerlast.consumers.metering.query.volume import Volume
 from headerlast.consumers.metering.registry import StoredMeter
 from headerlast.consumers.pipeline.run import RunOptions
 from headerlast.consumers.reading import read
-from headerlast.consumers.rebuild.rebuilding import Rebuilt, rebuild_meter
-from headerlast.consumers.rebuild.retiring import retire_meter
+from headerlast.consumers.rebuild.rebuilding import Rebuilt, rebuild_meter, retire_meter
 from headerlast.consumers.store.backups import backup, restore
 from headerlast.consumers.store.store import Status, Store
 from headerlast.consumers.store.writer import Committed
@@ -29,7 +29,8 @@ __all__ = [
     "Rebuilt",
     "RejectedReading",
     "RunOptions",
-    "SeriesCursor",
+    "SeriesStatus",
+    "Statement",
     "Status",
     "Store",
     "StoredMeter",

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headerlast.consumers.metering.query.row import Volume
+from headerlast.consumers.metering.query.volume import Volume
 from headerlast.stream.tables.transactions import Transaction
 from headerlast.stream.times import format_time
 
@@ -29,7 +29,7 @@ def _plain(name: str, value: Any) -> Any:
         return format_time(value)
     if isinstance(value, bytes):
         return value.hex()
-    return str(value) if name == "units" else value
+    return str(value) if name in ("units", "last_units") and value is not None else value
 
 
 def _volume(volume: Volume) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def _volume(volume: Volume) -> dict[str, Any]:
         "device": volume.device,
         "from": format_time(volume.start),
         "to": format_time(volume.end),
-        "total": f"{volume.total:f}",
+        "total": _plain("total", volume.total),
         "units": str(volume.units),
         "count": volume.count,
         "seen": volume.seen,
@@ -53,6 +53,8 @@ def _volume(volume: Volume) -> dict[str, Any]:
         "overflow": volume.overflow,
         "unknown": volume.unknown,
         "asset": volume.asset,
+        "customer": volume.customer,
+        "flags": list(volume.flags),
     }
 
 

@@ -46,3 +46,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Meter {{ $labels.meter }} rejects readings as {{ $labels.reason }}. See `headerlast rejected`."
+
+      - alert: HeaderlastDevicesSilent
+        expr: max by (job, meter) (headerlast_silent_devices) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Meter {{ $labels.meter }} has {{ $value }} silent devices. See `headerlast series --silent 1d`."

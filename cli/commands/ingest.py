@@ -81,7 +81,7 @@ def _serve_metrics(stack: contextlib.ExitStack, address: str, source: Source, su
     require_extra("serve", "prometheus_client")
     from headerlast.consumers.api.metrics import Metrics
 
-    exporter = stack.enter_context(contextlib.closing(Metrics(Endpoint.parse(address), source, summary)))
+    exporter = stack.enter_context(contextlib.closing(Metrics(Endpoint.parse(address), source, summary, db)))
     _log.info("metrics on %s/metrics", str(exporter.endpoint).replace("tcp", "http", 1))
     with contextlib.suppress(UnavailableError), Store(db) as store:  # a new store has no tip
         status = store.status()

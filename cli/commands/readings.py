@@ -9,9 +9,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from headerlast.cli import options, printing
-from headerlast.consumers import RawReading, RejectedReading, SeriesCursor, Store
+from headerlast.consumers import RawReading, RejectedReading, SeriesStatus, Store
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream.times import parse_zone
+
+# A table shows units only where the decimals are unknown, and these columns only if a row has them.
+_IN_UNITS = {"value": "units", "last_value": "last_units"}
+_OPTIONAL = ("register", "held", "customer")
 
 
 def _list(
@@ -25,7 +29,13 @@ def _list(
     if printing.for_machines(rows, columns, as_json, as_csv):
         return
     if rows:
-        hidden = ["units", *["register"] * all(row.get("register") is None for row in rows)]
+        scaled = not any(
+            row.get(units) is not None and row.get(value) is None for value, units in _IN_UNITS.items() for row in rows
+        )
+        hidden = [
+            *(_IN_UNITS.values() if scaled else ()),
+            *(c for c in _OPTIONAL if all(r.get(c) is None for r in rows)),
+        ]
         printing.table(rows, [column for column in columns if column not in hidden])
     else:
         print(nothing)
@@ -77,4 +87,4 @@ def series(devices: tuple[str, ...], db: str, tz: str, as_json: bool, as_csv: bo
     """
     with Store(db) as store:
         nothing = "there are no series" if query["silent"] is None else "no series has been silent for so long"
-        _list(store.series(devices, **query), SeriesCursor, as_json, as_csv, tz, nothing)
+        _list(store.series(devices, **query), SeriesStatus, as_json, as_csv, tz, nothing)

@@ -20,7 +20,7 @@ from headerlast.stream.times import format_time
 
 _CSV_HEADING = (
     "meter,contract,device,from,to,total,units,count,complete,through_ledger,seen,eventless,"
-    "window,final,rejected,overflow,unknown,asset\n"
+    "window,final,rejected,overflow,unknown,asset,customer,flags\n"
 )
 _LINES_AT_ONCE = 1000
 
@@ -30,12 +30,7 @@ _LINES_AT_ONCE = 1000
 @options.series
 @options.times
 @click.option("--by", type=click.Choice(get_args(By)), help="One total for each period of the zone's calendar.")
-@click.option(
-    "--window",
-    multiple=True,
-    metavar="NAME=DAYS/HH:MM-HH:MM",
-    help="A tariff window, such as peak=mon-fri/07:00-22:00. What lies in none is `other`.",
-)
+@options.windows
 @click.option("--partial", is_flag=True, help="Answer even if the store saw only part of the range.")
 @click.option("--final", is_flag=True, help="Refuse unless no later ledger can change any total.")
 @click.option("--all", "in_full", is_flag=True, help="List every series, however many contracts there are.")
@@ -90,6 +85,8 @@ def _csv_lines(volumes: Iterable[Volume]) -> Iterator[str]:
     for v in volumes:
         yield (
             f"{text(v.meter, v.contract, v.device)},{period(v.start, v.end, v.start.fold, v.end.fold)},"
-            f"{v.total:f},{v.units},{v.count},{flag[v.seen == 'all']},{v.through_ledger},{v.seen},{flag[v.eventless]},"
-            f"{v.window or ''},{flag[v.final]},{v.rejected},{flag[v.overflow]},{flag[v.unknown]},{v.asset or ''}\n"
+            f"{'' if v.total is None else format(v.total, 'f')},{v.units},{v.count},"
+            f"{flag[v.seen == 'all']},{v.through_ledger},{v.seen},{flag[v.eventless]},"
+            f"{v.window or ''},{flag[v.final]},{v.rejected},{flag[v.overflow]},{flag[v.unknown]},{v.asset or ''},"
+            f"{text(v.customer) if v.customer else ''},{' '.join(v.flags)}\n"
         )

@@ -9,12 +9,14 @@ from http.server import ThreadingHTTPServer
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, MetricsHandler
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from headerlast.consumers.db.locations import Location
+from headerlast.consumers.store.store import Store
 from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
-from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
 from headerlast.stream.source import Source
 from headerlast.stream.transport import Endpoint
 
@@ -25,6 +27,8 @@ _COUNTED = {
     "readings_rejected": "Readings rejected",
     "readings_pruned": "Raw readings deleted",
 }
+# Counting the silent devices reads every series, so scrapes share a count for this long.
+_RECOUNT_SECONDS = 60
 # Each connection costs a thread and a descriptor, which ingestion needs too.
 _MAX_CONNECTIONS, _IDLE_SECONDS = 32, 10
 
@@ -63,11 +67,12 @@ class _Server(ThreadingHTTPServer):
 class Metrics(Collector):
     """Serves them from a thread of its own until it is closed."""
 
-    def __init__(self, endpoint: Endpoint, source: Source, summary: Summary) -> None:
+    def __init__(self, endpoint: Endpoint, source: Source, summary: Summary, db: Location) -> None:
         if endpoint.port is None:
             raise UsageError("`metrics=` takes HOST:PORT or PORT")
         self._source, self._summary = source, summary
         self._ledger = self._close_time = math.nan
+        self._db, self._silent, self._counted_at = db, dict[str, int](), -math.inf
         registry = CollectorRegistry()
         registry.register(self)
         for name, about, value in (
@@ -98,8 +103,20 @@ class Metrics(Collector):
         self._server.shutdown()
         self._server.server_close()
 
-    def collect(self) -> list[CounterMetricFamily]:
+    def _silent_devices(self) -> GaugeMetricFamily:
+        """They are counted in the store, on the thread of a scrape. While it can't be read, the last count stands."""
+        if not math.isnan(self._ledger) and time.monotonic() >= self._counted_at + _RECOUNT_SECONDS:
+            self._counted_at = time.monotonic()
+            with contextlib.suppress(HeaderlastError), Store(self._db) as store:
+                self._silent = store.silent_devices()
+        family = GaugeMetricFamily("headerlast_silent_devices", "Devices silent for over max_silence", labels=["meter"])
+        for meter, count in self._silent.items():
+            family.add_metric([meter], count)
+        return family
+
+    def collect(self) -> list[Metric]:
         return [
+            self._silent_devices(),
             CounterMetricFamily(
                 "headerlast_aborted_ledgers", "Ledgers that opened and did not commit", self._summary.aborted
             ),

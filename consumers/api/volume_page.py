@@ -10,12 +10,13 @@ from headerlast.consumers.api.parameters import ParameterError, QueryParams, che
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.metering.meter import normal_contract
+from headerlast.consumers.metering.query.periods import Windows
 from headerlast.consumers.metering.query.question import Question, make_question
-from headerlast.consumers.metering.query.row import Volume
-from headerlast.consumers.metering.query.series import Filter, Series, parse_contract
-from headerlast.consumers.metering.query.volume import volumes_of
-from headerlast.consumers.metering.query.windows import Windows
+from headerlast.consumers.metering.query.selection import Selection
+from headerlast.consumers.metering.query.volume import Answers, Volume
 from headerlast.consumers.metering.registry import stored_meters
+from headerlast.consumers.metering.stored import Series
 from headerlast.stream.times import parse_time, parse_zone
 
 DEFAULT_ROWS, MAX_ROWS = 1000, 10_000
@@ -44,8 +45,8 @@ def _question(query: QueryParams) -> Question:
         return replace(question, windows=Windows(query.getlist("window"), zone)) if "window" in query else question
 
 
-def _place(question: Question, series: Series, volume: Volume) -> tuple[int, ...]:
-    """A row's place in the order of all rows, which new ledgers don't change."""
+def _sort_key(question: Question, series: Series, volume: Volume) -> tuple[int, ...]:
+    """Rows are paged in this order, which new ledgers don't change."""
     start = int(volume.start.timestamp()) if question.by or question.windows else 0
     if question.windows:
         return series.id, start, question.windows.names.index(volume.window) if volume.window else 0
@@ -66,21 +67,24 @@ def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any
     last = tuple(map(int, cursor.split("_")))
     if "contract" in query:
         with named("contract"):
-            parse_contract(state, query["contract"])
+            normal_contract(query["contract"])
     names = [meter.name for meter in stored_meters(db).values()]
     if "meter" in query and query["meter"] not in names:
         raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
 
-    chosen = Filter(db, state, query.getlist("device"), query.get("meter"), query.get("contract"), question.start)
+    chosen = Selection(db, state, query.getlist("device"), query.get("meter"), query.get("contract"), question.start)
     rows: list[tuple[tuple[int, ...], Volume]] = []
     after = max(last[0] - 1, 0)
     while True:  # a series may have no row, so it can take more series than rows to fill a page
         with named("device"):
-            series = chosen.series(after, limit + 2, question)
-        alone = len(series) == 1 and not (after and len(chosen.series(0, 2, question)) > 1)
-        found = volumes_of(db, state, chosen, series, question, alone=alone, rows=limit + 1)
-        placed = ((_place(question, one, volume), volume) for one, volumes in found for volume in volumes)
-        rows += islice((row for row in placed if row[0] > last), limit + 1 - len(rows))
+            series = chosen.series(after, limit + 2, listed=True, rejected_in=question)
+        alone = len(series) == 1 and not (after and len(chosen.series(0, 2, listed=True, rejected_in=question)) > 1)
+        answers = Answers(db, state, chosen, series, question)
+        found = (
+            (sums.series, row) for sums in answers.read(series, limit + 1) for row in answers.rows(sums, alone=alone)
+        )
+        keyed = ((_sort_key(question, one, volume), volume) for one, volume in found)
+        rows += islice((row for row in keyed if row[0] > last), limit + 1 - len(rows))
         if len(rows) > limit or len(series) < limit + 2:
             break
         after = series[-1].id

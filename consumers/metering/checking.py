@@ -1,7 +1,7 @@
 """Compares all that the store keeps about meters with whatever else says the same.
 
 The days must be the sums of their hours, and the quarters, with what is unfolded, those of their raw readings. Names
-and definitions have checksums, counters are counted again, and a register must be its base plus its series' total.
+and definitions have checksums, counters are counted again, and a register must be its jumps plus its series' total.
 """
 
 from collections import Counter, defaultdict
@@ -12,17 +12,16 @@ from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import blocks, stored
+from headerlast.consumers.metering import blocks, marks, stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
 from headerlast.consumers.metering.registry import damaged_meters, stored_meters
+from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, LIGHT_UNITS
 from headerlast.consumers.metering.rollup.series import checksum
 from headerlast.stream.errors import DataError
 from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND, format_time
 
 _SERIES_AT_ONCE = 20_000
-# No series that is not heavy comes near this.
-_LIGHT_UNITS = 2**125
 _QUARTERS = "SELECT series, units0, count0, units1, count1, units2, count2, units3, count3 FROM hours WHERE start = ?"
 
 
@@ -69,7 +68,7 @@ class _Check:
             after = rows[-1][0]
 
     def meters(self) -> Iterator[str]:
-        yield from damaged_meters(self._db, self._state)
+        yield from damaged_meters(self._db)
         for number in self._metering.coverage.keys() - stored_meters(self._db).keys():
             yield f"meter {number} has seen ledgers, and has no definition"
 
@@ -86,7 +85,7 @@ class _Check:
         db, metering = self._db, self._metering
         totals: dict[int, _Sum] = defaultdict(_Sum)
         first_days, last_days = dict[int, int](), dict[int, int]()
-        heavy = {one for (one,) in db.query("SELECT series FROM heavy_series")}
+        heavy = {one for (one,) in db.query("SELECT series FROM weights WHERE weight = ?", HEAVY_WEIGHT)}
         hours = starts_between(db, "hours", metering.hour_horizon, LAST_SECOND)
         for start in sorted({*starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
             rows = db.query("SELECT series, units, count FROM days WHERE start = ?", start)
@@ -95,7 +94,7 @@ class _Check:
                 totals[series].add(day.units, day.count)
                 first_days.setdefault(series, start)
                 last_days[series] = start
-                if abs(day.units) > _LIGHT_UNITS and series not in heavy:
+                if abs(day.units) > LIGHT_UNITS and series not in heavy:
                     yield f"{self._name(series)}: its sums are near the limit of i128, and it is not marked so"
             if start >= metering.hour_horizon:
                 yield from self._day(start, days)
@@ -111,11 +110,10 @@ class _Check:
         cumulative = {number for number, meter in stored_meters(db).items() if meter.cumulative}
         for rows in self._series():
             ids = [number for number, *_ in rows]
-            following = stored.next_sequences(db, self._state, ids)
             spans = stored.spans(db, self._state, ids)
             for number in ids:
-                if totals[number].count != following[number]:
-                    counts = f"{totals[number].count} readings, and it has had {following[number]}"
+                if totals[number].count != (had := spans[number].count if number in spans else 0):
+                    counts = f"{totals[number].count} readings, and it has had {had}"
                     yield f"{self._name(number)}: its days count {counts}"
             for number, span in spans.items():
                 if (span.earliest // DAY * DAY, span.latest // DAY * DAY) != (
@@ -123,7 +121,7 @@ class _Check:
                     last_days.get(number),
                 ):
                     yield f"{self._name(number)}: its first and last readings are not on its first and last days"
-            yield from self._registers([number for number, meter, *_ in rows if meter in cumulative], spans, totals)
+            yield from self._registers([stored.Series(*row) for row in rows if row[1] in cumulative], totals)
             for number in ids:
                 del totals[number]
         yield from (f"series {number} has readings, and no name" for number in totals)
@@ -146,12 +144,16 @@ class _Check:
                     quarters[series, start].add(units, count)
         return quarters
 
-    def _registers(self, series: list[int], spans: dict[int, stored.Span], totals: dict[int, _Sum]) -> Iterator[str]:
-        rows = self._db.query("SELECT * FROM registers WHERE series = ANY(?)", series) if series else []
-        found = {number: (time, int(value) - int(base)) for number, time, value, base in rows}
-        for number in series:
-            if number not in spans or found.get(number) != (spans[number].latest, totals[number].units):
-                yield f"{self._name(number)}: its register is not where its readings have left it"
+    def _registers(self, series: list[stored.Series], totals: dict[int, _Sum]) -> Iterator[str]:
+        """A series has a register exactly if its marks say that it has a dial, and both give the same base."""
+        registers = stored.registers(self._db, [one.id for one in series])
+        for meter in {one.meter for one in series}:
+            own = [one for one in series if one.meter == meter]
+            for number, marked in marks.load(self._db, meter, own, range(-1, LAST_SECOND)).items():
+                base, register = marks.base_of(marked), registers.get(number)
+                expected = None if base is None else (base, base + totals[number].units)
+                if expected != (register and (register.base, register.value)):
+                    yield f"{self._name(number)}: its register is not where its readings have left it"
 
     def raw(self) -> Iterator[str]:
         """Each quarter against its raw readings, found as a query finds them; and that none is astray."""

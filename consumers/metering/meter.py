@@ -1,6 +1,7 @@
 """What a meter is."""
 
 import binascii
+import functools
 import re
 import string
 from typing import Literal, NoReturn
@@ -9,15 +10,21 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from headerlast.consumers.metering.buckets import MAX_UNITS
+from headerlast.consumers.metering.buckets import DAY, MAX_UNITS
 from headerlast.stream.errors import UsageError
+from headerlast.stream.tables.assets import NATIVE, asset_xdr, contract_of
 from headerlast.stream.text import printable
 from headerlast.stream.times import parse_duration
-from headerlast.stream.xdr.addresses import contract_id, is_address
+from headerlast.stream.xdr.addresses import contract_id, contract_text, is_address
 
-BUILT_IN = ("readings", "transfers", "inflow", "outflow")
-# In `sources`: the device that the reading is for.
-DEVICE = "device"
+PAYMENTS = ("transfers", "inflow", "outflow")
+BUILT_IN = ("readings", *PAYMENTS)
+# In `sources`: the device that the reading is for, and any address.
+DEVICE, ANYONE = "device", "*"
+# What every classic asset has, and what the contract behind the kind `readings` uses.
+STELLAR_DECIMALS = 7
+# How far after its ledger's close a reading may be dated: clocks drift.
+MAX_AHEAD_SECONDS = 300
 # An i128 has 39 digits.
 _MAX_DECIMALS = 38
 _MAX_PATHS = 16
@@ -35,6 +42,9 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     if that is built in. An event meter matches the leading `topics` (`*` for any), and finds `device`, `value`,
     `timestamp` and `source` by paths such as `topics[1]`, `data` and `data.usage[0]`, or by the first that fits of
     several paths. The values of a `cumulative` meter are a register's running total, which may wrap at `rollover`.
+    `customers` pairs some of the `devices` with their customers' names.
+
+    A key that is left out keeps its value in the store's meter of this name, or else gets its default there.
     """
 
     name: str
@@ -45,12 +55,14 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     value: str | tuple[str, ...] | None = None
     timestamp: str | tuple[str, ...] | None = None
     source: str | tuple[str, ...] | None = None
-    decimals: int = 7
+    decimals: int | None = None
     max_lateness: int | str | None = None
     sources: tuple[str, ...] | None = None
     devices: tuple[str, ...] | None = None
-    cumulative: bool = False
+    cumulative: bool | None = None
     rollover: int | None = None
+    max_silence: int | str | None = None
+    customers: tuple[tuple[str, str], ...] | None = None
 
     def __post_init__(self) -> None:
         """Validate, and put into one form all the ways to write the same meter."""
@@ -65,34 +77,40 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         built_in = self.name in BUILT_IN and not (self.topics and self.name.endswith("flow"))
         force_setattr(self, "kind", self.kind or (self.name if built_in else "event"))
         force_setattr(self, "topics", tuple(self.topics))
-        force_setattr(self, "contracts", tuple(sorted({contract.strip().upper() for contract in self.contracts})))
-        for contract in self.contracts:
-            try:
-                contract_id(contract)
-            except UsageError as error:
-                self._refuse("contracts", error.message)
-        if not 0 <= self.decimals <= _MAX_DECIMALS:
+        try:
+            force_setattr(self, "contracts", tuple(sorted(set(map(normal_contract, self.contracts)))))
+        except UsageError as error:
+            self._refuse("contracts", error.message)
+        if not 0 <= (self.decimals or 0) <= _MAX_DECIMALS:
             self._refuse("decimals", f"must be between 0 and {_MAX_DECIMALS}")
-        if self.max_lateness is not None:
-            try:
-                force_setattr(self, "max_lateness", parse_duration(self.max_lateness))
-            except UsageError as error:
-                self._refuse("max_lateness", f"{error.message}, such as 90m or 7d")
+        self._check_durations()
         self._check_sources()
         self._check_paths()
         self._check_devices()
         self._check_register()
 
+    def _check_durations(self) -> None:
+        for key in ("max_lateness", "max_silence"):
+            if (given := getattr(self, key)) is not None:
+                try:
+                    force_setattr(self, key, parse_duration(given))
+                except UsageError as error:
+                    self._refuse(key, f"{error.message}, such as 90m or 7d")
+        if self.max_silence is not None and self.counts_payments:
+            self._refuse("max_silence", f'a meter with kind = "{self.kind}" counts payments, which keep no schedule')
+        if self.max_silence == 0:
+            self._refuse("max_silence", "must be above 0")
+
     def _check_sources(self) -> None:
         if self.sources is None:
             return
         sources = {source if source == DEVICE else source.strip().upper() for source in self.sources}
-        force_setattr(self, "sources", tuple(sorted(sources)))
+        force_setattr(self, "sources", (ANYONE,) if ANYONE in sources else tuple(sorted(sources)))
         if not sources:
-            self._refuse("sources", "is empty, so that no reading could count: leave it out to take any source")
-        for source in sources - {DEVICE}:
+            self._refuse("sources", f'is empty, so that no reading could count: ["{ANYONE}"] takes any source')
+        for source in sources - {DEVICE, ANYONE}:
             if not is_address(source):
-                self._refuse("sources", f'{source!r} is neither a valid address nor "{DEVICE}"')
+                self._refuse("sources", f'{source!r} is neither a valid address, "{DEVICE}" nor "{ANYONE}"')
         if self.kind == "event" and self.source is None and DEVICE in sources:
             self._refuse("sources", f'"{DEVICE}" would admit every reading, since the meter has no `source` path')
 
@@ -114,22 +132,29 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
                 force_setattr(self, key, paths if len(paths) > 1 else paths[0])
 
     def _check_devices(self) -> None:
-        if self.devices is None:
-            return
-        if not self.devices:
+        if self.devices is not None and not self.devices:
             self._refuse("devices", "is empty, so that no reading could count: leave it out to take any device")
-        devices = set()
-        for device in self.devices:
-            if is_valid_address(address := device.strip().upper()):
-                devices.add(address)
-            elif self.kind != "event" or _HAS_ADDRESS.search(device) or not device:
-                self._refuse("devices", f"{device!r} is not a valid address")
-            else:
-                devices.add(printable(device))
-        force_setattr(self, "devices", tuple(sorted(devices)))
+        try:
+            devices = {self.normal_device(device) for device in self.devices or ()}
+            customers = {self.normal_device(device): name for device, name in self.customers or () if name}
+        except UsageError as error:
+            self._refuse("devices", error.message)
+        if strangers := customers.keys() - devices:
+            self._refuse("customers", f"{min(strangers)!r} is not one of the meter's devices")
+        force_setattr(self, "devices", tuple(sorted(devices)) or None)
+        if self.customers is not None:
+            force_setattr(self, "customers", tuple(sorted(customers.items())))
+
+    def normal_device(self, device: str) -> str:
+        """A device as this meter's readings would name it."""
+        if is_valid_address(address := device.strip().upper()):
+            return address
+        if not self.takes_names or _HAS_ADDRESS.search(device) or not device:
+            raise UsageError(f"{device!r} is not a valid address")
+        return printable(device)
 
     def _check_register(self) -> None:
-        if self.cumulative and self.kind not in ("readings", "event"):
+        if self.cumulative and self.counts_payments:
             self._refuse("cumulative", f'a meter with kind = "{self.kind}" reads amounts, and not a register')
         if self.rollover is not None and not self.cumulative:
             self._refuse("rollover", "belongs only to a meter with cumulative = true")
@@ -145,7 +170,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         if name not in BUILT_IN:
             raise UsageError(
                 f"{name!r} is not a built-in meter",
-                hint="Choose readings, transfers, inflow or outflow, or use --meters FILE.",
+                hint="Choose readings, transfers, inflow or outflow, or define it in a file of meters.",
             )
         return cls(name, contracts=tuple(contracts.split(",")) if limited else ())
 
@@ -160,11 +185,69 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         return self.kind == "readings" or bool(self.timestamp)
 
     @property
+    def names_source(self) -> bool:
+        """Whether its readings say who submitted them, so that a stranger could submit one for any device."""
+        return self.kind == "readings" or bool(self.source)
+
+    @property
+    def takes_names(self) -> bool:
+        """Whether a device can be something other than an address."""
+        return self.kind not in BUILT_IN
+
+    @property
+    def counts_payments(self) -> bool:
+        return self.kind in PAYMENTS
+
+    @property
+    def lateness(self) -> int | None:
+        """How many seconds after its time a reading may still arrive, or None if there is no limit."""
+        if not self.dated:
+            return 0
+        return None if self.max_lateness is None else int(self.max_lateness)
+
+    @property
+    def earliness(self) -> int:
+        """How many seconds before its time a reading may arrive."""
+        return MAX_AHEAD_SECONDS * self.dated
+
+    @property
+    def silence(self) -> int:
+        """The longest gap between a device's readings that is not flagged, in seconds."""
+        return int(self.max_silence or DAY)
+
+    @property
     def needs_classic_events(self) -> bool:
         """Whether it misses classic operations in ledgers that have no events for them."""
-        return self.kind == "transfers" or self.topics[:1] in [
-            (t,) for t in ("transfer", "mint", "burn", "clawback", "*")
-        ]
+        return bool(self.topics) and self.topics[0] in ("transfer", "mint", "burn", "clawback", "*")
+
+    def decimals_of(self, asset: str | None) -> int | None:
+        """For a contract that is proven to stand for this asset, or for none. They are never guessed."""
+        return STELLAR_DECIMALS if self.decimals is None and asset else self.decimals
+
+    def contract_addresses(self, network: str) -> frozenset[str]:
+        return _addresses(self.contracts, network)
+
+
+def normal_contract(text: str) -> str:
+    """A contract's address or an asset's name, as it is written in ledgers."""
+    code, is_asset, issuer = text.strip().partition(":")
+    if not (is_asset or code.lower() in (NATIVE, "xlm")):
+        return contract_text(contract_id(code.upper()))
+    name = f"{code}:{issuer.upper()}" if is_asset else NATIVE
+    if not asset_xdr(name):
+        raise UsageError(f"{text[:100]!r} is not an asset", hint="Write native, or CODE:ISSUER with a valid issuer.")
+    return name
+
+
+def contract_address(text: str, network: str) -> str:
+    """The address of a contract that is given by that, or by the name of its asset."""
+    name = normal_contract(text)
+    return contract_text(found) if (found := contract_of(network, name)) else name
+
+
+@functools.lru_cache(maxsize=64)
+def _addresses(contracts: tuple[str, ...], network: str) -> frozenset[str]:
+    return frozenset(contract_address(one, network) for one in contracts)
 
 
 def is_valid_address(text: str) -> bool:

@@ -1,24 +1,40 @@
-"""Reads meters from a TOML file, and their devices from the files that it names."""
+"""Reads meters from a TOML file, and their devices and customers from the CSV files that it names."""
 
+import csv
+import io
 import json
 import os
+import re
 import tomllib
+import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from headerlast.consumers.metering.meter import BUILT_IN, Meter
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 
-# Room for 140,000 addresses.
-_MAX_FILE_BYTES = 8 * MIB
+# Room for 140,000 addresses with their customers.
+_MAX_FILE_BYTES = 16 * MIB
+_KEYS = [key for key in Meter.__struct_fields__ if key not in ("name", "customers")]
+_DELIMITERS = ",;\t|"
+# The headings that are understood, without case and punctuation. Of several in one file, the earliest here holds.
+_DEVICE_HEADINGS = ("device", "devices", "deviceid", "deviceaddress", "devicename")
+_CUSTOMER_HEADINGS = ("customer", "customers", "customername", "customerid")
+# What a spreadsheet makes of a long number.
+_ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+?[0-9]+", re.IGNORECASE)
+# A line's number, and its cells.
+_Line = tuple[int, list[str]]
 
 
 def load_meters(path: str | os.PathLike[str]) -> list[Meter]:
     """The meters of a TOML file, each in a table `[meters.NAME]` with `Meter`'s fields.
 
-    There `devices` may also name a file, relative to this one, that has a device on each line.
+    There `devices` may also name a CSV file, relative to this one, with the columns `device` and perhaps `customer`.
     """
     text = _read(path)
     try:
@@ -36,18 +52,13 @@ def _read(path: str | os.PathLike[str]) -> str:
     except OSError as error:
         raise UnavailableError(f"can't read {path}: {error.strerror}") from None
     if len(data) > _MAX_FILE_BYTES:
-        raise UsageError(f"{path}: it is over the limit of 8 MiB")
+        raise UsageError(f"{path}: it is over the limit of {_MAX_FILE_BYTES // MIB} MiB")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}: line {line} is not UTF-8", hint="Save the file as UTF-8.") from None
-
-
-def _devices_in(path: Path) -> list[str]:
-    """Blank lines and comments are passed over. A spreadsheet may have quoted a line, or added empty cells."""
-    lines = (line.strip().rstrip(",;\t ") for line in _read(path).splitlines())
-    return [line[1:-1] if line[0] == line[-1] == '"' else line for line in lines if line and line[0] != "#"]
+        hint = 'Save the file as text in UTF-8, which a spreadsheet may call "CSV UTF-8".'
+        raise UsageError(f"{path}: line {line} is not UTF-8", hint=hint) from None
 
 
 def _meters_in(document: dict[str, object], folder: Path) -> list[Meter]:
@@ -59,19 +70,96 @@ def _meters_in(document: dict[str, object], folder: Path) -> list[Meter]:
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise UsageError(f"meters.{name} is not a table: each meter goes in a table [meters.NAME]")
-        known = Meter.__struct_fields__[1:]
-        if unknown := table.keys() - known:
+        if unknown := table.keys() - _KEYS:
             raise UsageError(
-                f"meters.{name}.{unknown.pop()} is not a known key", hint=f"The keys are {', '.join(known)}."
+                f"meters.{name}.{unknown.pop()} is not a known key", hint=f"The keys are {', '.join(_KEYS)}."
             )
-        if isinstance(file := table.get("devices"), str):
-            if not file.isprintable():
-                raise UsageError(f"meters.{name}.devices: {file!r} can't name a file", hint="Write / in place of \\.")
-            table["devices"] = _devices_in(folder / os.path.expanduser(file))
+        file = table.pop("devices") if isinstance(table.get("devices"), str) else None
         try:
-            meters.append(msgspec.convert({"name": name} | table, Meter))
+            meter = msgspec.convert({"name": name} | table, Meter)
         except msgspec.ValidationError as error:
             cause, _, key = str(error).partition(" - at `$")
             hint = f"The kinds are {', '.join(BUILT_IN)} and event." if key == ".kind`" else None
             raise UsageError(f"meters.{name}{key.rstrip('`')}: {cause}", hint=hint) from None
+        if file is not None and not file.isprintable():
+            raise UsageError(f"meters.{name}.devices: {file!r} can't name a file", hint="Write / in place of \\.")
+        meters.append(meter if file is None else _with_devices(meter, folder / os.path.expanduser(file)))
     return meters
+
+
+def _with_devices(meter: Meter, path: Path) -> Meter:
+    """A file with no column of customers leaves those out, and so keeps any that are stored."""
+    heading, lines = _table(path)
+    device_at, customer_at = _column(heading, _DEVICE_HEADINGS), _column(heading, _CUSTOMER_HEADINGS)
+    found: dict[str, tuple[int, str]] = {}
+    for number, cells in lines:
+        try:
+            if len(cells) > len(heading):
+                raise UsageError(
+                    f"it has {len(cells)} cells, and the file has {len(heading)} column{'s' * (len(heading) > 1)}",
+                    hint="Start the file with a heading for each column, such as device,customer."
+                    " A name that has a comma goes in double quotes.",
+                )
+            cell = dict[int | None, str](enumerate(cells))
+            device, customer = _device(meter, cell.get(device_at, "")), _name(cell.get(customer_at, ""))
+            first, known = found.setdefault(device, (number, customer))
+            if known != customer:
+                raise UsageError(f"the device {device} has another customer in line {first}")
+        except UsageError as error:
+            raise UsageError(f"{path}: line {number}: {error.message}", hint=error.hint) from None
+    if not found:
+        raise UsageError(f"{path}: it lists no device")
+    customers = None if customer_at is None else [(device, customer) for device, (_, customer) in found.items()]
+    keys: dict[str, Any] = {"devices": list(found), "customers": customers}
+    return Meter(**asdict(meter) | keys)
+
+
+def _device(meter: Meter, cell: str) -> str:
+    if not cell:
+        raise UsageError("it names no device")
+    if _ROUNDED.fullmatch(cell):
+        raise UsageError(f"{cell} is a number that a spreadsheet has rounded", hint="Format the column as text.")
+    return meter.normal_device(cell)
+
+
+def _name(cell: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
+
+
+def _table(path: Path) -> tuple[list[str], list[_Line]]:
+    """The heading and the lines below it. A file that has no heading is taken as one column of devices."""
+    text = _read(path)
+    ways = {delimiter: list(_lines(path, text, delimiter, strict=False)) for delimiter in _DELIMITERS}
+    headings = [
+        (cells, at, delimiter)
+        for delimiter, lines in ways.items()
+        for at, (_, cells) in enumerate(lines)
+        if _column(cells, _DEVICE_HEADINGS) is not None
+    ]
+    if headings:
+        heading, at, delimiter = max(headings, key=lambda found: len(found[0]))
+    else:  # the delimiter that takes most out of the lines shows any second cell, and drops an empty one
+        heading, at = ["device"], -1
+        delimiter = min(ways, key=lambda one: sum(len(cell) for _, cells in ways[one] for cell in cells))
+    return heading, [line for line in list(_lines(path, text, delimiter, strict=True))[at + 1 :] if line[1] != heading]
+
+
+def _lines(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[_Line]:
+    """Blank lines, comments and the empty cells at a line's end are left out."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    number = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not (cells[0].startswith("#") and (len(cells) == 1 or cells[0] != "#")):
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{path}: line {number}: a quote is left open or misplaced: {error}") from None
+
+
+def _column(cells: list[str], headings: tuple[str, ...]) -> int | None:
+    plain = [re.sub(r"[\s_-]", "", cell.lower()) for cell in cells]
+    return next((plain.index(heading) for heading in headings if heading in plain), None)

@@ -1,24 +1,36 @@
-"""The meters that a store keeps. Once one has seen a ledger, what it counts can't change."""
+"""The meters that a store keeps, and the changes that one may have once it has seen a ledger."""
 
 import functools
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.meter import Meter
+from headerlast.consumers.metering import marks, stored
+from headerlast.consumers.metering.coverage import Seen, seen_by
+from headerlast.consumers.metering.fleet import Fleet
+from headerlast.consumers.metering.meter import DEVICE, STELLAR_DECIMALS, Meter
+from headerlast.stream.consent import require_consent
 from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.times import format_duration
 
 _log = logging.getLogger("headerlast")
+# The keys that may change from one ledger to the next, since they leave every final total as it is.
+_FREE_KEYS = ("devices", "customers", "sources", "max_silence", "decimals")
 
 
 class StoredMeter(Struct, frozen=True):
-    """A meter's definition, and the first and last of the ledgers that it has seen, if it has seen any."""
+    """A meter's definition, and the first and last of the ledgers that it has seen, if it has seen any.
+
+    `rebuilt_at` is when it was last rebuilt, and `rebuilt_from` the time before which that left its totals alone.
+    """
 
     meter: Meter
     retired: bool = False
@@ -26,6 +38,8 @@ class StoredMeter(Struct, frozen=True):
     first_close: datetime | None = None
     last_ledger: int | None = None
     last_close: datetime | None = None
+    rebuilt_at: datetime | None = None
+    rebuilt_from: datetime | None = None
 
 
 def stored_meters(db: Database) -> dict[int, Meter]:
@@ -44,20 +58,19 @@ def _decode(definition: str) -> Meter:
     return msgspec.json.decode(definition, type=Meter)
 
 
-def damaged_meters(db: Database, state: State) -> Iterator[str]:
-    meters = stored_meters(db)
-    checksums = dict(db.query("SELECT meter, checksum FROM meter_checksums"))
+def damaged_meters(db: Database) -> Iterator[str]:
+    meters, checksums = stored_meters(db), dict(db.query("SELECT meter, checksum FROM meter_checksums"))
     for number, name, decimals, definition in db.query("SELECT * FROM meters"):
-        meter, checksum = meters[number], zlib.crc32(definition.encode())
-        if (name, decimals, checksum) != (meter.name, meter.decimals, checksums.get(number)):
+        meter = meters[number]
+        if (name, decimals, zlib.crc32(definition.encode())) != (meter.name, meter.decimals, checksums.get(number)):
             yield f"the definition of meter {number} is not the one that was saved"
     for number in checksums.keys() - meters.keys():
         yield f"the definition of meter {number} is missing"
 
 
-def sound_meters(db: Database, state: State) -> dict[int, Meter]:
+def sound_meters(db: Database) -> dict[int, Meter]:
     """For whoever will save them again, and so would give damage a fresh checksum."""
-    for problem in damaged_meters(db, state):
+    for problem in damaged_meters(db):
         raise damaged(db.name, problem)
     return stored_meters(db)
 
@@ -65,13 +78,13 @@ def sound_meters(db: Database, state: State) -> dict[int, Meter]:
 def list_meters(db: Database, state: State) -> list[StoredMeter]:
     found = []
     for number, meter in stored_meters(db).items():
-        if (seen := state.metering.coverage.get(number)) and state.tip:
-            retired = state.metering.is_retired(number)
-            last_time = state.tip.close_time if seen.last_time is None else seen.last_time
-            first, last = (datetime.fromtimestamp(time, UTC) for time in (seen.first_time, last_time))
-            found.append(
-                StoredMeter(meter, retired, seen.first_ledger, first, seen.last_ledger or state.tip.sequence, last)
+        if seen := seen_by(state, number, meter):
+            coverage = state.metering.coverage[number]
+            first, last = (datetime.fromtimestamp(time, UTC) for time in (seen.closes.start, seen.closes[-1]))
+            rebuilt = (
+                datetime.fromtimestamp(t, UTC) if t else None for t in (coverage.rebuilt_at, coverage.rebuilt_from)
             )
+            found.append(StoredMeter(meter, seen.retired, seen.ledgers.start, first, seen.ledgers[-1], last, *rebuilt))
         else:
             found.append(StoredMeter(meter))
     return found
@@ -88,47 +101,121 @@ def unknown_meter(name: str, meters: dict[int, Meter], advice: str = "") -> Refu
     return RefusedError(f"the store has no meter {name!r}", hint=f"Its meters are: {names}. {advice}".strip())
 
 
-def with_meters(db: Database, state: State, wanted: Sequence[Meter]) -> dict[int, Meter]:
+def completed(meter: Meter, kept: dict[str, Any] | None = None) -> Meter:
+    """A meter whose left-out keys have these values, or else their defaults for a new meter."""
+    keys = asdict(meter) | {key: value for key, value in (kept or {}).items() if getattr(meter, key) in (None, ())}
+    if keys["sources"] is None and meter.names_source:
+        keys["sources"] = (DEVICE,)
+    if keys["decimals"] is None and meter.kind == "readings":
+        keys["decimals"] = STELLAR_DECIMALS
+    devices = set(keys["devices"] or ())
+    keys["customers"] = tuple(pair for pair in keys["customers"] or () if pair[0] in devices) or None
+    keys["cumulative"] = keys["cumulative"] or None
+    return meter if keys == asdict(meter) else Meter(**keys)
+
+
+def changes(old: Meter, new: Meter, network: str) -> dict[str, str]:
+    """For each key that differs, a few words on how."""
+
+    def plain(meter: Meter) -> dict[str, Any]:
+        same = {"contracts": meter.contract_addresses(network), "cumulative": bool(meter.cumulative)}
+        return asdict(meter) | same | {"max_silence": meter.silence}
+
+    before, after, found = plain(old), plain(new), {}
+    for key in (key for key in before if before[key] != after[key]):
+        if key in ("devices", "customers") and before[key] and after[key]:
+            added, removed = (len(set(a[key]) - set(b[key])) for a, b in ((after, before), (before, after)))
+            found[key] = f"{key}: {added:,} added and {removed:,} removed"
+        else:
+            found[key] = f"{key} from {_shown(key, before[key])} to {_shown(key, after[key])}"
+    return found
+
+
+def _shown(key: str, value: Any) -> str:
+    if isinstance(value, tuple | frozenset) and value:
+        return f"a list of {len(value):,}" if key in ("devices", "customers") else ", ".join(sorted(value))
+    if value is None or value in ((), frozenset()):
+        return "none"
+    return format_duration(value) if key.startswith("max_") else str(value).lower()
+
+
+def rescaling(db: Database, old: Seen, new: Meter) -> list[str]:
+    """The loss, if other decimals would show final totals as other numbers. Without decimals only assets had those."""
+    before = old.meter.decimals
+    if new.decimals == before or old.final_until <= old.closes.start:
+        return []
+    if before is None and db.query(
+        "SELECT 1 FROM series JOIN assets USING (contract) WHERE meter = ? LIMIT 1", old.number
+    ):
+        before = STELLAR_DECIMALS
+    if before in (None, new.decimals):
+        return []
+    return [f"the final totals of the meter {new.name} will have {new.decimals} decimals, and not {before}"]
+
+
+def with_meters(db: Database, state: State, wanted: Sequence[Meter], yes: bool) -> dict[int, Meter]:
     """The stored meters and the wanted ones, by id. This changes nothing yet."""
-    meters = sound_meters(db, state)
+    meters = sound_meters(db)
     if wanted and not state.tip:  # while nothing is counted, a first try leaves no meter behind
         meters = {}
-    coverage, given = state.metering.coverage, set[str]()
+    given, network = dict[str, Meter](), state.network or ""
     for meter in wanted or ([] if meters or state.tip else [Meter("readings")]):
+        if twice := changes(given.setdefault(meter.name, meter), meter, network):
+            message = f"the meter {meter.name} is already defined, with other {', '.join(twice)}"
+            raise UsageError(message, hint="Give each meter once.")
+    for meter in given.values():
         number = number_for(meter.name, meters, state)
         known = meters.get(number)
-        if known and (number in coverage or meter.name in given):
-            _check_change(known, meter, twice=meter.name in given)
-        elif state.tip and known != meter:
+        if known and (seen := seen_by(state, number, known)):
+            meters[number] = _changed(known, meter, network)
+            require_consent(rescaling(db, seen, meters[number]), yes)
+            if seen.retired:
+                _log.warning("the meter %s is retired, and counts nothing until it is rebuilt", meter.name)
+            continue
+        meters[number] = completed(meter)
+        if state.tip and known != meters[number]:
             _log.warning("the meter %s is new here, and starts at ledger %d", meter.name, state.tip.sequence + 1)
-        if state.metering.is_retired(number):
-            _log.warning("the meter %s is retired, and counts nothing until it is rebuilt", meter.name)
-        meters[number] = meter
-        given.add(meter.name)
     return meters
 
 
-def _check_change(old: Meter, new: Meter, *, twice: bool) -> None:
-    """`decimals` only shows totals. A shorter `max_lateness` leaves final totals final, and a longer one would not."""
-    changed = [key for key in Meter.__struct_fields__ if getattr(old, key) != getattr(new, key)]
-    shorter = new.max_lateness is not None and (
-        old.max_lateness is None or int(new.max_lateness) < int(old.max_lateness)
-    )
-    free = () if twice else ("decimals", "max_lateness") if shorter else ("decimals",)
-    if refused := [key for key in changed if key not in free]:
+def _changed(old: Meter, given: Meter, network: str) -> Meter:
+    """A shorter `max_lateness` leaves final totals final, and a longer one would not."""
+    refused = [
+        key for key in changes(old, given, network) if key not in _FREE_KEYS and getattr(given, key) not in (None, ())
+    ]
+    if given.max_lateness is not None and int(given.max_lateness) < int(
+        2**62 if old.max_lateness is None else old.max_lateness
+    ):
+        refused.remove("max_lateness")
+    if refused:
         cause = "Its totals would mix two rules."
         if refused == ["max_lateness"]:
             cause = "max_lateness can only be added or shortened, or a final total could still grow."
-        hint = (
-            f"{cause} To change it, use `headerlast meter rebuild {old.name} --meters FILE`, or give it a new name."
-            " To run it as it is stored, leave it out."
-        )
         raise UsageError(
             f"the meter {old.name} is already defined, with other {', '.join(refused)}",
-            hint="Give each meter once." if twice else hint,
+            hint=f"{cause} To change it, use `headerlast meter rebuild {old.name}`, or give it a new name."
+            " To run it as it is stored, leave it out.",
         )
-    for key in changed:
-        _log.warning("the meter %s changes its %s from %s to %s", new.name, key, getattr(old, key), getattr(new, key))
+    new = completed(given, asdict(old))
+    for change in changes(old, new, network).values():
+        _log.warning("the meter %s changes its %s", new.name, change)
+    return new
+
+
+def change_meters(db: Database, state: State, meters: dict[int, Meter]) -> None:
+    """Save what `with_meters` gave, so that each change holds from the next ledger on. The state is the caller's."""
+    for number, old in stored_meters(db).items():
+        new, seen = meters.get(number, old), seen_by(state, number, old)
+        if not seen or new == old:
+            continue
+        fleet = Fleet.load(db, state, number, old)
+        if new.silence != old.silence:
+            marks.write_out(db, state, seen, fleet, seen.closes.stop, ["silent"])
+            state.metering.coverage[number].silences_from = seen.closes.stop
+        if (new.devices, new.customers) != (old.devices, old.customers):
+            heard = {one.device for one in stored.series_of(db, number)}
+            fleet.changed(new, seen.closes.stop, heard).save(db, number)
+    save_meters(db, meters)
 
 
 def save_meters(db: Database, meters: dict[int, Meter]) -> None:

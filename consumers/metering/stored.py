@@ -1,15 +1,14 @@
-"""What queries need besides `days`, `hours` and `series`.
+"""Reads what the store keeps of series, besides their buckets.
 
 A total is its buckets plus the readings that are not folded into them yet. Call these inside one snapshot.
 """
 
 import re
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -19,25 +18,43 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.blocks import Raw
 from headerlast.consumers.metering.buckets import QUARTER
+from headerlast.consumers.metering.registers import Register
 from headerlast.stream.times import LAST_SECOND
 
+# A device that never reported stands in as a series with an id from here on, which no store reaches.
+FIRST_UNKNOWN = 10**11
 # For up to this many series, searching the text of the unfolded readings is quicker than decoding it.
 _FEW_SERIES = 8
 
 
-class Span(Struct, gc=False):
-    """A series' readings: how many, between which timestamps, and the units of the one with the latest.
+class Series(Struct, frozen=True, gc=False):
+    id: int
+    meter: int
+    contract: str
+    device: str
 
-    For a series whose readings were pruned before it had a span, `earliest` and `latest` are the first and
-    last second of the finest bucket that remains, and `last_units` is None. `register` is the last value of a
-    cumulative meter's series.
+    @property
+    def unknown(self) -> bool:
+        return self.id >= FIRST_UNKNOWN
+
+
+class Span(Struct, gc=False):
+    """A series' readings: how many, between which times, and the units of the latest.
+
+    Where nothing is left of the first or the last but its bucket, its time is that bucket's first or last second, and
+    `last_units` is None.
     """
 
     count: int
     earliest: int
     latest: int
     last_units: int | None
-    register: int | None = None
+    register: Register | None = None
+
+    @property
+    def heard(self) -> int:
+        """The latest timestamp. A register's reading counts a second before that, or not yet."""
+        return self.register.heard if self.register else self.latest
 
 
 class Unfolded(Struct, array_like=True, gc=False):
@@ -50,7 +67,11 @@ class Unfolded(Struct, array_like=True, gc=False):
 
 # By series, the times and units of its unfolded readings, as they arrived.
 Waiting = Mapping[int, Sequence[tuple[int, int]]]
-_UNFOLDED = msgspec.json.Decoder(list[Unfolded])
+_UNFOLDED, _REGISTER = msgspec.json.Decoder(list[Unfolded]), msgspec.json.Decoder(Register)
+
+
+def series_of(db: Database, meter: int) -> list[Series]:
+    return [Series(*row) for row in db.query("SELECT * FROM series WHERE meter = ? ORDER BY id", meter)]
 
 
 def decode_unfolded(db: Database, text: str) -> list[Unfolded]:
@@ -74,7 +95,7 @@ def unfolded(db: Database, state: State, series: Collection[int] | None = None) 
     return [(r.series, r.time, int(r.units)) for r in readings if wanted is None or r.series in wanted]
 
 
-def waiting(db: Database, state: State, series: Collection[int]) -> Waiting:
+def waiting(db: Database, state: State, series: Collection[int] | None = None) -> Waiting:
     found: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for one, time, units in unfolded(db, state, series):
         found[one].append((time, units))
@@ -85,24 +106,14 @@ def raw(db: Database, state: State, series: Collection[int], ranges: Sequence[tu
     """The raw readings from the horizon on, in ranges [start, end) that don't overlap. They come in no set order."""
     horizon = state.metering.raw_horizon
     ranges = sorted((max(start, horizon), end) for start, end in ranges if end > max(start, horizon))
-    if not (ranges and series):
-        return
     wanted, edges = set(series), [edge for one in ranges for edge in one]
-    for block in blocks.holding(db, state.metering, wanted, ranges):
+    for block in blocks.holding(db, state.metering, wanted, ranges) if ranges and series else ():
         yield from (one for one in block.readings_of(wanted) if bisect_right(edges, one.time) % 2)
-
-
-def next_sequences(db: Database, state: State, series: Collection[int]) -> Counter[int]:
-    """How many readings each series has had, which is the sequence number of its next."""
-    counts = Counter(one for one, _, _ in unfolded(db, state, series))
-    counts.update(dict(db.query("SELECT series, count FROM spans WHERE series = ANY(?)", list(series))))
-    return counts
 
 
 def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dict[int, int]:
     """The lowest sequence number that is still kept raw, for each series that has one."""
-    horizon, oldest = state.metering.raw_horizon, dict[int, int]()
-    wanted = set(series)
+    horizon, oldest, wanted = state.metering.raw_horizon, dict[int, int](), set(series)
     for block in blocks.holding(db, state.metering, wanted, [(horizon, LAST_SECOND)]):
         for one in block.readings_of(wanted):
             if one.time >= horizon:
@@ -115,54 +126,67 @@ def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dic
 
 def spans(db: Database, state: State, series: Collection[int], known: Waiting | None = None) -> dict[int, Span]:
     """The span of each series that has had a reading. A caller that has their unfolded readings gives those."""
-    found: dict[int, Span] = {}
-    folded = db.query("SELECT * FROM spans WHERE series = ANY(?)", list(series))
+    rows = db.query("SELECT * FROM spans WHERE series = ANY(?)", list(series))
+    found = {
+        one: Span(count, first, last, None if units is None else int(units)) for one, count, first, last, units in rows
+    }
     known = waiting(db, state, series) if known is None else known
-    own = ((one, readings) for one in series if (readings := known.get(one)))
-    recent = ((one, len(some), min(some)[0], *max(reversed(some), key=itemgetter(0))) for one, some in own)
-    for one, count, earliest, latest, units in (*folded, *recent):
-        span = found.get(one) or found.setdefault(one, Span(0, earliest, latest, None))
-        span.count, span.earliest = span.count + count, min(span.earliest, earliest)
-        if latest >= span.latest:
-            span.latest, span.last_units = latest, None if units is None else int(units)
-    for one, value in db.query("SELECT series, value FROM registers WHERE series = ANY(?)", list(series)):
-        found[one].register = int(value)
+    found |= {one: joined(found.get(one), span_of(known[one])) for one in series if one in known}
+    for one, register in registers(db, list(found)).items():
+        found[one].register = register
     return found
 
 
-def rejection_counts(
-    db: Database, state: State, meter: int, devices: Collection[str], start: int, end: int
-) -> Counter[tuple[str, str, int]]:
-    """By contract, device and quarter hour, the rejections of the ledgers that closed in the quarters of a range.
-
-    The device '' stands for those whose device could not be read.
-    """
-    counts: Counter[tuple[str, str, int]] = Counter()
-    sql = "SELECT contract, device, start, count FROM {} AND meter = ? AND device = ANY(?)"
-    for contract, device, quarter, count in _rejections(db, state, start, end, sql, meter, list(devices)):
-        counts[contract, device, quarter] += count
-    return counts
+def span_of(readings: Sequence[tuple[int, int]]) -> Span:
+    """Of some readings' times and units, in the order in which they arrived."""
+    return Span(len(readings), min(readings)[0], *max(reversed(readings), key=itemgetter(0)))
 
 
-def only_rejected(
-    db: Database, state: State, start: int, end: int, where: str, *parameters: object
-) -> set[tuple[int, str, str]]:
-    """Meter, contract and device of those with rejections in a range that have never had a reading that counted."""
-    sql = (
-        f"SELECT * FROM (SELECT DISTINCT device, contract, meter FROM {{}} AND device <> '' AND {where}) r WHERE NOT"
-        " EXISTS (SELECT 1 FROM series s WHERE (s.device, s.contract, s.meter) = (r.device, r.contract, r.meter))"
+def joined(first: Span | None, then: Span) -> Span:
+    last = first if first and first.latest > then.latest else then
+    count, earliest = (
+        (first.count + then.count, min(first.earliest, then.earliest)) if first else (then.count, then.earliest)
     )
-    found = _rejections(db, state, start, end, sql, *parameters)
-    return {(meter, contract, device) for device, contract, meter in found}
+    return Span(count, earliest, last.latest, last.last_units)
 
 
-def _rejections(db: Database, state: State, start: int, end: int, sql: str, *parameters: object) -> list[Any]:
-    within = "rejection_counts WHERE start >= ? AND start < ?"
-    return db.query(sql.format(within), start - start % QUARTER, end, *parameters)
+def registers(db: Database, series: list[int]) -> dict[int, Register]:
+    rows = db.query("SELECT * FROM register_states WHERE series = ANY(?)", series) if series else []
+    try:
+        return {one: _REGISTER.decode(text) for one, text in rows}
+    except (ValueError, TypeError) as error:
+        raise damaged(db.name, f"a register can't be read: {error}") from None
 
 
-# The rows of `rejected` in a range of ids, as rows of `rejection_counts`.
-COUNT_REJECTED = (
-    f"SELECT coalesce(device, '') AS device, contract, meter, time / {QUARTER} * {QUARTER} AS start, count(*) AS count"
-    " FROM rejected WHERE id >= ? AND id < ? GROUP BY 1, 2, 3, 4"
-)
+def save_registers(db: Database, by_series: Mapping[int, Register | None]) -> None:
+    ids = sorted(by_series)
+    texts = map(bytes.decode, map(msgspec.json.encode, map(by_series.__getitem__, ids)))
+    db.save("register_states", list(zip(ids, texts)))
+
+
+def eventless(db: Database, meter: int, closes: range) -> list[tuple[range, range]]:
+    """The ledgers and close times of each run without the classic events that a meter needs, if it reaches a range."""
+    sql = "SELECT * FROM eventless_runs WHERE meter = ? AND last_time >= ? AND first_time < ? ORDER BY first_time"
+    runs = db.query(sql, meter, closes.start, closes.stop)
+    return [(range(first, last + 1), range(since, until + 1)) for _, since, until, first, last in runs]
+
+
+def rejection_counts(
+    db: Database, meter: int, devices: Collection[str], closes: range
+) -> list[tuple[str, str, int, int]]:
+    """Contract, device, quarter hour and count of the rejections in the ledgers that closed in a range's quarters."""
+    return db.query(
+        "SELECT contract, device, start, count FROM rejection_counts"
+        " WHERE start >= ? AND start < ? AND meter = ? AND device = ANY(?)",
+        *(closes.start - closes.start % QUARTER, closes.stop, meter, list(devices)),
+    )
+
+
+def only_rejected(db: Database, closes: range, where: str, *parameters: object) -> list[tuple[int, str, str]]:
+    """Meter, contract and device of those with rejections in a range that have never had a reading that counted."""
+    return db.query(
+        "SELECT meter, contract, device FROM (SELECT DISTINCT device, contract, meter FROM rejection_counts"
+        f" WHERE start >= ? AND start < ? AND device <> '' AND {where}) r WHERE NOT EXISTS"
+        " (SELECT 1 FROM series s WHERE (s.device, s.contract, s.meter) = (r.device, r.contract, r.meter))",
+        *(closes.start - closes.start % QUARTER, closes.stop, *parameters),
+    )

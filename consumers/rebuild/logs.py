@@ -1,82 +1,101 @@
-"""Takes one meter out of the raw readings and the rejections, and merges a draft's in.
+"""Takes a meter's later part out of the raw readings and the rejections, and merges a draft's in.
 
 Both are logs that all meters share, numbered without gaps in the order of their ledgers, which is how they are
 pruned. So each is written anew, as it would be had the store always had the meters that it has now.
 """
 
 import heapq
-from collections.abc import Iterator
-from itertools import compress, islice
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from operator import attrgetter
-from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.metering import Log, MeteringState
-from headerlast.consumers.metering import blocks
-from headerlast.consumers.metering.blocks import Block
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering import blocks, stored
+from headerlast.consumers.metering.blocks import Block, Raw
 from headerlast.consumers.metering.rollup import folding
-from headerlast.stream.ledger.columns import HASH_BYTES
 
-_BLOCKS_AT_ONCE, _ROWS_AT_ONCE = 64, 4096
+_BLOCKS_AT_ONCE = 64
 # Rejections that are being merged in wait at ids from here on, which no store reaches.
 _WAITING = 2**61
 
 
-def rewrite_raw(db: Database, state: MeteringState, gone: set[int], draft: Database | None, offset: int) -> None:
-    """Drop the readings of the series that are `gone`. A draft's series have their ids raised by `offset`."""
-    horizon, start = state.raw_horizon, state.raw.end
-    kept = (_without(block, gone, horizon) for block in _take_all(db, start))
-    added = (_without(block, set(), horizon) for _, block in (blocks.following(draft, 0, horizon) if draft else ()))
-    raised = (msgspec.structs.replace(block, series=[one + offset for one in block.series]) for block in added)
-    merged = (block for block in heapq.merge(kept, raised, key=attrgetter("ledger")) if block.series)
-    while some := list(islice(merged, _BLOCKS_AT_ONCE)):
-        db.insert("blocks", [blocks.numbered(block, state.raw) for block in some])
+def rewrite_raw(
+    db: Database, state: State, cut: set[int], since: int, draft: Database | None, ids: Mapping[int, int]
+) -> None:
+    """The series that are `cut` lose their readings from a time on. A draft's series have these `ids` in the store."""
+    metering, horizon, start = state.metering, state.metering.raw_horizon, state.metering.raw.end
+
+    def merged(own: Iterable[Block]) -> Iterator[Block]:
+        drafted = (block for _, block in blocks.following(draft, 0, max(horizon, since))) if draft else ()
+        later = (block.where([time >= max(horizon, since) for time in block.times]) for block in drafted)
+        added = (replace(block, series=[ids[one] for one in block.series]) for block in later)
+        kept = (_without(block, cut, range(horizon, since)) for block in own)
+        return (block for block in heapq.merge(kept, added, key=attrgetter("ledger")) if block.series)
+
+    found = merged(_take_all(db, start))
+    if since:
+        preview = merged(block for _, block in blocks.following(db, 0, horizon))
+        found = _renumbered(found, _first_sequences(db, state, preview, {*cut, *ids.values()}))
+    while some := list(islice(found, _BLOCKS_AT_ONCE)):
+        db.insert("blocks", [blocks.numbered(block, metering.raw) for block in some])
     db.query("DELETE FROM block_index")
-    state.raw.watermark = state.unindexed_raw = start
-    folding.finish(db, state)
+    metering.raw.watermark = metering.unindexed_raw = start
+    folding.finish(db, metering)
 
 
 def _take_all(db: Database, end: int) -> Iterator[Block]:
     """The blocks are deleted on the way, so that their room is used again."""
-    for rows in _take(db, "blocks", "data", end, _BLOCKS_AT_ONCE):
-        yield from (blocks.decode(db, data) for (data,) in rows)
-
-
-def _take(db: Database, table: str, columns: str, end: int, count: int) -> Iterator[list[Any]]:
-    first, sql = 0, f"SELECT id, {columns} FROM {table} WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
-    while rows := db.query(sql, first, end, count):
-        db.query(f"DELETE FROM {table} WHERE id >= ? AND id <= ?", first, rows[-1][0])
+    first, sql = 0, "SELECT id, data FROM blocks WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+    while rows := db.query(sql, first, end, _BLOCKS_AT_ONCE):
+        db.query("DELETE FROM blocks WHERE id >= ? AND id <= ?", first, rows[-1][0])
         first = rows[-1][0] + 1
-        yield [row[1:] for row in rows]
+        yield from (blocks.decode(db, data) for _, data in rows)
 
 
-def _without(block: Block, gone: set[int], horizon: int) -> Block:
-    if min(block.times) >= horizon and gone.isdisjoint(block.series):
+def _without(block: Block, cut: set[int], kept: range) -> Block:
+    """Nothing stays from before the kept times, and of the series that are cut nothing from after them."""
+    if min(block.times) >= kept.start and cut.isdisjoint(block.series):
         return block
-    kept = [time >= horizon and one not in gone for one, time in zip(block.series, block.times)]
-    hashes = (block.hashes[at : at + HASH_BYTES] for at in compress(range(0, len(block.hashes), HASH_BYTES), kept))
-    return Block(
-        block.ledger,
-        list(compress(block.series, kept)),
-        list(compress(block.sequences, kept)),
-        list(compress(block.times, kept)),
-        list(compress(block.units, kept)),
-        list(compress(block.sources, kept)),
-        b"".join(hashes),
+    return block.where(
+        [t >= kept.start and (t < kept.stop or one not in cut) for one, t in zip(block.series, block.times)]
     )
 
 
-def rewrite_rejections(db: Database, state: MeteringState, meter: int, draft: Database | None) -> None:
+def _first_sequences(db: Database, state: State, log: Iterable[Block], series: set[int]) -> dict[int, int]:
+    """Where each series' numbers must begin so as to end at its count. Its span learns its last reading on the way."""
+    counts, latest = Counter[int](), dict[int, Raw]()
+    for one in (one for block in log for one in block.readings_of(series)):
+        counts[one.series] += 1
+        if one.time >= latest.get(one.series, one).time:
+            latest[one.series] = one
+    spans = stored.spans(db, state, list(latest))
+    db.save("spans", [(n, spans[n].count, spans[n].earliest, one.time, one.units) for n, one in sorted(latest.items())])
+    return {one: spans[one].count - count for one, count in counts.items()}
+
+
+def _renumbered(log: Iterable[Block], following: dict[int, int]) -> Iterator[Block]:
+    for block in log:
+        for at, one in enumerate(block.series):
+            if one in following:
+                block.sequences[at] = following[one]
+                following[one] += 1
+        yield block
+
+
+def rewrite_rejections(db: Database, state: MeteringState, meter: int, since: int, draft: Database | None) -> None:
     """The ids go on counting every rejection that the store's meters have had, pruned or not."""
-    for table in ("rejected", "rejection_counts"):
-        db.query(f"DELETE FROM {table} WHERE meter = ?", meter)
+    db.query("DELETE FROM rejected WHERE meter = ? AND time >= ?", meter, since)
+    db.query("DELETE FROM rejection_counts WHERE meter = ? AND start >= ?", meter, since)
     if draft:
         for rows in draft.scan("rejected"):
-            db.insert("rejected", [(_WAITING + number, meter, *rest) for number, _, *rest in rows])
+            db.insert("rejected", [(_WAITING + n, meter, *rest) for n, _, *rest in rows if rest[2] >= since])
         for rows in draft.scan("rejection_counts"):
-            db.insert("rejection_counts", [(device, contract, meter, *rest) for device, contract, _, *rest in rows])
+            db.insert("rejection_counts", [(*row[:2], meter, *row[3:]) for row in rows if row[3] >= since])
     db.query(
         "INSERT INTO rejected SELECT -row_number() OVER (ORDER BY ledger, id), meter, contract, device, time, ledger,"
         " tx_hash, reason FROM rejected WHERE time >= ?",

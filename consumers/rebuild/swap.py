@@ -1,81 +1,224 @@
-"""Deletes all that a store has of one meter, and copies in a draft's.
+"""Deletes what a store has of one meter from a time on, and copies in what a draft has from that time on.
 
 The caller holds the writer's lock and one transaction, so queries see the old meter or the new, and a kill leaves
-the old. Afterwards the store's counters are those of a store that never had the old meter.
+the old. If the time is 0, the store's counters end up as those of a store that never had the old meter.
 """
 
-from msgspec import Struct
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import astuple, replace
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.rollup import folding
-from headerlast.consumers.metering.rollup.series import checksum
+from headerlast.consumers.metering import marks, stored
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.consumers.metering.fleet import Fleet
+from headerlast.consumers.metering.marks import Mark
+from headerlast.consumers.metering.query.sums import sums_between, totals_before
+from headerlast.consumers.metering.rollup import duplicates, folding
+from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT
+from headerlast.consumers.metering.rollup.series import checksum, create_series
+from headerlast.consumers.metering.stored import Series, Span
 from headerlast.consumers.rebuild.logs import rewrite_raw, rewrite_rejections
+from headerlast.consumers.rebuild.plan import DRAFTED, Plan
+from headerlast.stream.times import LAST_SECOND
 
-# The tables that have a series in their key, and which of their columns that is.
-_SERIES_COLUMN = {"days": 1, "hours": 1, "spans": 0, "heavy_series": 0, "registers": 0}
-_ITS_SERIES = "SELECT id FROM series WHERE meter = ?"
-
-
-class Built(Struct, frozen=True):
-    """A draft that has reached the store's tip, with its one meter and no unfolded reading."""
-
-    db: Database
-    state: State
+_ITS_SERIES = "series IN (SELECT id FROM series WHERE meter = ?)"
+_QUARTERS = HOUR // QUARTER
 
 
-def replace_meter(db: Database, state: State, meter: int, draft: Built | None) -> None:
-    """With no draft the meter is just deleted. Its definition and the state are the caller's to save."""
-    metering = state.metering
-    folding.finish(db, metering)
-    gone, offset = _delete(db, state, meter), metering.series
-    if draft:
-        _copy(db, state, meter, draft)
-        _copy_eventless(db, state, draft.db)
-    if gone or draft:
-        rewrite_raw(db, metering, gone, draft.db if draft else None, offset)
-    rewrite_rejections(db, metering, meter, draft.db if draft else None)
+def delete_meter(db: Database, state: State, meter: int) -> None:
+    """Its definition and the state are the caller's to save."""
+    folding.finish(db, state.metering)
+    old = stored.series_of(db, meter)
+    _cut(db, state, meter, old, 0)
+    if old:
+        rewrite_raw(db, state, {one.id for one in old}, 0, None, {})
+    rewrite_rejections(db, state.metering, meter, 0, None)
+    duplicates.forget(db, meter)
+    db.query("DELETE FROM listings WHERE meter = ?", meter)
+    state.metering.coverage.pop(meter, None)
+    state.metering.series_checksums.pop(meter, None)
 
 
-def _delete(db: Database, state: State, meter: int) -> set[int]:
-    metering, gone = state.metering, {one for (one,) in db.query(_ITS_SERIES, meter)}
-    if gone:
-        metering.readings -= int(db.value(f"SELECT sum(count) FROM days WHERE series IN ({_ITS_SERIES})", meter) or 0)
-        for table in _SERIES_COLUMN:
-            db.query(f"DELETE FROM {table} WHERE series IN ({_ITS_SERIES})", meter)
-        db.query("DELETE FROM series WHERE meter = ?", meter)
-    metering.deleted_series += len(gone)
-    metering.coverage.pop(meter, None)
-    metering.series_checksums.pop(meter, None)
-    return gone
-
-
-def _copy(db: Database, state: State, meter: int, draft: Built) -> None:
-    """The draft's series get new ids, so that none that a client remembers comes to mean another."""
-    metering, built, offset = state.metering, draft.state.metering, state.metering.series
-    metering.series_checksums[meter] = 0
-    for rows in draft.db.scan("series"):
-        named = [(number + offset, meter, contract, device) for number, _, contract, device in rows]
-        db.insert("series", named)
-        metering.series_checksums[meter] += sum(checksum(*row) for row in named)
-    for table, at in _SERIES_COLUMN.items():
-        since = metering.hour_horizon if table == "hours" else 0
-        for rows in draft.db.scan(table):
-            db.insert(table, [(*row[:at], row[at] + offset, *row[at + 1 :]) for row in rows if row[0] >= since])
-    for rows in draft.db.scan("assets"):
+def replace_meter(db: Database, state: State, plan: Plan, draft: Database, built: State) -> None:
+    """The draft has reached the store's tip. The meter's definition and the state are the caller's to save."""
+    meter, since = plan.number, plan.since
+    folding.finish(db, state.metering)
+    folding.finish(draft, built.metering)
+    old, drafted = stored.series_of(db, meter), stored.series_of(draft, DRAFTED)
+    fleet = Fleet.load(db, state, meter, plan.old.meter if plan.old else plan.meter)
+    if since and plan.old and not plan.old.meter.counts_payments:
+        marks.write_out(db, state, plan.old, fleet, since, marks.FLAGS)
+    fleet = fleet.rebuilt(plan.meter, since, {one.device for one in (*old, *drafted)})
+    fleet.save(db, meter)
+    counted = [one.id for one in old if since and plan.meter.cumulative]
+    totals, kept = totals_before(db, state, counted, since), _cut(db, state, meter, old, since)
+    merger = _Merger(db, state, plan, draft, built, [one for one in old if one.id in kept], drafted)
+    merger.copy_marks(fleet, totals, kept)
+    merger.copy_buckets()
+    rewrite_raw(db, state, {one.id for one in old}, since, draft, merger.ids)
+    rewrite_rejections(db, state.metering, meter, since, draft)
+    duplicates.forget(db, meter, built.metering.coverage[DRAFTED].first_ledger * bool(since))
+    duplicates.copy(draft, db, meter, merger.ids)
+    for rows in draft.scan("assets"):
         db.save("assets", rows)
-    metering.series += built.series
-    metering.readings += built.readings
-    (metering.coverage[meter],) = built.coverage.values()
+    merger.copy_coverage()
 
 
-def _copy_eventless(db: Database, state: State, draft: Database) -> None:
-    """The runs without classic events that lie before those that the store knows of."""
-    assert state.first_ledger
-    known = db.query("SELECT first_ledger, first_time FROM eventless ORDER BY first_ledger LIMIT 1")
-    bound, bound_time = known[0] if known else (state.first_ledger, 2**62)
-    rows = draft.query("SELECT * FROM eventless WHERE first_ledger < ?", min(bound, state.first_ledger))
-    db.insert(
-        "eventless",
-        [(first, min(last, bound - 1), since, min(until, bound_time)) for first, last, since, until in rows],
+def _cut(db: Database, state: State, meter: int, series: list[Series], since: int) -> dict[int, Span]:
+    """Delete all from a time on but what is in the logs. Returns the spans of the series that have earlier readings."""
+    ids, midnight = [one.id for one in series], since + -since % DAY
+    spans = stored.spans(db, state, ids)
+    later = _counts_from(db, state, spans, since)
+    state.metering.readings -= sum(later.values())
+    kept = {one: replace(span, count=span.count - later[one]) for one, span in spans.items() if span.count > later[one]}
+    rest = sums_between(db, state, ids, since, midnight)
+    folding.add(db, days=[(midnight - DAY, one, -units, -count) for one, (units, count) in sorted(rest.items())])
+    db.query(
+        f"DELETE FROM days WHERE (start >= ? OR (start = ? AND count = 0)) AND {_ITS_SERIES}",
+        midnight,
+        midnight - DAY,
+        meter,
     )
+    hour, quarter = since - since % HOUR, since % HOUR // QUARTER
+    if quarter:
+        emptied = ", ".join(f"units{q} = 0, count{q} = 0" for q in range(quarter, _QUARTERS))
+        db.query(f"UPDATE hours SET {emptied} WHERE start = ? AND {_ITS_SERIES}", hour, meter)
+    empty = "start >= ? AND (start >= ? OR count0 + count1 + count2 = 0)"
+    db.query(f"DELETE FROM hours WHERE {empty} AND {_ITS_SERIES}", hour, since, meter)
+    shortened = [one for one in kept if later[one]]
+    days = reversed(starts_between(db, "days", 0, since)) if shortened else ()
+    for one, day in _first_days(db, state, shortened, days, range(midnight)).items():
+        kept[one].latest, kept[one].last_units = min(day + DAY, since) - 1, None  # unless the raw readings know better
+    db.query(f"DELETE FROM register_states WHERE {_ITS_SERIES}", meter)
+    db.query(f"DELETE FROM spans WHERE {_ITS_SERIES}", meter)
+    db.insert("spans", [(one, s.count, s.earliest, s.latest, s.last_units) for one, s in kept.items()])
+    gone = [one for one in series if one.id not in kept]
+    for table, column in (("weights", "series"), ("series", "id")) if gone else ():
+        db.query(f"DELETE FROM {table} WHERE {column} = ANY(?)", [one.id for one in gone])
+    state.metering.deleted_series += len(gone)
+    if gone:
+        state.metering.series_checksums[meter] -= sum(checksum(*astuple(one)) for one in gone)
+    db.query("DELETE FROM marks WHERE meter = ? AND start >= ?", meter, since)
+    db.query("UPDATE marks SET stop = ? WHERE meter = ? AND stop > ?", since, meter, since)
+    db.query("DELETE FROM eventless_runs WHERE meter = ? AND first_time >= ?", meter, since)
+    db.query("UPDATE eventless_runs SET last_time = ? WHERE meter = ? AND last_time >= ?", since - 1, meter, since)
+    return kept
+
+
+def _counts_from(db: Database, state: State, spans: dict[int, Span], since: int) -> dict[int, int]:
+    """How many readings each series has from a time on."""
+    divided = [one for one, span in spans.items() if span.earliest < since <= span.latest]
+    whole = {one: span.count * (span.earliest >= since) for one, span in spans.items()}
+    return whole | {one: count for one, (_, count) in sums_between(db, state, divided, since, LAST_SECOND).items()}
+
+
+def _first_days(db: Database, state: State, series: list[int], days: Iterable[int], times: range) -> dict[int, int]:
+    """For each series, the first of these days on which it has a reading within these times."""
+    found: dict[int, int] = {}
+    for day in days:
+        if not (series := [one for one in series if one not in found]):
+            break
+        found |= dict.fromkeys(sums_between(db, state, series, max(day, times.start), min(day + DAY, times.stop)), day)
+    return found
+
+
+class _Merger:
+    """Copies a draft's series into the store's that are `kept`. `ids` says which id each has in the store.
+
+    The others get new ids, so that none that a client remembers comes to mean another series.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        state: State,
+        plan: Plan,
+        draft: Database,
+        built: State,
+        kept: list[Series],
+        drafted: list[Series],
+    ) -> None:
+        self._db, self._state, self._plan, self._draft, self._built = db, state, plan, draft, built
+        self._kept, self._drafted, ids = kept, drafted, [one.id for one in drafted]
+        self._spans, self._registers = stored.spans(draft, built, ids), stored.registers(draft, ids)
+        self._counts = _counts_from(draft, built, self._spans, plan.since)
+        named = {(one.contract, one.device): one.id for one in kept}
+        self.ids = {one.id: number for one in drafted if (number := named.get((one.contract, one.device)))}
+        new = [o for o in drafted if o.id not in self.ids and (self._counts.get(o.id) or o.id in self._registers)]
+        names = ((plan.number, one.contract, one.device) for one in new)
+        self.ids |= zip((one.id for one in new), create_series(db, state.metering, names))
+
+    def copy_buckets(self) -> None:
+        db, draft, ids, since = self._db, self._draft, self.ids, self._plan.since
+        midnight, first_hour = since + -since % DAY, max(since - since % HOUR, self._state.metering.hour_horizon)
+        rest = sums_between(draft, self._built, list(ids), since, midnight)
+        folding.add(db, days=sorted((midnight - DAY, ids[one], *sums) for one, sums in rest.items()))
+        for rows in draft.scan("days"):
+            db.insert("days", [(start, ids[one], *sums) for start, one, *sums in rows if start >= midnight])
+        for rows in draft.scan("hours"):
+            db.insert(
+                "hours", [(start, ids[one], *sums) for start, one, *sums in rows if start >= max(first_hour, since)]
+            )
+            for start, one, *sums in (row for row in rows if first_hour <= row[0] < since):
+                later = [value * (start + at % _QUARTERS * QUARTER >= since) for at, value in enumerate(sums)]
+                folding.add(db, hours=[(start, ids[one], *later)] if any(later) else [])
+        spans = {one: self._spans[one] for one, count in self._counts.items() if count}
+        begun = [one for one, span in spans.items() if span.earliest < since]
+        days = starts_between(draft, "days", since - since % DAY, LAST_SECOND) if begun else []
+        firsts = _first_days(draft, self._built, begun, days, range(since, LAST_SECOND))
+        earliest = {one: max(firsts[one], since) if one in firsts else span.earliest for one, span in spans.items()}
+        folding.add(
+            db, spans=[(ids[n], self._counts[n], earliest[n], s.latest, s.last_units) for n, s in spans.items()]
+        )
+        self._state.metering.readings += sum(self._counts.values())
+        weights = dict(db.query("SELECT * FROM weights WHERE series = ANY(?)", [one.id for one in self._kept]))
+        added = ((ids[one], weight) for one, weight in draft.query("SELECT * FROM weights") if one in ids)
+        db.save("weights", [(one, min(weights.get(one, 0) + weight, HEAVY_WEIGHT)) for one, weight in added])
+
+    def copy_marks(self, fleet: Fleet, totals: dict[int, int], kept: dict[int, Span]) -> None:
+        """`totals` are what the kept series have counted. A dial goes on from what the draft shows at the cut."""
+        db, meter, since, drafted = self._db, self._plan.number, self._plan.since, self._drafted
+        own = marks.load(self._draft, DRAFTED, drafted, range(LAST_SECOND))
+        found = [replace(m, start=max(m.start, since)) for one in drafted for m in own[one.id] if m.stop > since]
+        before = totals_before(self._draft, self._built, list(self._registers) if since else [], since)
+        shifts = {one: before[one] - totals.get(self.ids[one], 0) for one in self._registers}
+        for source, register in self._registers.items():
+            register.shift(shifts[source])
+        stored.save_registers(db, {self.ids[one]: register for one, register in self._registers.items()})
+        # Each series of either side, under its id in the store, and what it is in the draft.
+        in_draft = {number: one for one, number in self.ids.items()}
+        series = {one.id: one for one in self._kept} | {
+            self.ids[one.id]: replace(one, id=self.ids[one.id]) for one in drafted if since and one.id in self.ids
+        }
+        earlier = marks.load(db, meter, list(series.values()), range(since))
+        for number, one in series.items():
+            source, name = in_draft.get(number, 0), (one.contract, one.device)
+            base = marks.base_of(mark for mark in own.get(source, ()) if mark.start < since)
+            jump = (base or 0) + shifts.get(source, 0) - sum(int(mark.jump) for mark in earlier[number])
+            if jump or base is not None or marks.base_of(earlier[number]) is not None:
+                found.append(Mark(*name, "no dial" if base is None else "dial", since, since + 1, str(jump)))
+            first = self._spans[source].earliest if source in self._spans else 0
+            if base is None and number in kept and first >= since and not self._plan.meter.counts_payments:
+                found += marks.silences(fleet, *name, range(kept[number].latest, first), since)
+        marks.save(db, meter, found)
+
+    def copy_coverage(self) -> None:
+        plan, since, coverage = self._plan, self._plan.since, self._built.metering.coverage[DRAFTED]
+        runs = self._draft.query("SELECT * FROM eventless_runs WHERE last_time >= ?", since)
+        self._db.insert("eventless_runs", [(plan.number, max(first, since), *rest) for _, first, *rest in runs])
+        if since and plan.old:
+            old, run = self._state.metering.coverage[plan.number], coverage.eventless_since
+            coverage = replace(
+                old,
+                latest=max(coverage.latest, since),
+                last_ledger=None,
+                last_time=None,
+                eventless_since=(run[0], max(run[1], since)) if run else None,
+                kept_until=min(since, plan.old.final_until),
+                silences_from=since,
+                unchecked_until=min(since, old.unchecked_until),
+            )
+        self._state.metering.coverage[plan.number] = replace(coverage, rebuilt_at=int(time.time()), rebuilt_from=since)

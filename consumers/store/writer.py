@@ -17,7 +17,7 @@ from headerlast.consumers.db.locations import Location
 from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, stored_text
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.metering.registry import save_meters, with_meters
+from headerlast.consumers.metering.registry import change_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.consumers.store.migration.steps import migrate, preview
 from headerlast.consumers.store.opening import lock
@@ -78,13 +78,13 @@ class Writer:
         self._compressor = ThreadPoolExecutor(2, "headerlast-compressor")
         self._unflushed: list[Committed] = []
         self._held: list[Callable[[], None]] = []
-        self._pending = self._prepared = self._warned = False
+        self._pending = self._prepared = False
         self._unsaved = True
         self._until = 0
         try:
             with preview(self.db):
                 stored = State.load(self.db)
-                self.meters = with_meters(self.db, stored, meters)
+                self.meters = with_meters(self.db, stored, meters, retentions.yes)
             retentions.review(stored)
             self._reload()
         except BaseException:
@@ -129,7 +129,7 @@ class Writer:
             if stored_text(self.db) != self._stored:  # we hold the lock, so only a restore can have changed it
                 raise replaced(self.db.name)
             if self._unsaved:
-                save_meters(self.db, self.meters)
+                change_meters(self.db, self.state, self.meters)
         except BaseException:
             self.db.rollback()
             raise
@@ -214,13 +214,6 @@ class Writer:
         self.tip, self._pending = ledger.header, False
         counts = tally.accepted, tally.rejected, tally.uncovered, tally.pruned
         self._unflushed.append(Committed(ledger, *counts, 0, tally.accepted_by_meter, tally.rejected_by_reason))
-        if tally.lacks_events and not self._warned:
-            self._warned = True
-            _log.warning(
-                "ledger %d has no events for classic operations, so its classic payments are not metered."
-                " Core needs EMIT_CLASSIC_EVENTS=true.",
-                ledger.sequence,
-            )
         return self._unflushed[-1]
 
     def abort(self) -> None:

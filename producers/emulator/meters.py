@@ -25,6 +25,15 @@ _TTL_LEDGERS = 120_960
 _PROTOCOL_UPGRADE_LEDGER, _NEW_PROTOCOL = 20, 26
 
 
+# A time, and the units that were used then.
+Reported = tuple[int, int]
+
+
+def share_of_mean(time: int, random: Random) -> int:
+    """How much a device uses at a time, in ten-thousandths of its mean."""
+    return _DAILY_CURVE[time // 3600 % 24] * random.randrange(80, 121)
+
+
 def reading_key(device: bytes, number: int) -> bytes:
     return values.blob(
         _NAMESPACE + values.vector(values.symbol("RawReading"), values.account(device), values.unsigned(number))
@@ -70,6 +79,8 @@ class Meters(Workload):
         for _ in range(0 if ledger % 17 == 0 else self._txs):
             device = self._devices[self._turn % len(self._devices)]
             self._turn += 1
+            if self._is_silent(device, close_time):
+                continue
             roll = random.random()
             if roll < 0.03:
                 amount = random.randrange(1, 10**8)
@@ -103,25 +114,29 @@ class Meters(Workload):
         new = _Stored(key, entry, values.ttl_entry(ledger, key, ledger + _TTL_LEDGERS))
         writes, changes = [key], [values.CREATED + new.entry, values.CREATED + new.ttl]
         device.stored.append(new)
-        device.readings += 1
         while len(device.stored) > _KEPT_ON_CHAIN:
             stale = device.stored.popleft()
             writes.append(stale.key)
             changes += values.STATE + stale.entry, values.REMOVED + stale.key
             changes += values.STATE + stale.ttl, values.REMOVED + values.ttl_key(stale.key)
-        if (used := self._used(device, timestamp, units)) is not None:
-            content.usage.append(Usage("readings", self._contract, address, timestamp, used))
+        content.usage += (
+            Usage("readings", self._contract, address, *one) for one in self._used(device, timestamp, units)
+        )
+        device.readings += 1
         return invoke(self._contract, _SUBMIT, arguments, writes=writes, changes=changes)
+
+    def _is_silent(self, device: Device, close_time: int) -> bool:
+        return False
 
     def _measure(self, close_time: int, device: Device, random: Random) -> tuple[int, int]:
         """The timestamp and value of a device's next reading."""
         timestamp = max(close_time - (random.randrange(60, 6 * 3600) if random.random() < 0.03 else 0), 0)
-        share = _DAILY_CURVE[timestamp // 3600 % 24] * random.randrange(80, 121)
+        share = share_of_mean(timestamp, random)
         return timestamp, int(device.units_per_second * self._seconds_per_reading) * share // 10_000
 
-    def _used(self, device: Device, timestamp: int, value: int) -> int | None:
-        """What a reading that has reached the ledger truly adds, or None if it must not count."""
-        return value
+    def _used(self, device: Device, timestamp: int, value: int) -> list[Reported]:
+        """What a reading that has reached the ledger shows to have been used."""
+        return [(timestamp, value)]
 
     def _restore(self) -> Operation:
         device, stored = self._archived.popleft()

@@ -1,50 +1,92 @@
-"""The `registers` workload: like `meters`, but each device reports a running total, which rolls over."""
+"""The `registers` workload: like `meters`, but each device reports a running total, and most have a fault."""
 
 from random import Random
 
 from msgspec import Struct
 
-from headerlast.producers.emulator.meters import Device, Meters
+from headerlast.producers.emulator.meters import Device, Meters, Reported, share_of_mean
 from headerlast.producers.emulator.transactions import Builder
 
-# The registers have eight digits. A device uses about that much in a day.
+# The registers have eight digits.
 ROLLOVER = 100_000_000
+# The devices take these in turn. A fault shows at a device's 20th reading, and then at every 100th.
+_FAULTS = (None, "zero", "replaced", "wrap", "spike", "silence", "dip", "reset", "retry")
+_FIRST_FAULT, _FAULT_PERIOD = 20, 100
+_SILENT_SECONDS = 30 * 3600
+# With three decimals, a register uses about 26 a day. The limit keeps a spike from passing for use.
+_SLOWDOWN, _MAX_RISE = 5000, 50_000
 
 
 class _Register(Struct):
-    """All that a device has used, which never wraps, as of a time; and both as they last reached a ledger."""
+    """What a dial truly showed at its last sound reading. `unconfirmed` is use that only the next one will prove."""
 
-    used: int
+    fault: str | None
+    value: int
     time: int = -1
-    reported: int = 0
-    reported_time: int = -1
+    silent_until: int = 0
+    unconfirmed: list[Reported] = []
 
 
 class Registers(Meters):
-    """A submission that fails loses nothing, since the next one holds its usage too."""
+    """A submission that fails loses nothing, since the next one holds its usage too.
+
+    A device uses nothing between its last reading and its first after a reset, so that a meter can find all its use.
+    """
 
     def __init__(self, builder: Builder, seed: int, txs: int, devices: int, interval: int) -> None:
         super().__init__(builder, seed, txs, devices, interval)
         random = Random(f"{seed}/registers")
-        self._registers = {device.account.key: _Register(random.randrange(ROLLOVER)) for device in self._devices}
+        self._registers = {}
+        for number, device in enumerate(self._devices):
+            fault, value = _FAULTS[number % len(_FAULTS)], random.randrange(ROLLOVER // 100, ROLLOVER // 10)
+            if fault == "wrap":
+                value = ROLLOVER - _FIRST_FAULT * self._rise(
+                    device, max(int(self._seconds_per_reading), interval), 10_000
+                )
+            self._registers[device.account.key] = _Register(fault, value)
+
+    @staticmethod
+    def _rise(device: Device, seconds: int, share: int) -> int:
+        return min(device.units_per_second * seconds * share // (10_000 * _SLOWDOWN) + 1, _MAX_RISE)
+
+    def _fault(self, device: Device) -> str | None:
+        return self._registers[device.account.key].fault if device.readings % _FAULT_PERIOD == _FIRST_FAULT else None
+
+    def _is_silent(self, device: Device, close_time: int) -> bool:
+        return close_time < self._registers[device.account.key].silent_until
 
     def _measure(self, close_time: int, device: Device, random: Random) -> tuple[int, int]:
         register = self._registers[device.account.key]
-        _, units = super()._measure(close_time, device, random)
-        if register.reported_time == close_time and random.random() < 0.5:  # an older reading, which was held up
-            return max(close_time - 60, 0), (register.reported - units) % ROLLOVER
-        if register.time < close_time:
-            # No meter can tell a whole turn of a register from none.
-            register.used, register.time = min(register.used + units, self._limit(register)), close_time
-        return close_time, register.used % ROLLOVER
+        if register.time < 0:
+            return close_time, register.value
+        if register.time == close_time or self._fault(device) == "retry":
+            return register.time, register.value
+        true = register.value + self._rise(device, close_time - register.time, share_of_mean(close_time, random))
+        wrong = {
+            "zero": 0,
+            "spike": register.value + ROLLOVER // 3,
+            "dip": register.value - 1,
+            "reset": 0,
+            "replaced": register.value // 10,
+        }
+        return close_time, wrong.get(self._fault(device) or "", true) % ROLLOVER
 
-    @staticmethod
-    def _limit(register: _Register) -> int:
-        return (register.reported if register.reported_time >= 0 else register.used) + ROLLOVER - 1
-
-    def _used(self, device: Device, timestamp: int, value: int) -> int | None:
-        register = self._registers[device.account.key]
-        if timestamp <= register.reported_time:
-            return None
-        used, register.reported, register.reported_time = register.used - register.reported, register.used, timestamp
-        return used
+    def _used(self, device: Device, timestamp: int, value: int) -> list[Reported]:
+        register, fault = self._registers[device.account.key], self._fault(device)
+        if register.time < 0:
+            register.time = timestamp
+            return [(timestamp, 0)]
+        if timestamp <= register.time:
+            return []
+        if fault in ("zero", "spike", "dip"):
+            register.time = timestamp
+            return []
+        if fault == "silence":
+            register.silent_until = timestamp + _SILENT_SECONDS
+        # A rise was used before its reading.
+        used = timestamp - 1, 0 if fault in ("reset", "replaced") else (value - register.value) % ROLLOVER
+        known, register.unconfirmed = [*register.unconfirmed, used], []
+        if value < register.value:
+            register.unconfirmed.append(known.pop())
+        register.value, register.time = value, timestamp
+        return known

@@ -127,17 +127,20 @@ class Emulator(Source):
         """The true units and count for each (contract, device) of a built-in meter, over Unix seconds [start, end).
 
         They come from what the workload meant to write, and not from reading the ledgers. For `registers`, those
-        of `readings` are what a cumulative meter should find, to which a device's first reading adds nothing.
+        of `readings` are what the devices truly used, whatever their faults. A cumulative meter with their
+        `rollover` should find just that. A device's first reading adds nothing.
         """
         if not self.finite:
             raise UsageError("only an emulator with a number of ledgers has totals")
         totals: dict[tuple[bytes, bytes], tuple[int, int]] = {}
         cumulative, met = (self._workload, meter) == ("registers", "readings"), set[bytes]()
-        sent = (reading for sequence, _, usage in self._ledgers() if sequence >= self._first for reading in usage)
-        for reading in (reading for reading in sent if reading.meter == meter):
-            used = 0 if cumulative and reading.device not in met else reading.units
-            met.add(reading.device)
-            if start <= reading.timestamp and (end is None or reading.timestamp < end):
-                units, count = totals.get((reading.contract, reading.device), (0, 0))
-                totals[reading.contract, reading.device] = units + used, count + 1
+        earlier = set[Usage]()
+        for usage in (usage for sequence, _, usage in self._ledgers() if sequence >= self._first):
+            for reading in (reading for reading in usage if reading.meter == meter and reading not in earlier):
+                used = 0 if cumulative and reading.device not in met else reading.units
+                met.add(reading.device)
+                if start <= reading.timestamp and (end is None or reading.timestamp < end):
+                    units, count = totals.get((reading.contract, reading.device), (0, 0))
+                    totals[reading.contract, reading.device] = units + used, count + 1
+            earlier.update(usage if meter == "readings" and not cumulative else ())  # a late one may repeat another
         return {(contract_text(c), address_text(bytes(8) + device)): total for (c, device), total in totals.items()}

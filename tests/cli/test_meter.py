@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from headerlast.cli.program import program
 from headerlast.consumers import Meter, retire_meter
+from headerlast.consumers.metering.registry import completed
 from headerlast.consumers.rebuild.draft import Draft
 from headerlast.producers import Emulator
 from headerlast.stream import UsageError
@@ -41,13 +42,17 @@ def test_list_shows_definitions_and_coverage():
     assert meter("list").splitlines() == [
         "readings: retired, ledgers 2 to 4, 2026-01-01T00:00:00Z to 2026-01-01T00:00:10Z",
         '  kind = "readings"',
+        "  decimals = 7",
         '  max_lateness = "1m"',
+        '  sources = ["device"]',
         "fleet: from the next ledger",
         '  kind = "readings"',
+        "  decimals = 7",
+        '  sources = ["device"]',
         "  devices = 9 devices, which --json lists",
     ]
     rows = json_lines(meter("list", "--json"))
-    assert [Meter(row["meter"], **row["definition"]) for row in rows] == [RIGHT, fleet]
+    assert [Meter(row["meter"], **row["definition"]) for row in rows] == list(map(completed, [RIGHT, fleet]))
     assert [(row["retired"], row["last_ledger"]) for row in rows] == [(True, 4), (False, None)]
     assert meter("retire", "fleet") == "deleted fleet\n"
 
@@ -60,6 +65,19 @@ def test_rebuild_takes_one_meter_of_the_file_and_no_source_from_the_environment(
     (row,) = json_lines(meter("rebuild", "readings", "--meters", "meters.toml", "--json"))
     assert (row["meter"], row["first_ledger"], row["last_ledger"]) == ("readings", 2, 4)
     assert answers("headerlast.db") == right(3)
+
+
+def test_rebuild_and_delete_say_what_would_be_lost_and_need_yes(caplog):
+    run_ingest(Emulator(ledgers=40, interval=600), "headerlast.db", meters=[Meter("readings", max_lateness="1h")])
+    rebuild = "rebuild", "readings", "--meters", "meters.toml", "--from", "2026-01-01T02:00", "--tz", "Europe/Paris"
+    for command, loss in {rebuild: "will change", ("retire", "readings", "--delete"): "deleted for good"}.items():
+        with pytest.raises(UsageError, match="nothing was changed"):
+            meter(*command)
+        assert loss in caplog.text
+        if command == rebuild:
+            assert meter(*rebuild, "--yes").startswith("rebuilt readings")
+            assert meter("list").splitlines()[1].endswith("Z, from 2026-01-01T01:00:00Z on")
+    assert meter("retire", "readings", "--delete", "--yes") == "deleted readings\n"
 
 
 @pytest.mark.slow

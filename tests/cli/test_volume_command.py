@@ -39,7 +39,13 @@ def test_csv_and_json_say_the_same(run, store, by):
     flags = ["volume", address("a"), address("b"), "--tz", "Europe/Berlin", "--window", "night=22:00-02:30", *by]
     expected = [
         {
-            name: "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+            name: " ".join(value)
+            if name == "flags"
+            else ""
+            if value is None
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
             for name, value in row.items()
         }
         for row in json_lines(run(*flags, "--json"))
@@ -56,7 +62,7 @@ def test_the_table_notes_what_is_special_about_a_row(run, store):
         f"{address('b')} 0.0 0 never reported",
         "complete and final through ledger 4",
     ]
-    assert f"{contract('junk')} {2 * MAX // 10}.4 2 overflows i128" in lines(run("volume"))
+    assert f"{contract('junk')} {2 * MAX // 10}.4 2 overflows i128, silent" in lines(run("volume"))
     hours = run(
         "volume", "--contract", contract(), "--from", AUTUMN + 2 * HOUR, "--to", AUTUMN + 4 * HOUR, "--by", "hour"
     )
@@ -75,14 +81,18 @@ def test_windows_are_drawn_apart(run, store, by, tmp_path):
     assert (tmp_path / "chart.svg").read_text().count("(readings, sunday)") == 2
 
 
-def test_series_lists_the_silent(run, store):
+def test_series_lists_the_silent(run, store, monkeypatch, caplog):
     (row,) = json_lines(run("series", "--silent", "2h", "--tz", "Europe/Berlin", "--json"))
     assert (row["contract"], row["last_timestamp"], row["last_value"]) == (
         contract(),
         "2026-10-25T02:00:00+01:00",
         "2.0",
     )
-    assert run("series", "--silent", "1d") == "no series has been silent for so long\n"
+    for age, stale in {60: False, HOUR: True}.items():
+        caplog.clear()
+        monkeypatch.setattr("time.time", lambda now=AUTUMN + 5 * HOUR + age: now)
+        assert run("series", "--silent", "1d") == "no series has been silent for so long\n"
+        assert ("the store itself is stale: its last ledger closed at 2026-10-25T05:00:00Z" in caplog.text) == stale
 
 
 def test_a_public_networks_tokens_fit_on_a_screen(run, pubnet_store):

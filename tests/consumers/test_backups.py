@@ -13,7 +13,7 @@ from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.producers import Emulator
 from headerlast.stream import DataError, HeaderlastError, UnavailableError, UsageError
 from tests.support.archives import execute
-from tests.support.building import MAX, T0, Bytes, Ledgers, emulated, encode, reading, run_ingest
+from tests.support.building import MAX, T0, Bytes, Ledgers, address, emulated, encode, reading, run_ingest
 from tests.support.processes import cli
 from tests.support.servers import postgres_folder
 from tests.support.stores import contents, fold, rows, status, totals
@@ -84,13 +84,15 @@ def test_every_table_of_the_meters_moves_to_postgresql_and_back(postgres):
     for at in (1, 2):
         chain.close(T0 + at, reading("a", T0 + at, MAX // 3 * at), reading("b", T0 - 9999, -5))
         run_ingest(chain.source(), "store.db", meters=meters)
+        meters[0] = Meter("readings", devices=[address("a"), address("b")])
         fold("store.db", 2 * (at == 1))
     retire_meter("plain", "store.db")
     with contextlib.closing(connect("store.db", write=True)) as db:
         db.insert("assets", [("C", "native")])
+        db.insert("eventless_runs", [(2, T0, T0, 2, 2)])
     restore("store.db", url)
     backup("back.db", url)
-    for table in metering.TABLES.keys() - {"eventless"}:
+    for table in metering.TABLES:
         before, after = (sorted(rows(db, f"SELECT * FROM {table}")) for db in ("store.db", "back.db"))
         assert before == after != [], table
     assert contents(url) == contents("store.db") == contents("back.db")

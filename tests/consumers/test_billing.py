@@ -1,5 +1,6 @@
 """What a stranger can't do to a bill, and how a period is closed."""
 
+import contextlib
 from decimal import Decimal
 
 import pytest
@@ -7,13 +8,14 @@ import pytest
 from headerlast.consumers import Meter, Store, retire_meter
 from headerlast.consumers.api.parameters import ParameterError, QueryParams
 from headerlast.consumers.api.volume_page import volume_page
+from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.sqlite import Sqlite
-from headerlast.consumers.metering.query.windows import Windows
+from headerlast.consumers.metering.query.periods import Windows
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, contract, emit, key, reading, run_ingest
-from tests.support.stores import fold, snapshot
+from tests.support.stores import fold, rows, snapshot
 
 USDC = "USDC:GA5ZSEJYB37JRC5AVCIA5MOP4RHTM335X2KGX3IHOJAPP5RE34K4KZVN"
 
@@ -110,7 +112,7 @@ def test_final_is_refused_until_no_ledger_can_change_the_total(db):
         run_ingest(chain.source(), db, meters=[Meter("readings", max_lateness="1h")])
         with pytest.raises(RefusedError, match=r"not final yet(.|\n)*at or after 2026-01-02T06:30:00\+05:30"):
             store.volume(**day, final=True, tz="Asia/Kolkata")
-        with pytest.raises(RefusedError, match="without an end(.|\n)*--to 2026-01-01T23:00:00Z"):
+        with pytest.raises(RefusedError, match="without an end(.|\n)*end=.2026-01-01T23:00:00Z"):
             store.volume(final=True, by="hour")
         chain.close(T0 + DAY + HOUR - 1, reading("a", T0 + DAY - 1, 10))
         run_ingest(chain.close(T0 + DAY + HOUR, reading("a", T0 + DAY - 1, 100)).source(), db)
@@ -136,7 +138,7 @@ def test_a_retired_meter_is_final_and_does_not_stand_in_the_way_of_later_ranges(
         ]
         assert [v.meter for v in store.volume(start=T0 + 2 * HOUR)] == ["new"]
         assert [(v.meter, v.complete) for v in store.volume(end=T0 + DAY)] == [("old", False), ("new", True)]
-        with pytest.raises(RefusedError, match="the meter old has seen(.|\n)*name another with --meter"):
+        with pytest.raises(RefusedError, match="the meter old has seen(.|\n)*name another with `meter=`"):
             store.volume(end=T0 + DAY, final=True)
 
 
@@ -198,13 +200,24 @@ def test_series_gives_last_readings_and_finds_the_silent(db):
         assert [one.next_sequence for one in store.series(silent="1h")] == [1, 3, 0]
 
 
-def test_the_iterator_keeps_to_one_snapshot_while_ledgers_come(db, monkeypatch):
+def open_snapshots(db):
+    if "://" in db:
+        sql = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'"
+        return rows(db, sql)
+    with contextlib.closing(connect(db, write=True)) as writer:
+        writer.query("PRAGMA busy_timeout = 0; UPDATE meter_checksums SET checksum = -checksum")
+        writer.query("UPDATE meter_checksums SET checksum = -checksum")
+        return writer.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def test_the_iterator_is_of_one_moment_and_holds_no_snapshot(db, monkeypatch):
     monkeypatch.setattr("headerlast.consumers.metering.query.volume._TOTALS_AT_ONCE", 0)
     chain = Ledgers().close(T0, *(reading(name, T0, 1) for name in "abc"))
     run_ingest(chain.source(), db)
     with Store(db) as store:
         volumes = store.iter_volume()
         first = next(volumes)
+        assert not open_snapshots(db)
         run_ingest(chain.close(T0, *(reading(name, T0, 10) for name in "abc")).source(), db)
         fold(db)
         assert [(v.units, v.through_ledger) for v in (first, *volumes)] == [(1, 2)] * 3

@@ -159,7 +159,7 @@ def check_views(db, readings, decimals):
         for device, time, units in readings:
             if width == DAY or time >= horizon:
                 expected[device, time - time % width].append(units)
-        found = view(db, f"SELECT device, start, units, total, count FROM {name}")
+        found = view(db, f"SELECT device, start, units_text, total_text, count FROM {name}")
         assert sorted(
             (device, start, int(units), f"{Decimal(total):f}", count) for device, start, units, total, count in found
         ) == sorted(
@@ -186,8 +186,8 @@ def test_the_views_are_exact_for_any_i128(db, decimals):
     pairs = [(a, b) for a in edges for b in edges if MIN <= a + b <= MAX]
     pairs, chain, readings = [(MIN, 0), (MAX, 0), (MIN, MAX), *rng.sample(pairs, 150)], Ledgers(), []
     for side in (0, 1):
-        chain.close(T0, *(reading(str(n), T0, pair[side]) for n, pair in enumerate(pairs)))
-        readings += [(address(str(n)), T0, pair[side]) for n, pair in enumerate(pairs)]
+        chain.close(T0, *(reading(str(n), T0 + side, pair[side]) for n, pair in enumerate(pairs)))
+        readings += [(address(str(n)), T0 + side, pair[side]) for n, pair in enumerate(pairs)]
         run_ingest(chain.source(), db, meters=[Meter("readings", decimals=decimals)])
         check_views(db, readings, decimals)
         fold(db)
@@ -211,7 +211,36 @@ def test_one_devices_rows_in_a_sqlite_view_cost_no_more_among_more_devices(libra
     assert steps(200) < 1.2 * steps(4)
 
 
+def test_the_views_compare_numbers_and_mark_what_is_not_complete(db):
+    values, chain = [9, 100_001, 1_000_000, -(2**70), 2**70, 2**100], Ledgers()
+    for day, names in enumerate(["abcdef", "abcdefg", "abcdefg"]):
+        for time in (T0 + day * DAY + 5, T0 + day * DAY + HOUR):
+            chain.close(
+                time, *(reading(n, time, units * (time % 10 == 5)) for n, units in zip("abcdefg", [*values, 1]))
+            )
+        meter = Meter("readings", decimals=2, devices=list(map(address, names)))
+        run_ingest(chain.source(), db, meters=[meter, Meter("own", topics=["use"], device="topics[1]", value="data")])
+    first = f"FROM daily_totals WHERE start < '2026-01-02 00:00:00' AND device <> '{address('g')}'"
+    for column in ("total", "units"):
+        assert [int(text) for (text,) in view(db, f"SELECT units_text {first} ORDER BY {column}")] == sorted(values)
+    assert view(db, f"SELECT count(*) {first} AND total > 1000") == [(4,)]
+    assert view(db, "SELECT DISTINCT start FROM daily_totals WHERE complete") == [(T0 + DAY,)]
+    with Store(db) as store:
+        whole = {(row.device, row.start.timestamp()) for row in store.volume(by="hour") if row.complete and row.count}
+    assert set(view(db, "SELECT device, start FROM hourly_totals WHERE complete")) == whole
+
+
+def test_the_views_guess_no_decimals(db, ledgers):
+    run_ingest(open_source(ledgers / "pubnet"), db, meters=["outflow"], archive=False)
+    with Store(db) as store:
+        expected = {(row.contract, row.device): row.total for row in store.volume()}
+    found = view(db, "SELECT contract, device, total_text, total IS NULL FROM daily_totals")
+    assert {(contract, device): None if null else Decimal(text) for contract, device, text, null in found} == expected
+    assert len({total is None for total in expected.values()}) == 2
+
+
 def test_the_views_show_which_meters_missed_classic_events(db, ledgers):
-    run_ingest(open_source(ledgers / "history/ledger-26154623.base64"), db, meters=["inflow", "transfers"])
+    own = Meter("own", topics=["transfer"], device="topics[1]", value="data")
+    run_ingest(open_source(ledgers / "history/ledger-26154623.base64"), db, meters=["inflow", "transfers", own])
     close = status(db).last_close_time.timestamp()
-    assert view(db, "SELECT * FROM missing_classic_events") == [("transfers", 26154623, close, 26154623, close)]
+    assert view(db, "SELECT * FROM missing_classic_events") == [("own", 26154623, close, 26154623, close)]

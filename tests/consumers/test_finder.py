@@ -25,6 +25,7 @@ METERS = [
     Meter("paths", topics=["transfer"], **PATHS),
     Meter("dated", topics=["*", "7"], timestamp=["data.timestamp", "topics[3]"], source="data.source", **PATHS),
     Meter("named", topics=["*", address("a")], **PATHS),
+    Meter("fleet", "readings", contracts=[contract()], devices=[address("a")], cumulative=True, rollover=2**63),
     Meter("escaped", topics=["a\\\\b"], **PATHS),
 ]
 ASSET = f"USD:{address('a')}"
@@ -121,7 +122,13 @@ def test_both_agree_on_whatever_a_contract_may_write():
     made, compare = Values(1), Compare(METERS)
     run_consume(Ledgers().close(T0, *(made.operation() for _ in range(1200))).source(), compare)
     assert {reading.meter for reading in compare.accepted} == set(range(len(METERS)))
-    assert {r.reason.partition(":")[0] for r in compare.rejections} == {"unreadable", "source", "late", "future"}
+    assert {r.reason.partition(":")[0] for r in compare.rejections} == {
+        "unreadable",
+        "source",
+        "late",
+        "future",
+        "unlisted",
+    }
 
 
 def test_both_agree_on_real_ledgers(ledgers):

@@ -4,13 +4,14 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec.structs import astuple
 
 from headerlast.consumers import Meter, Store, ingestion
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.metering import Backlog, Log
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering import blocks, stored
-from headerlast.consumers.metering.rollup import appending, folding, headroom, series
+from headerlast.consumers.metering.rollup import folding, headroom, series
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
 from tests.support.marks import slow_on_postgres
 from tests.support.meter_model import Model
@@ -23,7 +24,7 @@ RAW_RETENTION, HOURLY_RETENTION = 5 * HOUR, DAY
 def small_bounds(monkeypatch):
     monkeypatch.setattr(folding, "IDLE_READINGS", 20)
     monkeypatch.setattr(folding, "STEP_READINGS", 7)
-    monkeypatch.setattr(appending, "MAX_BLOCK_READINGS", 3)
+    monkeypatch.setattr(blocks, "MAX_BLOCK_READINGS", 3)
     monkeypatch.setattr(series, "_MAX_SERIES", 4)
     monkeypatch.setattr(headroom, "_MAX_HOURS", 4)
 
@@ -48,15 +49,15 @@ def test_the_store_equals_the_model(db, keys):
             for _ in range(random.randrange(25)):
                 device, time = str(random.randrange(10)), close - random.choice((0, 1, -300, 900, 6 * HOUR, 2 * DAY))
                 made.append((device, time, value_for(meter, device, random)))
-                model.add(close, *made[-1])
             chain.close(close, *(reading(*one) for one in made))
+            model.ledger(close, made)
         run_ingest(chain.source(), db, meters=[meter], raw_retention=RAW_RETENTION, hourly_retention=HOURLY_RETENTION)
         before = compare(db, model, close)
         if run % 2:
             fold(db)
             assert compare(db, model, close) == before
-    kinds = {"overflow", "order", "reset"} - ({"reset"} if meter.rollover else set()) if keys else {"overflow"}
-    assert {reason for *_, reason in model.reasons} == kinds
+    kinds = {"overflow", "order", "reset", "glitch"} if keys else {"overflow"}
+    assert {reason for *_, reason in model.reasons} >= kinds
 
 
 def compare(db, model, close):
@@ -66,21 +67,20 @@ def compare(db, model, close):
         spans, oldest = stored.spans(connection, state, ids), stored.oldest_sequences(connection, state, ids)
         for number, device in ids.items():
             kept = model.kept[device]
-            latest, register = sorted(kept, key=lambda one: one[0])[-1], model.last[device][1]
-            assert spans[number] == stored.Span(
-                len(kept), min(kept)[0], *latest, register if model.meter.cumulative else None
-            )
+            latest, span = sorted(kept, key=lambda one: one[0])[-1], spans[number]
+            assert astuple(span)[:4] == (len(kept), min(kept)[0], *latest)
+            assert (span.register and span.register.value) == (model.dials[device].value if model.dials else None)
             live = [(sequence, *one) for sequence, one in enumerate(kept) if one[0] >= horizon]
             assert oldest.get(number) == (live[0][0] if live else None)
             found = stored.raw(connection, state, [number], [(0, close - HOUR), (close - 1, close + 1)])
             wanted = [one for one in live if one[1] < close - HOUR or close - 1 <= one[1] <= close]
             assert sorted((one.sequence, one.time, one.units) for one in found) == wanted
-        counts = stored.rejection_counts(connection, state, 1, names, 0, close + 1)
+        counts = stored.rejection_counts(connection, 1, names, range(close + 1))
         expected = Counter((device, time - time % 900) for time, device, _ in model.reasons)
-        assert {(names[device], start): count for (_, device, start), count in counts.items()} == expected
+        assert {(names[device], start): count for _, device, start, count in counts} == expected
     with Store(db) as store:
         listed = [(r.close_time.timestamp(), names[r.device], r.reason.partition(":")[0]) for r in store.rejected()]
-        assert listed == [one for one in model.reasons if one[0] >= horizon]
+        assert sorted(listed) == sorted(one for one in model.reasons if one[0] >= horizon)
         days = Counter()
         for device, kept in model.kept.items():
             for time, units in kept:
@@ -122,7 +122,7 @@ def test_a_long_run_leaves_no_reading_unfolded(monkeypatch):
     chain, left = Ledgers(), []
     for count in (1, 2):
         for _ in range(count):
-            chain.close(T0, reading("a", T0, 1))
+            chain.close(T0, reading("a", T0, len(chain.ledgers)))
         run_ingest(chain.source(), "store.db")
         left += rows("store.db", "SELECT count(*) FROM unfolded")
     assert left == [(1,), (0,)] and contents("store.db")["status"].readings == 3

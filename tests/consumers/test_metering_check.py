@@ -29,10 +29,11 @@ DAMAGE = [
     ("UPDATE spans SET count = 0 WHERE series = 2", "and it has had"),
     ("UPDATE spans SET earliest = 0", "not on its first and last days"),
     ("UPDATE spans SET last_units = 77", "its last reading is not the latest"),
-    ("UPDATE registers SET value = value + 1", "its register is not where"),
-    ("UPDATE registers SET time = time - 1", "its register is not where"),
-    ("DELETE FROM registers", "its register is not where"),
-    ("DELETE FROM heavy_series", "is not marked so"),
+    ("UPDATE register_states SET json = replace(json, ',11,', ',12,')", "its register is not where"),
+    ("UPDATE register_states SET json = substr(json, 2)", "a register can't be read"),
+    ("DELETE FROM register_states", "its register is not where"),
+    ("DELETE FROM marks", "its register is not where"),
+    ("DELETE FROM weights", "is not marked so"),
     ("UPDATE rejection_counts SET count = count + 1", "the quarters count"),
     ("DELETE FROM rejected", "rejections, and the counters say"),
     ("UPDATE series SET device = 'pumq' WHERE device = 'pump'", "names of the series of meter 3"),
@@ -51,7 +52,7 @@ def fill(db):
     chain = Ledgers().close(T0, reading("a", T0, 5), reading("b", T0, MAX), reading("a", T0 + HOUR, 1), pump)
     run_ingest(chain.source(), db, meters=METERS, archive=False)
     fold(db)
-    run_ingest(chain.close(T0 + 5, reading("a", T0 + 5, 11)).source(), db)
+    run_ingest(chain.close(T0 + 5, reading("a", T0 + 5, 11), reading("a", T0 + 6, 11)).source(), db)
     assert problems(db) == ""
 
 

@@ -13,9 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from headerlast.consumers import Store, Summary
 from headerlast.consumers.api import metrics
+from headerlast.producers import Emulator
 from headerlast.stream.transport import Endpoint
 from tests.conftest import missing
-from tests.support.building import Bytes, emulated, encode
+from tests.support.building import Bytes, address, emulated, encode
 from tests.support.processes import await_line, json_lines, started
 from tests.support.stores import contents
 
@@ -27,7 +28,8 @@ def test_metrics_count_what_ingest_does_whatever_idle_clients_there_are():
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
 
     chain = emulated(30, interval=3600)
-    Path("meters.toml").write_text('[meters.power]\nkind = "readings"\nmax_lateness = "1m"\n')
+    fleet = [address("mute"), *(device for _, device in Emulator(ledgers=5).totals("readings"))]
+    Path("meters.toml").write_text(f'[meters.power]\nkind = "readings"\nmax_lateness = "1m"\ndevices = {fleet}\n')
     flags = "--metrics", 0, "--raw-retention", "5h", "--meters", "meters.toml", "--meter", "transfers", "--json"
     with started("ingest", "-", *flags, preexec_fn=few_descriptors) as ingest, contextlib.ExitStack() as idle:
         url = httpx.URL(await_line(ingest.stderr, "metrics on "))
@@ -51,6 +53,7 @@ def test_metrics_count_what_ingest_does_whatever_idle_clients_there_are():
     assert (
         found["meter_rejections_total power late"] == found["readings_rejected_total"] == status.rejected_readings > 0
     )
+    assert found["silent_devices power"] == 1 and "silent_devices transfers" not in found
     by_meter = Counter()
     with Store("headerlast.db") as store:
         for volume in store.volume():
@@ -60,7 +63,7 @@ def test_metrics_count_what_ingest_does_whatever_idle_clients_there_are():
 
 def test_an_idle_connection_is_closed(monkeypatch):
     monkeypatch.setattr(metrics, "_IDLE_SECONDS", 0.05)
-    with contextlib.closing(metrics.Metrics(Endpoint.parse("0"), Bytes(b""), Summary())) as server:
+    with contextlib.closing(metrics.Metrics(Endpoint.parse("0"), Bytes(b""), Summary(), "none.db")) as server:
         with socket.create_connection(("127.0.0.1", server.endpoint.port), timeout=60) as client:
             assert client.recv(1) == b""
 
@@ -76,12 +79,14 @@ HEALTHY = {
     'headerlast_close_to_commit_seconds_bucket{le="5"}': "0+12x40",
     'headerlast_close_to_commit_seconds_bucket{le="+Inf"}': "0+12x40",
     'headerlast_meter_rejections_total{meter="power",reason="late"}': "4x40",
+    'headerlast_silent_devices{meter="power"}': "0x40",
 }
 CASES = [
     (None, {}),
     ("Down", {'up{job="headerlast",instance="writer"}': "0x40"}),
     ("Stalled", {'headerlast_last_ledger{job="headerlast",instance="writer"}': "100x40"}),
     ("Behind", {'headerlast_lag_seconds{job="headerlast",instance="writer"}': "90x40"}),
+    ("DevicesSilent", {'headerlast_silent_devices{meter="power"}': "2x40"}),
     ("SourceFlapping", {"headerlast_reconnects_total": "0+3x40"}),
     ("SlowCommits", {'headerlast_close_to_commit_seconds_bucket{le="1"}': "0x40"}),
     ("ReadingsRejected", {'headerlast_meter_rejections_total{meter="power",reason="late"}': "0+1x40"}),

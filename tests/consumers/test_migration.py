@@ -18,9 +18,11 @@ import trio
 from headerlast.consumers import Meter, Store, backup, rebuild_meter, restore, retire_meter
 from headerlast.consumers.db.locations import connect, is_postgres
 from headerlast.consumers.db.postgres import Postgres
+from headerlast.consumers.db.schema import metering
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.store import opening
 from headerlast.consumers.store.migration import archive, readings, steps
+from headerlast.consumers.store.migration.old_formats import OLD_TABLES
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import DataError, HeaderlastError, UnavailableError
 from tests.release.recorded import recorded, released_store, unpack
@@ -111,6 +113,8 @@ KILLED = """
 import itertools, os, sys
 from headerlast.consumers import Store
 from headerlast.consumers.db.state import State
+from headerlast.consumers.db.schema import metering
+from headerlast.consumers.store.migration.old_formats import OLD_TABLES
 from headerlast.consumers.store.migration import archive, readings
 
 readings.ROWS_AT_ONCE, archive.LEDGERS_AT_ONCE, save, saves = 50, 5, State.save, itertools.count()
@@ -136,7 +140,8 @@ def test_a_migration_reports_its_progress_and_uses_the_old_rows_room(small_steps
     with caplog.at_level(logging.INFO):
         status("store.db")
     assert re.search(r"(?s)migrating store.db to store format 3.*indexing the archive: [1-9]\d%", caplog.text)
-    assert os.path.getsize("store.db") < 1.1 * size
+    new = metering.TABLES.keys() - OLD_TABLES[2].keys()  # each takes a page, however little it holds
+    assert os.path.getsize("store.db") < 1.1 * size + 4096 * len(new)
 
 
 @slow_on_postgres
@@ -261,7 +266,7 @@ def test_what_an_overflow_left_in_format_1_is_understood():
     )
     with Store("store.db") as store:
         assert store.series() == expected
-    assert rows("store.db", "SELECT series FROM heavy_series") == [(3,)]
+    assert rows("store.db", "SELECT series FROM weights") == [(3,)]
 
 
 def test_a_store_that_another_writer_is_just_creating_is_locked_and_not_absent():

@@ -91,7 +91,9 @@ def test_the_metering_traps(db, ledgers):
             "overflow",
             "unreadable",
         ]
-        assert max(v.total for v in store.volume()) == Decimal("17014118346046923173168730371588.4105727")
+        assert max(v.total for v in store.volume(meter="readings")) == Decimal(
+            "17014118346046923173168730371588.4105727"
+        )
 
 
 def test_a_value_deeper_than_the_sdk_goes_commits(ledgers):
@@ -101,7 +103,8 @@ def test_a_value_deeper_than_the_sdk_goes_commits(ledgers):
 
 
 def test_ledgers_without_classic_events_are_remembered(ledgers, pubnet_store, caplog):
-    run_ingest(open_source(ledgers / "history/FCD285FF--53312000.xdr.zstd"), "store.db", meters=["transfers"])
+    own = Meter("own", topics=["transfer"], device="topics[1]", value="data")
+    run_ingest(open_source(ledgers / "history/FCD285FF--53312000.xdr.zstd"), "store.db", meters=[own])
     assert "ledger 53312000 has no events for classic operations" in caplog.text
     with Store("store.db") as store:
         store.volume()

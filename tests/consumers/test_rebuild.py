@@ -8,18 +8,22 @@ from pathlib import Path
 
 import pytest
 import trio
+from msgspec.structs import replace
 
 from headerlast.consumers import Meter, Rebuilt, Store, Summary, rebuild_meter, retire_meter
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.rebuild import rebuilding
-from headerlast.producers import Emulator, open_source
-from headerlast.stream import DataError, GapError, RefusedError, UnavailableError, UsageError
+from headerlast.producers import Emulator
+from headerlast.producers.emulator import values
+from headerlast.producers.emulator.transactions import Account
+from headerlast.stream import ConsentError, DataError, GapError, RefusedError, UnavailableError
 from tests.support.archives import FORMAT_1, format_1_store
-from tests.support.building import HOUR, T0, Ledgers, reading, run_ingest
+from tests.support.building import HOUR, T0, Ledgers, emit, key, reading, run_ingest
 from tests.support.rebuilds import answers, part, run_rebuild
-from tests.support.stores import rows, status, totals
+from tests.support.stores import status, totals
 
-WRONG, RIGHT = Meter("readings"), Meter("readings", sources=["device"], decimals=3)
+WRONG, RIGHT = Meter("readings", sources=["*"]), Meter("readings", sources=["device"], decimals=3)
+TRANSFER = values.symbol("transfer")
 # A store may start after its meter, and have kept another archive.
 ITS_OWN = ("first_ledger", "transactions", "archive_first_ledger", "ledger_retention")
 
@@ -47,9 +51,7 @@ def test_a_mistaken_meter_is_corrected_from_the_archive_and_goes_on(db):
     run_ingest(part(chain(), 2, 15), db, meters=[WRONG])
     assert run_rebuild(RIGHT, db) == Rebuilt(2, 15, 14, 14)
     assert answers(db, ITS_OWN) == right(2, 15) and not drafts()
-    with pytest.raises(UsageError, match="already defined, with other sources"):
-        run_ingest(part(chain()), db, meters=[WRONG])
-    run_ingest(part(chain(), 2, 18), db, meters=[RIGHT])
+    run_ingest(part(chain(), 2, 18), db, meters=["readings"])
     run_ingest(part(chain()), db)
     assert answers(db, ITS_OWN) == right()
 
@@ -153,25 +155,74 @@ def test_a_store_of_format_1_keeps_its_other_meters(db):
     assert [after[name] == before[name] for name in ("readings", "meters", "status")] == [True] * 3
     run_ingest(Emulator(ledgers=70, **FORMAT_1), db)
     assert totals(db, "transfers") == Emulator(ledgers=70, **FORMAT_1).totals("transfers")
-    retire_meter("readings", db, delete=True)
+    retire_meter("readings", db, delete=True, yes=True)
     assert "readings" not in answers(db)["status"]["meters"]
 
 
-def test_earlier_ledgers_without_classic_events_are_flagged(ledgers):
-    source = functools.partial(open_source, ledgers / "testnet")
-    run_ingest(source(), "whole.db", meters=["transfers"])
-    run_ingest(source(), "store.db", meters=["transfers"], start=999)
-    for _ in range(2):
-        run_rebuild("transfers", "store.db", source=source(), start=997)
-        covered = [
-            {
-                n
-                for first, last in rows(db, "SELECT first_ledger, last_ledger FROM eventless")
-                for n in range(first, last + 1)
-            }
-            for db in ("whole.db", "store.db")
-        ]
-        assert covered[0] == covered[1] and min(covered[0]) < 999
+def test_missing_classic_events_belong_to_the_meter_that_missed_them(db):
+    def flagged():
+        with Store(db) as store:
+            return {name: any(row.eventless for row in store.volume(meter=name)) for name in ("old", "new")}
+
+    old, new = (Meter(name, topics=["transfer"], device="topics[1]", value="data") for name in ("old", "new"))
+    with_events, without = Ledgers(), Ledgers()
+    for made in (with_events, without):
+        for time in (T0, T0 + HOUR):
+            payment = made.builder.payment(1, made.account, Account(key("b"), None), 5)
+            drafts = [made.draft(payment), made.draft(emit([TRANSFER, values.account(key("a"))], values.i128(1)))]
+            if made is without:
+                drafts = list(map(without_classic_events, drafts))
+            made.ledgers.append(made.chain.close(time, drafts))
+    run_ingest(with_events.source(), db, meters=[old, new])
+    with pytest.raises(ConsentError, match="final totals of the meter new will change"):
+        run_rebuild(new, db, source=part(without))
+    run_rebuild(new, db, source=part(without), yes=True)
+    assert flagged() == {"old": False, "new": True}
+    run_rebuild(new, db, yes=True)
+    assert flagged() == {"old": False, "new": False}
+
+
+def without_classic_events(draft):
+    """Fee events, which end the meta before its diagnostics, are what shows that core had classic events on."""
+    meta = draft.record.meta
+    fees = meta.index(values.symbol("fee")) - 60
+    if not draft.soroban:
+        meta, fees = meta[: (at := meta.index(TRANSFER) - 56)] + bytes(12), at + 12
+    return replace(draft, record=replace(draft.record, meta=meta[:fees] + bytes(8)))
+
+
+def test_final_totals_are_changed_or_deleted_only_with_consent(db):
+    wrong, right = (replace(meter, max_lateness=HOUR, decimals=3) for meter in (WRONG, RIGHT))
+    run_ingest(part(chain()), db, meters=[wrong])
+    before = answers(db)
+    run_rebuild(wrong, db)
+    for change, loss in {
+        lambda: run_rebuild(right, db): r"in at least 3 of its series: that of G\w+ from .* goes from 10\d\d units",
+        lambda: run_rebuild(replace(wrong, max_lateness="3h"), db): "16:00:00Z to .*18:00:00Z will no longer be final",
+        lambda: run_rebuild(replace(wrong, decimals=2), db): "will have 2 decimals, and not 3",
+        lambda: retire_meter("readings", db, delete=True): "deleted for good, with the totals and readings of 3 series",
+    }.items():
+        with pytest.raises(ConsentError, match=loss):
+            change()
+        assert answers(db) == before
+    run_rebuild(right, db, since=T0 + 18 * HOUR)
+    assert sum(units for units, _ in totals(db).values()) == 18_190
+
+
+def test_a_rebuild_from_a_time_needs_only_recent_ledgers(db):
+    run_ingest(part(chain()), db, meters=[WRONG], ledger_retention="5h")
+    for since, cause in {
+        T0 + 14 * HOUR: "needs the ledgers from 2026-01-01T13:55",
+        T0 + 16 * HOUR + 1: "can't be cut",
+    }.items():
+        with pytest.raises(RefusedError, match=cause):
+            run_rebuild(RIGHT, db, since=since)
+    run_rebuild(RIGHT, db, since="2026-01-01T15:30")
+    assert sum(units for units, _ in totals(db).values()) == 16 * 1000 + sum(range(20)) and answers(db) and not drafts()
+    with Store(db) as store:
+        (meter,) = store.meters()
+    assert (meter.first_ledger, meter.rebuilt_from.timestamp()) == (2, T0 + 15.5 * HOUR)
+    assert abs(meter.rebuilt_at - datetime.now(UTC)).days == 0
 
 
 def test_a_retired_meter_keeps_its_totals_until_it_is_rebuilt(db, caplog):
@@ -183,8 +234,8 @@ def test_a_retired_meter_keeps_its_totals_until_it_is_rebuilt(db, caplog):
     assert retire_meter("readings", db) == 10 and totals(db) == kept
     with Store(db) as store:
         assert [(one.retired, one.last_ledger) for one in store.meters()] == [(True, 10), (False, 21)]
-    run_rebuild("readings", db)
-    assert retire_meter("other", db, delete=True) is None
+    run_rebuild("readings", db, yes=True)
+    assert retire_meter("other", db, delete=True, yes=True) is None
     assert answers(db, ITS_OWN) == right()
 
 
@@ -193,7 +244,7 @@ def test_the_last_meter_can_be_deleted_and_its_name_used_again():
         retire_meter("readings", "store.db")
     assert not os.listdir()
     run_ingest(part(chain(), 2, 10), "store.db", meters=[WRONG])
-    retire_meter("readings", "store.db", delete=True)
+    retire_meter("readings", "store.db", delete=True, yes=True)
     run_ingest(part(chain(), 2, 12), "store.db")
     found = status("store.db")
     assert (found.meters, found.readings, found.raw_readings, found.series) == ({}, 0, 0, 0)

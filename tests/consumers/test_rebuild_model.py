@@ -5,12 +5,15 @@ A second store takes the same ledgers and retentions with the right meter from t
 
 import contextlib
 from collections import Counter
+from itertools import groupby
+from operator import itemgetter
 from random import Random
 
 import pytest
 
 from headerlast.consumers import Meter, Store, retire_meter
-from headerlast.consumers.metering.rollup import appending, folding
+from headerlast.consumers.metering import blocks
+from headerlast.consumers.metering.rollup import folding
 from headerlast.consumers.rebuild import logs
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
 from tests.support.marks import slow_on_postgres
@@ -38,8 +41,8 @@ def grow(chain, made, random):
 
 def check_days(db, meter, made):
     model, days = Model(meter, DAY), Counter()
-    for one in made:
-        model.add(*one)
+    for close, own in groupby(made, itemgetter(0)):
+        model.ledger(close, [one[1:] for one in own])
     for device, kept in model.kept.items():
         for time, units in kept:
             days[address(device), time - time % DAY] += units
@@ -58,7 +61,7 @@ def store_totals(db, name):
 @slow_on_postgres
 def test_a_rebuilt_meter_equals_one_that_was_right_from_the_start(db, seed, monkeypatch):
     monkeypatch.setattr(folding, "IDLE_READINGS", 10)
-    monkeypatch.setattr(appending, "MAX_BLOCK_READINGS", 3)
+    monkeypatch.setattr(blocks, "MAX_BLOCK_READINGS", 3)
     monkeypatch.setattr(logs, "_BLOCKS_AT_ONCE", 2)
     random, chain, made, runs, kills = Random(seed), Ledgers(), [], [], 0
     meter = Meter("power", "readings")
@@ -78,14 +81,14 @@ def test_a_rebuilt_meter_equals_one_that_was_right_from_the_start(db, seed, monk
 
     for turn, keys in enumerate(random.sample(DEFINITIONS, 2)):
         ingest_more()
-        new = Meter("power", "readings", **keys)
+        new = Meter("power", "readings", **{"decimals": 7} | keys)
         source = random.choice((None, part(chain), part(chain, 2, 5)))
         if random.random() < 0.3:
-            retire_meter("power", db, delete=random.random() < 0.5)
+            retire_meter("power", db, delete=random.random() < 0.5, yes=True)
         before = answers(db)
         for statements in (random.randrange(20, 80), *range(random.randrange(40, 80), 2000, 45)):
             with contextlib.suppress(KilledError), killed_after(statements):
-                run_rebuild(new, db, source=source)
+                run_rebuild(new, db, source=source, yes=True)
                 break
             kills += 1
             if answers(db) != before:  # it died after the swap, which the comparison will find whole

@@ -215,11 +215,11 @@ def test_totals_never_mix_contracts_and_a_meter_can_be_limited_to_some():
 
 @pytest.mark.slow
 def test_with_a_reading_every_5_seconds_rows_and_file_size_level_off():
-    chain, sizes = Ledgers(), []
+    chain, sizes, meter = Ledgers(), [], Meter("readings", max_lateness="1h")  # which bounds the fingerprints too
     for window in range(8):
         for time in range(T0 + window * HOUR, T0 + (window + 1) * HOUR, 5):
             chain.close(time, reading("a", time, 1))
-        run_ingest(chain.source(), "store.db", raw_retention="1h", ledger_retention="1h", archive=False)
+        run_ingest(chain.source(), "store.db", meters=[meter], raw_retention="1h", ledger_retention="1h", archive=False)
         sizes.append((status("store.db").raw_readings, os.path.getsize("store.db")))
     assert [raw for raw, _ in sizes] == [720, *[721] * 7]
     assert sizes[-1][1] <= sizes[2][1] * 1.02

@@ -76,7 +76,7 @@ def test_days_and_hours_follow_daylight_saving(year):
 
 
 def test_a_month_seen_only_in_part_is_refused_unless_partial(year):
-    with pytest.raises(RefusedError, match="reaches outside(.|\n)*--from 2026-02-10T00:00:00Z"):
+    with pytest.raises(RefusedError, match="reaches outside(.|\n)*start=.2026-02-10T00:00:00Z"):
         year.volume(start="2026-02", end="2026-03")
     with pytest.raises(RefusedError, match="reaches outside"):
         year.volume(start="2026-12", end="2027-01")
@@ -93,7 +93,7 @@ def test_a_month_seen_only_in_part_is_refused_unless_partial(year):
 
 
 def test_a_refusal_names_the_nearest_range(year):
-    with pytest.raises(RefusedError, match="--from 2026-10-01T10:00:00Z --to 2026-10-02T10:15:00Z"):
+    with pytest.raises(RefusedError, match='start="2026-10-01T10:00:00Z"` `end="2026-10-02T10:15:00Z"'):
         year.volume(start="2026-10-01T10:01", end="2026-10-02T10:14")
 
 

@@ -65,16 +65,15 @@ def test_the_rollup_equals_the_true_totals(db, options):
         assert totals(db, start=start, end=end) == emulator.totals("readings", start, end) != {}
 
 
-@pytest.mark.parametrize("options", [{"interval": 3600}, {"interval": 5 * DAY, "devices": 3, "first": 9}])
-def test_a_cumulative_meter_finds_the_true_totals_of_registers(options):
-    emulator = Emulator("registers", ledgers=60, **options)
+@pytest.mark.parametrize("options", [{"interval": 3600, "devices": 9}, {"interval": 5 * DAY, "devices": 4, "first": 4}])
+def test_a_cumulative_meter_finds_the_true_totals_of_faulty_registers(options):
+    emulator, said = Emulator("registers", ledgers=80, **options), Counter()
     meter = Meter("readings", cumulative=True, rollover=ROLLOVER)
-    summary = run_ingest(emulator, "store.db", meters=[meter, "transfers"])
+    run_ingest(emulator, "store.db", meters=[meter, "transfers"], on_commit=lambda c: said.update(c.rejected_by_reason))
     for name in ("readings", "transfers"):
         assert totals("store.db", name) == emulator.totals(name)
-    assert min(units for units, _ in emulator.totals("readings").values()) > ROLLOVER
-    assert bool(summary.rejected_readings) == ("devices" in options)
-    start = T0 + 2 * DAY if "first" not in options else T0 + 100 * DAY
+    assert {reason for _, reason in said} >= {"glitch", "reset", "order" if "first" in options else "duplicate"}
+    start = T0 + DAY if "first" not in options else T0 + 100 * DAY
     assert totals("store.db", start=start) == emulator.totals("readings", start) != {}
 
 

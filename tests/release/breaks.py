@@ -17,6 +17,19 @@ class Break(NamedTuple):
 
 BREAKS = [
     Break(
+        "Pass --yes, or yes=True, to delete a meter that has counted.", edit=("--delete --db", "--delete --yes --db")
+    ),
+    Break(
+        "Pass --yes, or yes=True, to a rebuild that changes final totals.",
+        edit=("--meters corrected.toml", "--meters corrected.toml --yes"),
+    ),
+    Break(
+        "The emulator's registers run more slowly and have faults, so their totals are others.",
+        excuses=r"meter(s|ing)\.md: `.*(workload registers|month\.records|2026-11|november|rebuild|fixed\.db).*`"
+        r" lacks: (ingested|rebuilt|power,| +G[A-Z2-7]{55} )",
+    ),
+    Break("In SQLite's views `total` and `units` are numbers: read `total_text` and `units_text` for the exact text."),
+    Break(
         "From its next ledger on, the `transfers` meter also counts classic payments that have no events.",
         excuses="977d1fc/store/later/status/0/readings: '378' became '379'",
         rows=r"""977d1fc/store/later/[a-z ]+ \{'meter': "'transfers'",""",

@@ -145,9 +145,10 @@ def viewed(db):
     postgres = db.startswith("postgresql:")
     options = "-c TimeZone=UTC -c search_path=headerlast"
     with contextlib.closing(psycopg.connect(db, options=options) if postgres else sqlite3.connect(db)) as connection:
-        return {
-            view: _rows(connection.execute(f"SELECT * FROM {view} ORDER BY {order}")) for view, order in VIEWS.items()
-        }
+        found = {view: _rows(connection.execute(f"SELECT * FROM {view} ORDER BY {by}")) for view, by in VIEWS.items()}
+    for row in (row for rows in found.values() for row in rows if "total_text" in row and not postgres):
+        row |= {"units": row["units_text"], "total": row["total_text"]}  # the upgrade step for SQLite's exact text
+    return found
 
 
 def exported(folder):

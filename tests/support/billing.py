@@ -47,8 +47,10 @@ class Model:
             ]
             new = [(device, time, rng.randrange(-size, 2 * size)) for device, time, size in new]
             self.chain.close(self.last, *(reading(*one) for one in new))
+            earlier = set(self.accepted)
             for device, time, units in new:
                 counts = -300 <= self.last - time <= (self.lateness or self.last)
+                counts &= (address(device), time, units) not in earlier
                 (self.accepted if counts else self.rejected).append(
                     (address(device), time if counts else self.last, units)
                 )
@@ -127,6 +129,6 @@ def _check_period(low, high, by, zone, ends):
 
 def hinted(question, error):
     """The question with the range that a refusal names."""
-    named = dict(re.findall(r"--(from|to) (\S+)", error.hint))
-    start, end = (int(datetime.fromisoformat(named[f]).timestamp()) if f in named else None for f in ("from", "to"))
-    return question | {"start": start, "end": end, "partial": "--partial" in error.hint}
+    named = dict(re.findall(r'`(start|end)="(\S+)"`', error.hint))
+    start, end = (int(datetime.fromisoformat(named[f]).timestamp()) if f in named else None for f in ("start", "end"))
+    return question | {"start": start, "end": end, "partial": "partial=True" in error.hint}

@@ -5,7 +5,7 @@ import functools
 
 import pytest
 import trio
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict, astuple, replace
 
 from headerlast.consumers import Store, rebuild_meter
 from headerlast.consumers.db.postgres import Postgres
@@ -52,7 +52,7 @@ def answers(db, ignoring=()):
         assert store.check() == []
         status, series = store.status(), store.series()
         lists = {
-            "meters": store.meters(),
+            "meters": [replace(one, rebuilt_at=None, rebuilt_from=None) for one in store.meters()],
             "series": series,
             "days": store.volume(by="day"),
             "hours": [

@@ -51,7 +51,8 @@ def fold(db, steps=1000):
 
 def _metering(db, state):
     """The rows of each table whenever folds have happened."""
-    found = {table: db.query(f"SELECT * FROM {table}") for table in ("series", "rejected", "eventless", "meters")}
+    tables = "series", "rejected", "eventless_runs", "meters", "register_states", "marks", "listings"
+    found = {table: db.query(f"SELECT * FROM {table}") for table in tables}
     ids, horizon = [row[0] for row in found["series"]], state.metering.hour_horizon
     days = {(start, series): [int(units), count] for start, series, units, count in db.query("SELECT * FROM days")}
     hours = {row[:2]: list(map(int, row[2:])) for row in db.query("SELECT * FROM hours WHERE start >= ?", horizon)}
@@ -64,9 +65,8 @@ def _metering(db, state):
     return found | {
         "days": [(*key, *row) for key, row in days.items()],
         "hours": [(*key, *row) for key, row in hours.items()],
-        "sequences": stored.next_sequences(db, state, ids).items(),
+        "sequences": [(one, span.count) for one, span in stored.spans(db, state, ids).items()],
         "raw": map(astuple, stored.raw(db, state, ids, [(0, 2**62)])),
-        "registers": db.query("SELECT * FROM registers"),
     }
 
 

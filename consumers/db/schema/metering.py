@@ -7,7 +7,7 @@ expires is a prefix. Times are Unix seconds.
 from msgspec import Struct, field
 
 TABLES = {
-    "meters": "(id {rowid}, name TEXT NOT NULL UNIQUE, decimals {int} NOT NULL, definition TEXT NOT NULL)",
+    "meters": "(id {rowid}, name TEXT NOT NULL UNIQUE, decimals {int}, definition TEXT NOT NULL)",
     "meter_checksums": "(meter {rowid}, checksum {int} NOT NULL)",
     "series": "(id {rowid}, meter {int} NOT NULL, contract {key_text} NOT NULL, device {key_text} NOT NULL,"
     " UNIQUE (device, contract, meter))",
@@ -26,13 +26,21 @@ TABLES = {
     " last_units {units}) {updated}",
     # Raw readings (blocks.py). They are numbered, and a block's id is the number of its last.
     "blocks": "(id {rowid}, latest {int} NOT NULL, data {bytes} NOT NULL)",
-    # Which blocks, from the id `segment` on, hold readings of an hour for each series of a shard (blocks.py).
-    "block_index": "(start {int}, shard {int}, segment {int}, entries {bytes} NOT NULL,"
-    " PRIMARY KEY (start, shard, segment))",
-    # Series that have had a value so large that their buckets could leave i128.
-    "heavy_series": "(series {rowid})",
-    # A cumulative series' last value. Less the series' total it gives `base`, which is text as it has no bound.
-    "registers": "(series {rowid}, time {int} NOT NULL, value {units} NOT NULL, base TEXT NOT NULL) {updated}",
+    # Which blocks, from the id `run` on, hold readings of an hour for each series of a shard (blocks.py).
+    "block_index": "(start {int}, shard {int}, run {int}, entries {bytes} NOT NULL, PRIMARY KEY (start, shard, run))",
+    # Series that have had very large values, and how near those could take a bucket to the limit (headroom.py).
+    "weights": "(series {rowid}, weight {int} NOT NULL)",
+    # Where a cumulative series stands (registers.py).
+    "register_states": "(series {rowid}, json TEXT NOT NULL) {updated}",
+    # Silences, held readings and the jumps of dials (marks.py).
+    "marks": "(meter {int} NOT NULL, contract {key_text} NOT NULL, device {key_text} NOT NULL, kind TEXT NOT NULL,"
+    " start {int} NOT NULL, stop {int} NOT NULL, jump TEXT NOT NULL);"
+    " CREATE INDEX marks_by_device ON marks (device, meter, stop)",
+    # The history of each device whose place in a meter's list has changed (fleet.py).
+    "listings": "(meter {int}, device {key_text}, status TEXT NOT NULL, customer TEXT, contract TEXT NOT NULL,"
+    " start {int}, stop {int} NOT NULL, PRIMARY KEY (meter, device, start)) {clustered}",
+    # Those of a meter's readings in a ledger that closed at `time` (duplicates.py).
+    "fingerprints": "(id {rowid}, time {int} NOT NULL, data {bytes} NOT NULL)",
     # `time` is the ledger's close.
     "rejected": "(id {rowid}, meter {int} NOT NULL, contract TEXT NOT NULL, device TEXT,"
     " time {int} NOT NULL, ledger {int} NOT NULL, tx_hash {bytes} NOT NULL, reason TEXT NOT NULL)",
@@ -40,14 +48,17 @@ TABLES = {
     # the meter is 0 where that is not known.
     "rejection_counts": "(device {key_text}, contract {key_text}, meter {int}, start {int}, count {int} NOT NULL,"
     " PRIMARY KEY (device, contract, meter, start)) {clustered} {updated}",
-    # Runs of ledgers whose classic operations have no events.
-    "eventless": "(first_ledger {rowid}, last_ledger {int} NOT NULL, first_time {int} NOT NULL,"
-    " last_time {int} NOT NULL)",
+    # Runs of ledgers whose classic operations had no events, for a meter that needs those.
+    "eventless_runs": "(meter {int}, first_time {int}, last_time {int} NOT NULL, first_ledger {int} NOT NULL,"
+    " last_ledger {int} NOT NULL, PRIMARY KEY (meter, first_time)) {clustered}",
     # The classic assets that metered contracts stand for.
     "assets": "(contract {key_text} PRIMARY KEY, name TEXT NOT NULL) {clustered}",
 }
 # How many leading columns make the key, in the tables whose rows are replaced.
-KEY_COLUMNS = {"eventless": 1, "days": 2, "hours": 2, "spans": 1, "registers": 1, "assets": 1}
+KEY_COLUMNS = {
+    "days": 2, "hours": 2, "spans": 1, "weights": 1, "register_states": 1, "rejection_counts": 4, "eventless_runs": 2,
+    "assets": 1,
+}  # fmt: skip
 
 
 class Log(Struct):
@@ -67,6 +78,17 @@ class Coverage(Struct):
     # A retired meter's ledgers end here, and not at the tip.
     last_ledger: int | None = None
     last_time: int | None = None
+    # The first ledger and close time of the current run of ledgers without the classic events that it needs.
+    eventless_since: tuple[int, int] | None = None
+    # When it was last rebuilt, and the time before which that kept its totals.
+    rebuilt_at: int = 0
+    rebuilt_from: int = 0
+    # The totals before this were final under an earlier definition, and stay so.
+    kept_until: int = 0
+    # The silences before this were judged by other rules, and are all written as marks.
+    silences_from: int = 0
+    # The readings before this were counted without a look for faults.
+    unchecked_until: int = 0
 
 
 class Backlog(Struct):
@@ -92,8 +114,6 @@ class MeteringState(Struct, kw_only=True):
     series: int = 0
     deleted_series: int = 0
     coverage: dict[int, Coverage] = {}
-    # The first ledger and close time of the current run of ledgers without classic events.
-    eventless_since: tuple[int, int] | None = None
     backlog: Backlog = field(default_factory=Backlog)
     # The first raw reading that `block_index` lacks.
     unindexed_raw: int = 1

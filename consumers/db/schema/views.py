@@ -3,12 +3,15 @@
 A total is its bucket plus the readings that are not folded into it yet. PostgreSQL adds those as NUMERICs. SQLite
 has no integer that wide, so its views split each number into three limbs of decimal digits, add the limbs, and
 join them again. They need no extension, and work in any program that opens the file. That is slow, so a bucket
-that fits 64 bits and has nothing to add goes straight through.
+that fits 64 bits and has nothing to add goes straight through. The digits are also cast to numbers, which compare and
+sort rightly but are rounded where they don't fit.
 """
 
 from typing import NamedTuple
 
 _DAY, _HOUR, _QUARTER = 86_400, 3600, 900
+# These are in meter.py too: the decimals of an asset, and how far ahead a reading may be dated.
+_ASSET_DECIMALS, _AHEAD_SECONDS = 7, 300
 _QUARTERS = range(_HOUR // _QUARTER)
 # An i128 has 39 digits. Limbs of this size can be added 900,000 times within 64 bits.
 _DIGITS = 13
@@ -24,7 +27,6 @@ class _Dialect(NamedTuple):
     field: str
     time: str
     coverage: str
-    first_topic: str
     unfolded: str
 
 
@@ -33,7 +35,6 @@ _POSTGRES = _Dialect(
     field="({0}::json ->> '{1}')",
     time="to_timestamp({0})",
     coverage="(s.json::json -> 'coverage' -> m.id::text)",
-    first_topic="m.definition::json -> 'topics' ->> 0",
     unfolded="SELECT (r ->> 0)::bigint AS series, (r ->> 1)::bigint AS time, (r ->> 2)::numeric AS units"
     " FROM unfolded, jsonb_array_elements(readings::jsonb) r",
 )
@@ -42,26 +43,28 @@ _SQLITE = _Dialect(
     field="json_extract({0}, '$.{1}')",
     time="datetime({0}, 'unixepoch')",
     coverage="json_extract(s.json, '$.coverage.\"' || m.id || '\"')",
-    first_topic="json_extract(m.definition, '$.topics[0]')",
     unfolded="SELECT json_extract(r.value, '$[0]') AS series, json_extract(r.value, '$[1]') AS time,"
     " json_extract(r.value, '$[2]') AS units FROM unfolded, json_each(readings) r",
 )
 
-_POSTGRES_TOTALS = f"""
-SELECT m.name AS meter, s.contract, b.device, to_timestamp(b.start) AS start, b.units::numeric AS units,
-       round(b.units * ('1e-' || m.decimals)::numeric, m.decimals::int) AS total, b.count::bigint AS count
-FROM (
-  SELECT {_KEY}, sum(units) AS units, sum(count) AS count FROM ({{buckets}} UNION ALL {{unfolded}}) t GROUP BY {_KEY}
-) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+_POSTGRES_SUMMED = f"""
+SELECT {_KEY}, sum(units)::numeric AS units, sum(count)::bigint AS count FROM ({{0}} UNION ALL {{1}}) t GROUP BY {_KEY}
+"""
+_POSTGRES_ROWS = """
+SELECT meter, contract, device, to_timestamp(start) AS start, units, total, count, complete,
+       units::text AS units_text, total::text AS total_text
+FROM (SELECT *, round(units * ('1e-' || decimals)::numeric, decimals::int) AS total FROM ({0}) named) scaled
 """
 _SQLITE_ROWS = """
-SELECT m.name AS meter, s.contract, b.device, datetime(b.start, 'unixepoch') AS start,
-       CASE WHEN length(ltrim(digits, '0')) <= 18 THEN CAST(minus || digits AS INTEGER)
-            ELSE minus || ltrim(digits, '0') END AS units,
-       minus || coalesce(nullif(ltrim(substr(digits, 1, length(digits) - m.decimals), '0'), ''), '0')
-             || CASE WHEN m.decimals THEN '.' || substr(digits, -m.decimals) ELSE '' END AS total,
-       b.count
-FROM ({0}) b JOIN series s ON s.id = b.series JOIN meters m ON m.id = s.meter
+SELECT meter, contract, device, datetime(start, 'unixepoch') AS start, CAST(units_text AS NUMERIC) AS units,
+       CAST(total_text AS REAL) AS total, count, complete, units_text, total_text
+FROM (
+  SELECT *, minus || coalesce(nullif(ltrim(digits, '0'), ''), '0') AS units_text,
+         CASE WHEN decimals IS NOT NULL THEN
+           minus || coalesce(nullif(ltrim(substr(digits, 1, length(digits) - decimals), '0'), ''), '0')
+                 || CASE WHEN decimals THEN '.' || substr(digits, -decimals) ELSE '' END END AS total_text
+  FROM ({0})
+)
 """
 _SQLITE_PLAIN = f"""
 SELECT {_KEY}, count, substr('-', 1, units < 0) AS minus,
@@ -138,8 +141,33 @@ def _sum(column: str) -> str:
     return " + ".join(f"{column}{quarter}" for quarter in _QUARTERS)
 
 
+def _named(sql: _Dialect, width: int, totals: str) -> str:
+    """Totals with their meter, contract and decimals, and whether the meter took the device's readings throughout.
+
+    The offset keeps either database from parsing the meter's definition again for each row.
+    """
+    kind, timestamp = (sql.field.format("m.definition", key) for key in ("kind", "timestamp"))
+    ahead = f"{_number(sql, sql.coverage, 'first_ledger')} > 2 AND ({kind} = 'readings' OR {timestamp} IS NOT NULL)"
+    meters = (
+        f"SELECT m.id, m.name, m.decimals, {_last(sql, 'last_time', 'close_time')} + 1 AS whole_until,"
+        f" {_number(sql, sql.coverage, 'first_time')}"
+        f" + CASE WHEN {ahead} THEN {_AHEAD_SECONDS} ELSE 0 END AS whole_from"
+        " FROM meters m, state s LIMIT 1000000 OFFSET 0"
+    )
+    return f"""
+    SELECT b.*, m.name AS meter, s.contract,
+           coalesce(m.decimals, (SELECT {_ASSET_DECIMALS} FROM assets a WHERE a.contract = s.contract)) AS decimals,
+           b.start >= whole_from AND b.start + {width} <= whole_until AND NOT EXISTS (
+             SELECT 1 FROM listings l WHERE l.meter = m.id AND l.device = b.device AND l.status = 'excluded'
+                                        AND l.start < b.start + {width} AND l.stop > b.start
+           ) AS complete
+    FROM ({totals}) b JOIN series s ON s.id = b.series CROSS JOIN ({meters}) m WHERE m.id = s.meter
+    """
+
+
 def _postgres_totals(width: int) -> str:
-    return _POSTGRES_TOTALS.format(buckets=_buckets(_POSTGRES, width), unfolded=_unfolded(_POSTGRES, width))
+    summed = _POSTGRES_SUMMED.format(_buckets(_POSTGRES, width), _unfolded(_POSTGRES, width))
+    return _POSTGRES_ROWS.format(_named(_POSTGRES, width, summed))
 
 
 def _sqlite_totals(width: int) -> str:
@@ -157,18 +185,20 @@ def _sqlite_totals(width: int) -> str:
         f"{_buckets(_SQLITE, width, waiting, apart=True)} UNION ALL {_unfolded(_SQLITE, width)}",
     )
     parts = _SQLITE_PLAIN.format(_buckets(_SQLITE, width, narrow)), *map(_SQLITE_SUMMED.format, terms)
-    return "UNION ALL".join(map(_SQLITE_ROWS.format, parts))
+    return "UNION ALL".join(_SQLITE_ROWS.format(_named(_SQLITE, width, part)) for part in parts)
 
 
 def _number(sql: _Dialect, document: str, name: str) -> str:
     return f"CAST({sql.field.format(document, name)} AS BIGINT)"
 
 
-def _coverage(sql: _Dialect) -> str:
+def _last(sql: _Dialect, own: str, of_tip: str) -> str:
     """A retired meter's ledgers end before the tip."""
-    tip = sql.field.format("s.json", "tip")
-    last_ledger = f"coalesce({_number(sql, sql.coverage, 'last_ledger')}, {_number(sql, tip, 'sequence')})"
-    last_time = f"coalesce({_number(sql, sql.coverage, 'last_time')}, {_number(sql, tip, 'close_time')})"
+    return f"coalesce({_number(sql, sql.coverage, own)}, {_number(sql, sql.field.format('s.json', 'tip'), of_tip)})"
+
+
+def _coverage(sql: _Dialect) -> str:
+    last_ledger, last_time = _last(sql, "last_ledger", "sequence"), _last(sql, "last_time", "close_time")
     return (
         f"SELECT m.name AS meter, {_number(sql, sql.coverage, 'first_ledger')} AS first_ledger,"
         f" {sql.time.format(_number(sql, sql.coverage, 'first_time'))} AS first_close,"
@@ -177,14 +207,9 @@ def _coverage(sql: _Dialect) -> str:
 
 
 def _missing_events(sql: _Dialect) -> str:
-    """The condition on meters is that of `Meter.needs_classic_events`."""
     return (
-        f"SELECT c.meter, e.first_ledger, {sql.time.format('e.first_time')} AS first_close,"
-        f" e.last_ledger, {sql.time.format('e.last_time')} AS last_close"
-        " FROM meter_coverage c JOIN meters m ON m.name = c.meter"
-        " JOIN eventless e ON e.last_ledger >= c.first_ledger AND e.first_ledger <= c.last_ledger"
-        f" WHERE {sql.field.format('m.definition', 'kind')} = 'transfers'"
-        f" OR {sql.first_topic} IN ('transfer', 'mint', 'burn', 'clawback', '*')"
+        f"SELECT m.name AS meter, e.first_ledger, {sql.time.format('e.first_time')} AS first_close, e.last_ledger,"
+        f" {sql.time.format('e.last_time')} AS last_close FROM eventless_runs e JOIN meters m ON m.id = e.meter"
     )
 
 

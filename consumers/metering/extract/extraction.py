@@ -1,13 +1,14 @@
 """From a batch to its readings, and to those that a meter's rules reject. This needs no store."""
 
+from bisect import bisect_right
 from typing import Any
 
 from headerlast.consumers.db.part import Extractor
 from headerlast.consumers.metering.extract.finder import Finder
 from headerlast.consumers.metering.extract.matching import OwnEvents, RawReadings
-from headerlast.consumers.metering.extract.payments import KINDS, PaymentSearch
+from headerlast.consumers.metering.extract.payments import PaymentSearch
 from headerlast.consumers.metering.extract.reading import Accepted, Claim, Reading, Readings, Rejection
-from headerlast.consumers.metering.extract.rules import Rules
+from headerlast.consumers.metering.extract.rules import Past, Rules
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.assets import contract_of
@@ -23,20 +24,32 @@ _MAX_CONTRACTS = 50_000
 class MeterExtractor(Extractor[Readings]):
     """Without `compiled`, every entry and event goes through the plain Python that defines the result."""
 
-    def __init__(self, meters: dict[int, Meter], *, compiled: bool = True) -> None:
-        self._meters = meters
-        self._searches = [
-            PaymentSearch(number, meter) if meter.kind in KINDS else _Search(number, meter, compiled)
-            for number, meter in meters.items()
-        ]
+    def __init__(
+        self, meters: dict[int, Meter], pasts: dict[int, Past] | None = None, *, compiled: bool = True
+    ) -> None:
+        self._meters, self._pasts, self._compiled = meters, pasts or {}, compiled
+        self._removal_times = sorted(time for past in self._pasts.values() for time in past.removals.values())
+        self._searches: dict[tuple[str, int], list[PaymentSearch | _Search]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MeterExtractor, (self._meters,)
+        return MeterExtractor, (self._meters, self._pasts)
+
+    def _searches_for(self, network: str, close_time: int) -> "list[PaymentSearch | _Search]":
+        """The network says which contract an asset has, and the time which former devices are still taken."""
+        key = network, bisect_right(self._removal_times, close_time)
+        if (found := self._searches.get(key)) is None:
+            found = []
+            for number, meter in self._meters.items():
+                past = self._pasts.get(number, Past())
+                rules = Rules(number, meter, network, past.kept_until, past.former_devices(close_time))
+                found.append(PaymentSearch(rules) if meter.counts_payments else _Search(rules, self._compiled))
+            self._searches = {key: found}
+        return found
 
     def extract(self, columns: Columns) -> Readings:
         """Readings come by transaction and then by meter, so their order doesn't depend on batching."""
         found = Readings(Accepted(), [], columns.classic_events())
-        for search in self._searches:
+        for search in self._searches_for(columns.network, columns.ledger.close_time):
             search.run(columns, found)
         return found
 
@@ -64,11 +77,11 @@ class _AssetNames:
 class _Search:
     """Finds the readings of a meter that reads contracts' entries or events."""
 
-    def __init__(self, number: int, meter: Meter, compiled: bool) -> None:
-        self._rules = Rules(number, meter)
+    def __init__(self, rules: Rules, compiled: bool) -> None:
+        self._rules, meter = rules, rules.meter
         self._matcher = matcher = RawReadings() if meter.kind == "readings" else OwnEvents(meter)
         self._assets = None if meter.kind == "readings" else _AssetNames()
-        self._finder = Finder(matcher.patterns, matcher.key_prefix) if compiled and matcher.patterns else None
+        self._finder = Finder(matcher.shape, matcher.key_prefix) if compiled and matcher.shape else None
 
     def run(self, columns: Columns, found: Readings) -> None:
         spans = columns.created if self._matcher.key_prefix else columns.events
@@ -76,15 +89,15 @@ class _Search:
             accepted, odd = self._finder.find(columns, spans, self._rules)
         else:
             accepted, odd = Accepted(), [(0, index) for index in range(len(spans))]
-        judged, places = [], []
-        for place, index in odd:
+        judged, ranks = [], []
+        for rank, index in odd:
             row = spans[index][0]
             claim = columns.successful[row] and self._matcher.claim(spans.slice(columns.data, index), columns)
             if claim and (reading := self._judge(columns, row, claim, found)):
                 judged.append(reading)
-                places.append(place)
+                ranks.append(rank)
         if judged:
-            accepted = Accepted.of(judged).merged(accepted, [*places, *range(len(accepted))])
+            accepted = Accepted.of(judged).merged(accepted, [*ranks, *range(len(accepted))])
         found.accepted = found.accepted.merged(accepted)
         if self._assets:
             found.assets |= self._assets.of(accepted, columns)

@@ -1,8 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, auto_pickle=False
-"""Finds the ordinary readings of a whole batch by the patterns of patterns.py, without the GIL.
+"""Finds the ordinary readings of a whole batch by a shape of matching.py, without the GIL.
 
 It gives a reading only where it is sure that matching.py would give the same one and that the meter's rules accept
-it, and passes over only what is surely no reading. All else is odd, and is left to Python. Patterns are trusted.
+it, and passes over only what is surely no reading. All else is odd, and is left to Python. The shape is trusted.
 The ledger's bytes are not: a value is measured against the end of its span before anything in it is read.
 """
 
@@ -14,6 +14,7 @@ from headerlast.stream.xdr.decoding cimport prepare_strkeys, strkey_text
 from headerlast.stream.xdr.walker cimport At, hyper, word
 
 from headerlast.consumers.metering.extract.reading import Accepted
+from headerlast.consumers.metering.meter import DEVICE
 from headerlast.stream.xdr.addresses import contract_text
 
 prepare_strkeys()
@@ -38,7 +39,7 @@ cdef struct Field:
     uint32_t types
     Bytes paths
 
-cdef struct Pattern:
+cdef struct Shape:
     uint32_t topic_count
     Bytes topics
     Field device, value, timestamp, source
@@ -167,37 +168,37 @@ cdef bint read_integer(At value, Integer* to) noexcept nogil:
     return True
 
 
-cdef Verdict match_topics(const Pattern* pattern, const Event* event) noexcept nogil:
-    cdef At wanted = pattern.topics.start
+cdef Verdict match_topics(const Shape* shape, const Event* event) noexcept nogil:
+    cdef At wanted = shape.topics.start
     cdef At topic = event.topics
     cdef At after
-    if event.topic_count < pattern.topic_count:
+    if event.topic_count < shape.topic_count:
         return NO
-    while wanted < pattern.topics.end:
+    while wanted < shape.topics.end:
         if topic == NULL or event.end - topic < 4:
             return ODD
-        after = skip(wanted, pattern.topics.end, 1) if word(wanted) == SYMBOL else wanted + 4
+        after = skip(wanted, shape.topics.end, 1) if word(wanted) == SYMBOL else wanted + 4
         if word(wanted) != VOID and not starts_with(topic, event.end, wanted, after - wanted):
             return NO if word(topic) == SYMBOL else ODD  # a topic of another type may have that name too
         wanted, topic = after, skip(topic, event.end, 1)
     return YES
 
 
-cdef Verdict read_fields(const Pattern* pattern, Event* event, Hit* hit) noexcept nogil:
+cdef Verdict read_fields(const Shape* shape, Event* event, Hit* hit) noexcept nogil:
     cdef Integer time
     if event.data == NULL:
         event.data = skip(event.topics, event.end, event.topic_count)
     if event.data == NULL or skip(event.data, event.end, 1) == NULL:
         return ODD
-    hit.device = find(&pattern.device, event)
-    if hit.device == NULL or word(hit.device) != ADDRESS or not read_integer(find(&pattern.value, event), &hit.units):
+    hit.device = find(&shape.device, event)
+    if hit.device == NULL or word(hit.device) != ADDRESS or not read_integer(find(&shape.value, event), &hit.units):
         return ODD
-    if pattern.timestamp.paths.start != pattern.timestamp.paths.end:
-        if not read_integer(find(&pattern.timestamp, event), &time) or time.high or time.low >> 63:
+    if shape.timestamp.paths.start != shape.timestamp.paths.end:
+        if not read_integer(find(&shape.timestamp, event), &time) or time.high or time.low >> 63:
             return ODD
         hit.timestamp = <int64_t>time.low
-    if pattern.source.paths.start != pattern.source.paths.end:
-        hit.source = find(&pattern.source, event)
+    if shape.source.paths.start != shape.source.paths.end:
+        hit.source = find(&shape.source, event)
         if hit.source == NULL:
             return ODD
     return YES
@@ -243,26 +244,16 @@ cdef object to_int(Integer number):
 
 
 cdef class Finder:
-    cdef Pattern* patterns
-    cdef size_t count
+    cdef Shape shape
     cdef Bytes key_prefix
     cdef list kept  # the bytes that those point into
 
-    def __cinit__(self, list patterns not None, bytes key_prefix not None):
-        cdef Pattern* to
-        self.kept, self.count = [], len(patterns)
-        self.patterns = <Pattern*>calloc(self.count + 1, sizeof(Pattern))
-        if self.patterns == NULL:
-            raise MemoryError
+    def __cinit__(self, shape, bytes key_prefix not None):
+        self.kept = []
         self.key_prefix = self.keep(key_prefix)
-        for i, p in enumerate(patterns):
-            to = self.patterns + <size_t>i
-            to.topic_count, to.topics = len(p.topics), self.keep(b"".join(p.topics))
-            to.device, to.value = self.field(p.device), self.field(p.value)
-            to.timestamp, to.source = self.field(p.timestamp), self.field(p.source)
-
-    def __dealloc__(self):
-        free(self.patterns)
+        self.shape.topic_count, self.shape.topics = len(shape.topics), self.keep(b"".join(shape.topics))
+        self.shape.device, self.shape.value = self.field(shape.device), self.field(shape.value)
+        self.shape.timestamp, self.shape.source = self.field(shape.timestamp), self.field(shape.source)
 
     cdef Bytes keep(self, bytes data):
         cdef Bytes kept
@@ -277,16 +268,11 @@ cdef class Finder:
 
     cdef Verdict examine(self, At p, At end, Hit* hit) noexcept nogil:
         cdef Event event
-        cdef size_t i
         cdef bint entries = self.key_prefix.start != self.key_prefix.end
         cdef Verdict verdict = open_entry(p, end, self.key_prefix, &event) if entries else open_event(p, end, &event)
-        if verdict != YES:
-            return verdict
-        for i in range(self.count):
-            verdict = match_topics(self.patterns + i, &event)
-            if verdict != NO:
-                return ODD if verdict == ODD else read_fields(self.patterns + i, &event, hit)
-        return NO
+        if verdict == YES:
+            verdict = match_topics(&self.shape, &event)
+        return read_fields(&self.shape, &event, hit) if verdict == YES else verdict
 
     def find(self, columns, const uint32_t[::1] spans, rules):
         cdef const unsigned char[::1] data = columns.data, successful = columns.successful
@@ -312,7 +298,7 @@ cdef class Finder:
 cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rules):
     cdef const unsigned char[::1] data = columns.data, hashes = columns.hashes, proven = columns.proven
     cdef frozenset contracts = rules.contracts, devices = rules.devices, sources = rules.sources
-    cdef bint from_device = rules.from_device, any_source = not (sources or from_device), provable = rules.provable
+    cdef bint lists_others = rules.lists_others, provable = rules.provable
     cdef At last_contract = NULL
     cdef At at
     cdef const Hit* hit
@@ -321,7 +307,7 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
     cdef list positions = [], tx_hashes = [], covered = []
     if hashes.shape[0] < HASH_BYTES * len(columns.successful) or proven.shape[0] < len(columns.successful):
         raise ValueError("a column is too short")
-    close_time, contract = columns.ledger.close_time, None
+    close_time, contract, rollover = columns.ledger.close_time, None, rules.rollover
     times = rules.times(close_time)
     cdef int64_t earliest = min(max(times.start, 0), 2**63 - 1), latest = min(times.stop - 1, 2**63 - 1)
     cdef int64_t closed = close_time if close_time < 2**63 else -1
@@ -335,15 +321,17 @@ cdef tuple readings_of(const Hit* hits, columns, const uint32_t[::1] spans, rule
             continue
         if hit.verdict == YES:
             device = address_text(hit.device)
-            if devices and device not in devices:
+            listed = not devices or device in devices
+            if not (listed or lists_others):
                 continue
             source = address_text(hit.source) if hit.source else device
-            own = source == device
-            if earliest <= hit.timestamp <= latest and (any_source or source in sources or (own and from_device)):
+            own, value = source == device, to_int(hit.units)
+            admitted = listed and (not sources or source in sources or (own and DEVICE in sources))
+            if admitted and earliest <= hit.timestamp <= latest and (rollover is None or 0 <= value <= rollover):
                 contract_texts.append(contract)
                 device_texts.append(device)
                 timestamps.append(close_time if hit.timestamp == closed else hit.timestamp)
-                units.append(to_int(hit.units))
+                units.append(value)
                 source_texts.append(None if own else source)
                 positions.append(first + row)
                 tx_hashes.append((&hashes[row * HASH_BYTES])[:HASH_BYTES])

@@ -1,14 +1,18 @@
-"""What each kind of meter matches, said twice: in plain Python, and as patterns for the compiled finder.
+"""What each kind of meter matches, said twice: in plain Python, and as a shape for the compiled finder.
 
-The Python is the definition. The finder takes the ordinary cases, and leaves to it whatever it is not sure of.
+The Python is the definition. The finder takes the ordinary cases, and leaves to it whatever it is not sure of. A
+shape is written in the XDR of contract values, so the finder reads it with the code that reads the ledger. An entry is
+taken like an event, whose one topic is the device and whose data is the entry's value.
 """
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
 
 from headerlast.consumers.metering.extract import fields
 from headerlast.consumers.metering.extract.fields import UnreadableError
-from headerlast.consumers.metering.extract.patterns import ANY, Pattern, address, field
 from headerlast.consumers.metering.extract.reading import Claim
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns
@@ -27,12 +31,46 @@ _ENTRY_OF_CONTRACT, _ENTRY_CONTRACT, _ENTRY_KEY = ZERO + ONE, 8, 40
 _NAMESPACE_BYTES = 4
 # A ContractEvent's ext, and that it has a contract.
 _EVENT_OF_CONTRACT = ZERO + ONE
+# In a shape: a topic of any value, the end of a path, and the type of an index.
+_ANY, _END_OF_PATH, _U32 = u32(scval.VOID), u32(scval.VOID), u32(3)
+
+
+class Field(Struct, frozen=True):
+    """The first of the paths that leads to one of the types, which are a set of bits, gives the field."""
+
+    types: int = 0
+    paths: bytes = b""
+
+
+class Shape(Struct, frozen=True):
+    """Without a timestamp a reading has the close time, and without a source the device."""
+
+    topics: tuple[bytes, ...]
+    device: Field
+    value: Field
+    timestamp: Field = Field()
+    source: Field = Field()
+
+
+def _field(types: Iterable[int], paths: Sequence[str]) -> Field:
+    """A path is its root and then its steps: a u32 for an index, and a symbol for a key."""
+    encoded = []
+    for path in paths:
+        root, steps = fields.steps_of(path)
+        encoded.append(u32(0xFFFFFFFF if root == fields.DATA else root))
+        encoded += (_U32 + u32(step) if isinstance(step, int) else fields.symbol(step) for step in steps)
+        encoded.append(_END_OF_PATH)
+    return Field(sum(1 << kind for kind in types), b"".join(encoded))
+
+
+def _address(*paths: str) -> Field:
+    return _field([scval.ADDRESS], paths)
 
 
 class Matcher(ABC):
-    """`patterns` are tried in order, and are None where the finder can't serve."""
+    """`shape` is None where the finder can't serve."""
 
-    patterns: list[Pattern] | None
+    shape: Shape | None
     # What an entry's key starts with, if the readings are entries and not events.
     key_prefix = b""
 
@@ -62,8 +100,8 @@ class RawReadings(Matcher):
     key_prefix = _RAW_READING
 
     def __init__(self) -> None:
-        value, timestamp = field([scval.I128], ["data.value"]), field(scval.INTEGERS, ["data.timestamp"])
-        self.patterns = [Pattern((ANY,), address("topics[0]"), value, timestamp, address("data.source"))]
+        value, timestamp = _field([scval.I128], ["data.value"]), _field(scval.INTEGERS, ["data.timestamp"])
+        self.shape = Shape((_ANY,), _address("topics[0]"), value, timestamp, _address("data.source"))
 
     def match(self, xdr: bytes) -> Match | None:
         if not xdr.startswith(_ENTRY_OF_CONTRACT):
@@ -104,14 +142,14 @@ class OwnEvents(Matcher):
         self._value = fields.first_fit(value, fields.units_of)
         self._timestamp = timestamp and fields.first_fit(timestamp, fields.time_of)
         self._source = source and fields.first_fit(source, functools.partial(fields.address_of, what="source"))
-        pattern = Pattern(
-            tuple(ANY if topic == _ANY_TOPIC else fields.symbol(topic) for topic in meter.topics if _is_plain(topic)),
-            field(fields.NAMES, device),
-            field(scval.INTEGERS, value),
-            field(scval.INTEGERS, timestamp),
-            address(*source),
+        shape = Shape(
+            tuple(_ANY if topic == _ANY_TOPIC else fields.symbol(topic) for topic in meter.topics if _is_plain(topic)),
+            _field(fields.NAMES, device),
+            _field(scval.INTEGERS, value),
+            _field(scval.INTEGERS, timestamp),
+            _address(*source),
         )
-        self.patterns = [pattern] if all(map(_is_plain, meter.topics)) else None
+        self.shape = shape if all(map(_is_plain, meter.topics)) else None
 
     def match(self, xdr: bytes) -> Match | None:
         found = _event(xdr, len(self._topics))

@@ -1,6 +1,7 @@
 """What extraction hands to the rollup."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Self
 
 from msgspec import Struct
@@ -19,7 +20,10 @@ class Claim(Struct, gc=False):
 
 
 class Reading(Struct, gc=False):
-    """`source` is None where it is the device. `covered` is whether a checked hash vouches for the reading."""
+    """`source` is None where it is the device. `covered` is whether a checked hash vouches for the reading.
+
+    Once a register's reading has become an amount, `shown` has the timestamp and the value that it had.
+    """
 
     meter: int
     contract: str
@@ -30,6 +34,10 @@ class Reading(Struct, gc=False):
     position: int
     tx_hash: bytes
     covered: bool
+    shown: tuple[int, int] | None = None
+
+    def rejected(self, reason: str) -> "Rejection":
+        return Rejection(self.meter, self.contract, self.device, self.position, self.tx_hash, reason)
 
 
 class Accepted(Struct):
@@ -47,13 +55,27 @@ class Accepted(Struct):
 
     @classmethod
     def of(cls, readings: Iterable[Reading]) -> Self:
-        return cls(*map(list, zip(*map(astuple, readings))))
+        return cls(*[list(column) for column in zip(*map(astuple, readings))][: len(cls.__struct_fields__)])
 
     def __len__(self) -> int:
         return len(self.meters)
 
     def __iter__(self) -> Iterator[Reading]:
         return map(Reading, *astuple(self))
+
+    def __getitem__(self, at: int) -> Reading:
+        return Reading(*(column[at] for column in astuple(self)))
+
+    def where(self, kept: list[bool]) -> Self:
+        return type(self)(*(list(compress(column, kept)) for column in astuple(self)))
+
+    def replaced(self, others: Mapping[int, Sequence[Reading]]) -> Self:
+        """With any number of readings in the place of each that has one of these indexes, which are in order."""
+        columns = list(map(list, astuple(self)))
+        for at, readings in reversed(list(others.items())):
+            for column, values in zip(columns, astuple(self.of(readings))):
+                column[at : at + 1] = values
+        return type(self)(*columns)
 
     def merged(self, other: Self, keys: list[int] | None = None) -> Self:
         """Both in the order of their positions, or of a key for each. Among equals, these come first."""
@@ -62,6 +84,12 @@ class Accepted(Struct):
         keys = keys or self.positions + other.positions
         order = sorted(range(len(keys)), key=keys.__getitem__)
         return type(self)(*(list(map((a + b).__getitem__, order)) for a, b in zip(astuple(self), astuple(other))))
+
+
+class Rises(Accepted):
+    """Readings among which those of registers have become amounts."""
+
+    shown: list[tuple[int, int] | None] = []
 
 
 class Rejection(Struct, gc=False):

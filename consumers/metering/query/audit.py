@@ -1,4 +1,4 @@
-"""The single readings behind the totals, and those that did not count."""
+"""The single readings behind the totals, those that did not count, and where each series stands."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -9,28 +9,34 @@ from msgspec import Struct
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import stored
-from headerlast.consumers.metering.query.row import to_decimal
-from headerlast.consumers.metering.query.series import Filter, Series, stand_ins
+from headerlast.consumers.metering import marks, stored
+from headerlast.consumers.metering.query.selection import Selection
+from headerlast.consumers.metering.query.volume import to_decimal
+from headerlast.consumers.metering.stored import Series
 
 
 class RawReading(Struct, frozen=True):
-    """`sequence` numbers a series' accepted readings from 0, in the order that they arrived."""
+    """`sequence` numbers a series' accepted readings from 0, in the order in which they counted.
+
+    `value` is None where the decimals are unknown. A register's reading has what it adds there, and what it showed
+    in `register`. If it was held, `ledger` is the later one in which it counted.
+    """
 
     meter: str
     contract: str
     device: str
     sequence: int
     timestamp: datetime
-    value: Decimal
+    value: Decimal | None
     units: int
     source: str
     ledger: int
     tx_hash: bytes
+    register: Decimal | None = None
 
 
 class RejectedReading(Struct, frozen=True):
-    """`reason` starts with `unreadable`, `source`, `future`, `late`, `order`, `reset` or `overflow`."""
+    """A reading that was rejected in `ledger`. `reason` starts with one word, such as `late` or `duplicate`."""
 
     meter: str
     contract: str
@@ -41,12 +47,13 @@ class RejectedReading(Struct, frozen=True):
     reason: str
 
 
-class SeriesCursor(Struct, frozen=True):
+class SeriesStatus(Struct, frozen=True):
     """A series: the oldest sequence number that is still kept raw, or the next one if none is; and the next one.
 
-    Its last reading is the one with the latest timestamp, and `register` is what a cumulative series last showed.
-    A device that never reported has neither. For a series that has been silent since its store had format 1 and
-    whose raw readings are pruned, `last_value` is None and `last_timestamp` is the end of its last bucket.
+    Its last reading is the one with the latest timestamp, and a device that never reported has none. `register` is
+    the last good value of a cumulative series, and `held` a later one that is still in doubt. Values are None where
+    the decimals are unknown. Where nothing is left of the last reading but its bucket, so are `last_value` and
+    `last_units`, and `last_timestamp` is the end of that bucket.
     """
 
     meter: str
@@ -57,61 +64,85 @@ class SeriesCursor(Struct, frozen=True):
     last_timestamp: datetime | None = None
     last_value: Decimal | None = None
     register: Decimal | None = None
+    held: Decimal | None = None
+    last_units: int | None = None
+    customer: str | None = None
 
 
 def raw_readings(
-    db: Database, state: State, chosen: Filter, series: list[Series], times: range
+    db: Database, state: State, chosen: Selection, series: list[Series], times: range
 ) -> Iterator[RawReading]:
-    by_id = {one.id: one for one in series}
+    by_id, assets = {one.id: one for one in series}, chosen.assets(series)
     for raw in sorted(stored.raw(db, state, by_id, [(times.start, times.stop)]), key=attrgetter("series", "sequence")):
         one = by_id[raw.series]
         meter = chosen.seen[one.meter].meter
+        decimals, (timestamp, register) = meter.decimals_of(assets.get(one.contract)), raw.shown or (raw.time, None)
         yield RawReading(
             meter=meter.name,
             contract=one.contract,
             device=one.device,
             sequence=raw.sequence,
-            timestamp=datetime.fromtimestamp(raw.time, UTC),
-            value=to_decimal(raw.units, meter.decimals),
+            timestamp=datetime.fromtimestamp(timestamp, UTC),
+            value=to_decimal(raw.units, decimals),
             units=raw.units,
             source=raw.source or one.device,
             ledger=raw.ledger,
             tx_hash=raw.tx_hash,
+            register=to_decimal(None if register is None else int(register), decimals),
         )
 
 
-def series_cursors(db: Database, state: State, chosen: Filter, silent: int | None) -> Iterator[SeriesCursor]:
-    """With `silent`, only the series whose last reading is at least so many seconds before the meter's last close."""
-    series = chosen.series()
-    if silent is not None and not chosen.devices:  # the most silent of a meter's own devices have no series
-        heard = {(one.meter, one.device) for one in series}
-        listed = ((number, device) for number, seen in chosen.seen.items() for device in seen.meter.devices or ())
-        series += stand_ins(chosen.name(*one) for one in listed if one not in heard)
+def series_statuses(db: Database, state: State, chosen: Selection, silent: int | None) -> Iterator[SeriesStatus]:
+    """With `silent`, only those in their meter's list that had no reading for so long before its last close."""
+    series = chosen.series(listed=silent is not None)
     series.sort(key=lambda one: (one.meter, one.device) if one.unknown else ())
     spans = stored.spans(db, state, [one.id for one in series])
     if silent is not None:
         series = [
-            s for s in series if s.id not in spans or spans[s.id].latest + silent < chosen.seen[s.meter].closes.stop
+            one
+            for one in series
+            if chosen.fleets[one.meter].listings(one.device)[-1].status != "excluded"
+            and (one.id not in spans or spans[one.id].heard + silent < chosen.seen[one.meter].closes.stop)
         ]
     oldest = stored.oldest_sequences(db, state, [one.id for one in series if one.id in spans])
+    assets = chosen.assets(series)
     for one in series:
         meter, span = chosen.seen[one.meter].meter, spans.get(one.id)
+        customer = chosen.fleets[one.meter].listings(one.device)[-1].customer
         if span is None:
-            yield SeriesCursor(meter.name, one.contract, one.device, 0, 0)
+            yield SeriesStatus(meter.name, one.contract, one.device, 0, 0, customer=customer)
             continue
-        yield SeriesCursor(
+        decimals, register = meter.decimals_of(assets.get(one.contract)), span.register
+        yield SeriesStatus(
             meter=meter.name,
             contract=one.contract,
             device=one.device,
             oldest_sequence=oldest.get(one.id, span.count),
             next_sequence=span.count,
-            last_timestamp=datetime.fromtimestamp(span.latest, UTC),
-            last_value=None if span.last_units is None else to_decimal(span.last_units, meter.decimals),
-            register=None if span.register is None else to_decimal(span.register, meter.decimals),
+            last_timestamp=datetime.fromtimestamp(span.heard, UTC),
+            last_value=to_decimal(span.last_units, decimals),
+            register=to_decimal(register.value if register else None, decimals),
+            held=to_decimal(register.hold.shown.value if register and register.hold else None, decimals),
+            last_units=span.last_units,
+            customer=customer,
         )
 
 
-def rejected_readings(db: Database, chosen: Filter, times: range) -> Iterator[RejectedReading]:
+def silent_devices(db: Database, state: State, chosen: Selection) -> int:
+    """How many of one meter's devices have been silent for over its `max_silence`, in all of their series."""
+    ((number, seen),), series = chosen.seen.items(), chosen.series(listed=True)
+    fleet, spans, now = chosen.fleets[number], stored.spans(db, state, [one.id for one in series]), seen.closes[-1]
+    heard = {
+        one.device
+        for one in series
+        if not any(
+            m.kind == "silent" and m.stop == now for m in marks.unwritten(seen, fleet, one, spans.get(one.id), now)
+        )
+    }
+    return len({one.device for one in series} - heard)
+
+
+def rejected_readings(db: Database, chosen: Selection, times: range) -> Iterator[RejectedReading]:
     for _, meter, contract, device, time, ledger, tx_hash, reason in db.query(
         f"SELECT * FROM rejected WHERE {chosen.sql} AND time >= ? AND time < ? ORDER BY id",
         *(*chosen.parameters, times.start, times.stop),

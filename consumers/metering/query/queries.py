@@ -1,21 +1,32 @@
 """The meters' share of `Store`."""
 
+import contextlib
 import logging
-from collections.abc import Generator, Sequence
+import pickle
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Sequence
 from datetime import tzinfo
 
+from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.readers import Queries
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.query import audit
 from headerlast.consumers.metering.query.periods import By
 from headerlast.consumers.metering.query.question import Question, Time, make_question
-from headerlast.consumers.metering.query.row import Volume
-from headerlast.consumers.metering.query.series import Filter, check_spelling
-from headerlast.consumers.metering.query.volume import volumes_of
+from headerlast.consumers.metering.query.selection import Selection, check_spelling
+from headerlast.consumers.metering.query.statement import Statement, make_statement
+from headerlast.consumers.metering.query.volume import Answers, Volume
+from headerlast.consumers.metering.registry import stored_meters
 from headerlast.stream.errors import RefusedError
-from headerlast.stream.times import LAST_SECOND, parse_duration
+from headerlast.stream.limits import MIB
+from headerlast.stream.times import LAST_SECOND, format_time, parse_duration
 
 _log = logging.getLogger("headerlast")
+# Ledgers close every few seconds, so a store that has had none for this long is not being kept up.
+_STALE_SECONDS = 600
+# Sums past this size wait in a temporary file.
+_SPOOL_BYTES = 4 * MIB
 
 
 class MeterQueries(Queries):
@@ -58,22 +69,57 @@ class MeterQueries(Queries):
     ) -> Generator[Volume, None, None]:
         """The rows of `volume`, made as they are taken. Any refusal comes in place of the first row.
 
-        All rows are of one moment: the iterator holds a snapshot of the store until it ends or is closed.
+        All rows are of one moment. Their sums are read before the first is given, so a pause holds up no writer.
         """
         question = make_question(start, end, tz, by, window, partial=partial, final=final)
         return self._volumes(device, meter, contract, question)
 
+    @contextlib.contextmanager
+    def _selected(
+        self, device: str | Sequence[str], meter: str | None, contract: str | None, since: int | None = None
+    ) -> Iterator[tuple[Database, State, Selection]]:
+        """A snapshot, and a choice of series in it. A wrong choice leaves an older store unmigrated."""
+        self._readers.migrate(lambda db, state: Selection(db, state, device, meter, contract))
+        with self._readers.snapshot() as (db, state):
+            yield db, state, Selection(db, state, device, meter, contract, since)
+
     def _volumes(
         self, device: str | Sequence[str], meter: str | None, contract: str | None, question: Question
     ) -> Generator[Volume, None, None]:
-        with self._readers.snapshot() as (db, state):
-            chosen = Filter(db, state, device, meter, contract, question.start)
-            series = chosen.series(rejected_in=question)
-            series.sort(key=lambda one: (one.meter, not one.contract, one.contract, one.unknown, one.device))
-            for missing in sorted(set(chosen.devices) - {one.device for one in series if not one.unknown}):
-                _log.warning("%s", chosen.unknown(f"the device {missing}").message)
-            for _, volumes in volumes_of(db, state, chosen, series, question, alone=len(series) == 1):
-                yield from volumes
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+            with self._selected(device, meter, contract, question.start) as (db, state, chosen):
+                series = chosen.series(listed=True, rejected_in=question)
+                series.sort(key=lambda one: (one.meter, not one.contract, one.contract, one.unknown, one.device))
+                for missing in sorted(set(chosen.devices) - {one.device for one in series if not one.unknown}):
+                    _log.warning("%s", chosen.unknown(f"the device {missing}").message)
+                answers = Answers(db, state, chosen, series, question)
+                for sums in answers.read(series):
+                    pickle.dump(sums, spool)
+            spool.seek(0)
+            for _ in series:
+                yield from answers.rows(pickle.load(spool), alone=len(series) == 1)
+
+    def statement(
+        self,
+        meter: str,
+        *,
+        start: Time,
+        end: Time,
+        tz: str | tzinfo = "UTC",
+        window: str | Sequence[str] = (),
+        accept: bool = False,
+    ) -> Statement:
+        """What each of a meter's devices used in a range, in a form that is the same whenever it is asked for.
+
+        Raises `RefusedError` while anything in it could still change, for a meter that does not name its contracts,
+        and, unless you `accept` them, if lines are flagged.
+        """
+        question = make_question(start, end, tz, None, window, partial=True, final=True)
+        with self._selected((), meter, None) as (db, state, chosen):
+            statement = make_statement(db, state, chosen, question)
+        if not accept:
+            statement.refuse_flags()
+        return statement
 
     def readings(
         self,
@@ -87,8 +133,7 @@ class MeterQueries(Queries):
     ) -> list[audit.RawReading]:
         """The raw readings that are still kept, by series and sequence number. A start before them is refused."""
         question = make_question(start, end, tz)
-        with self._readers.snapshot() as (db, state):
-            chosen = Filter(db, state, device, meter, contract)
+        with self._selected(device, meter, contract) as (db, state, chosen):
             times, series = _raw_times(state, question), chosen.series()
             for missing in sorted({one.device for one in series if one.unknown}):
                 refusal = chosen.unknown(f"the device {missing}")
@@ -109,8 +154,7 @@ class MeterQueries(Queries):
     ) -> list[audit.RejectedReading]:
         """The rejected readings that are still kept, oldest first. The range is of their ledgers' close times."""
         question = make_question(start, end, tz)
-        with self._readers.snapshot() as (db, state):
-            chosen = Filter(db, state, device, meter, contract)
+        with self._selected(device, meter, contract) as (db, state, chosen):
             found = list(audit.rejected_readings(db, chosen, _raw_times(state, question)))
         if not found:
             check_spelling(chosen.devices)
@@ -123,15 +167,30 @@ class MeterQueries(Queries):
         meter: str | None = None,
         contract: str | None = None,
         silent: str | int | None = None,
-    ) -> list[audit.SeriesCursor]:
-        """Each matching series, with its pruning cursor and its last reading.
+    ) -> list[audit.SeriesStatus]:
+        """Each matching series, with its sequence numbers and its last reading.
 
         `silent` is a duration, such as `2h`. It keeps the series that had no reading for so long before the last
         ledger's close, and adds those of a meter's `devices` that never had one.
         """
         seconds = None if silent is None else parse_duration(silent)
+        with self._selected(device, meter, contract) as (db, state, chosen):
+            if seconds is not None and state.tip and time.time() - state.tip.close_time > _STALE_SECONDS:
+                _log.warning(
+                    "the store itself is stale: its last ledger closed at %s, and silence is measured up to then",
+                    format_time(state.tip.close_time),
+                )
+            return list(audit.series_statuses(db, state, chosen, seconds))
+
+    def silent_devices(self) -> dict[str, int]:
+        """By running meter, other than of payments, how many devices have been silent for over its `max_silence`."""
         with self._readers.snapshot() as (db, state):
-            return list(audit.series_cursors(db, state, Filter(db, state, device, meter, contract), seconds))
+            return {
+                meter.name: audit.silent_devices(db, state, Selection(db, state, (), meter.name, None))
+                for number, meter in stored_meters(db).items()
+                if number in state.metering.coverage
+                and not (state.metering.is_retired(number) or meter.counts_payments)
+            }
 
 
 def _raw_times(state: State, question: Question) -> range:
@@ -139,6 +198,6 @@ def _raw_times(state: State, question: Question) -> range:
     if question.start is not None and question.start < horizon:
         raise RefusedError(
             f"single readings are kept only from {question.show(horizon)}",
-            hint="Start there or later, or leave --from out.",
+            hint="Start there or later, or leave `start=` out.",
         )
     return range(question.start or horizon, question.end or LAST_SECOND)

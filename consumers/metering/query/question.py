@@ -7,8 +7,7 @@ from typing import get_args
 
 from msgspec import Struct
 
-from headerlast.consumers.metering.query.periods import By, boundaries
-from headerlast.consumers.metering.query.windows import Windows
+from headerlast.consumers.metering.query.periods import By, Windows, boundaries
 from headerlast.stream.errors import UsageError
 from headerlast.stream.times import format_time, parse_time, parse_zone
 
@@ -50,7 +49,7 @@ def make_question(
     if first is not None and stop is not None and first >= stop:
         raise UsageError(
             f"the range is empty: from {format_time(first, zone)} is not before to {format_time(stop, zone)}",
-            hint="A range leaves out its end: for one day, give the next day as --to.",
+            hint="A range leaves out its end: for one day, give the next day as `end=`.",
         )
     if by not in (None, *get_args(By)):
         raise UsageError(f"by must be 15m, hour, day or month, not {by!r}")

@@ -12,6 +12,7 @@ from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -20,7 +21,9 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
-from headerlast.consumers.metering.query.timetable import Timetable
+from headerlast.consumers.metering.query.question import Question
+from headerlast.consumers.metering.query.timetable import Horizons, Timetable
+from headerlast.stream.times import LAST_SECOND
 
 # About how many buckets are in memory at once.
 _BUCKETS_AT_ONCE = 20_000
@@ -170,6 +173,24 @@ class Summer:
         return wide
 
 
+def sums_between(db: Database, state: State, series: list[int], start: int, end: int) -> dict[int, tuple[int, int]]:
+    """The units and count of those series that have readings in a range, at whose ends the store can be exact."""
+    if not series or start >= end:
+        return {}
+    summer = Summer(db, state, Timetable(Question(start, end, UTC), range(start, end), Horizons.of(state)))
+    totals = summer.sum(series, range(start, end), stored.waiting(db, state, series))
+    return {one: (total.units[0], total.counts[0]) for one, total in totals.items() if total.counts[0]}
+
+
+def totals_before(db: Database, state: State, series: list[int], time: int) -> defaultdict[int, int]:
+    """All that each series had counted by a time. A register knows its whole total, so only what is newer is read."""
+    found = defaultdict(int, {one: r.value - r.base for one, r in stored.registers(db, series).items()})
+    earlier = sums_between(db, state, [one for one in series if one not in found], 0, time)
+    for one, (units, _) in sums_between(db, state, list(found), time, LAST_SECOND).items():
+        found[one] -= units
+    return found | {one: units for one, (units, _) in earlier.items()}
+
+
 def _by_day(readings: Sequence[tuple[int, int]], first: int, end: int) -> Iterator[tuple[int, list[tuple[int, int]]]]:
     """For each day that starts in a range, all its readings: as with a bucket, the timetable leaves out the rest."""
     ordered = sorted(readings)
@@ -181,17 +202,17 @@ def _by_day(readings: Sequence[tuple[int, int]], first: int, end: int) -> Iterat
 
 
 def _plan_day(timetable: Timetable, day: int) -> _DayPlan:
-    pieces = timetable.day(day)
-    if len(pieces) == 1:
-        return _DayPlan(pieces[0].slot, [], [])
+    turns = timetable.day(day)
+    if len(turns) == 1:
+        return _DayPlan(turns[0].slot, [], [])
     slots: list[int] = []
-    for piece, end in zip(pieces, [*(piece.start for piece in pieces[1:]), day + DAY]):
-        slots += [piece.slot] * (-((day - end) // QUARTER) - len(slots))
+    for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), day + DAY]):
+        slots += [turn.slot] * (-((day - end) // QUARTER) - len(slots))
     home = Counter(slots).most_common(1)[0][0] if day >= timetable.horizons.hours else slots[0]
     moves = []
     for (hour, slot), group in groupby(range(len(slots)), lambda at: (at // len(_QUARTERS), slots[at])):
         if slot != home:
             quarters = [at % len(_QUARTERS) for at in group]
             moves.append((day + hour * HOUR, _Move(home, slot, quarters[0], quarters[-1] + 1)))
-    ragged = {start - start % QUARTER: start for start, _ in reversed(pieces) if start % QUARTER}
+    ragged = {start - start % QUARTER: start for start, _ in reversed(turns) if start % QUARTER}
     return _DayPlan(home, moves, [(start, quarter + QUARTER) for quarter, start in ragged.items()])

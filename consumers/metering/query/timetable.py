@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
-from headerlast.consumers.metering.buckets import DAY
-from headerlast.consumers.metering.extract.rules import MAX_AHEAD_SECONDS
-from headerlast.consumers.metering.query.exactness import Horizons
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.buckets import DAY, QUARTER
+from headerlast.consumers.metering.meter import MAX_AHEAD_SECONDS
 from headerlast.consumers.metering.query.periods import boundaries
 from headerlast.consumers.metering.query.question import Question
 from headerlast.stream.errors import RefusedError
@@ -27,14 +27,43 @@ MAX_PERIODS = 100_000
 OUTSIDE = -1
 
 
+class Horizons(NamedTuple):
+    """The times from which raw readings and hourly buckets are kept."""
+
+    raw: int
+    hours: int
+
+    @classmethod
+    def of(cls, state: State) -> "Horizons":
+        return cls(state.metering.raw_horizon, state.metering.hour_horizon)
+
+    def exact(self, edge: int) -> bool:
+        return edge % DAY == 0 or edge >= (self.hours if edge % QUARTER == 0 else self.raw)
+
+    def nearest_range(self, start: int, end: int, question: Question) -> tuple[int, int]:
+        """The nearest range that can be cut wherever the question asks."""
+        start, end = self._near(start)[0], self._near(end)[0]
+        while True:
+            if end <= start:
+                end = next(time for time in self._near(start) if time > start)
+            wrong = [edge for edge in takewhile(end.__gt__, question.edges(start)) if not self.exact(edge)]
+            if not wrong:
+                return start, end
+            start = next(filter(self.exact, question.edges(wrong[-1])))
+
+    def _near(self, edge: int) -> list[int]:
+        around = (edge - edge % width + step for width in (DAY, QUARTER) for step in (0, width))
+        return sorted(filter(self.exact, [edge, self.raw, self.hours, *around]), key=lambda time: abs(time - edge))
+
+
 class Slot(NamedTuple):
     start: int
     end: int
     window: str | None
 
 
-class Piece(NamedTuple):
-    """From `start` until the next piece, time belongs to the slot with this number."""
+class Turn(NamedTuple):
+    """From `start` until the next turn, it is the turn of the slot with this number."""
 
     start: int
     slot: int
@@ -47,18 +76,18 @@ class Timetable:
         self._question, self.horizons = question, horizons
         self.slots: list[Slot] = []
         self._numbers: dict[Slot, int] = {}
-        self._days: dict[int, list[Piece]] = {}
-        self._pieces: list[Piece] = []
+        self._days: dict[int, list[Turn]] = {}
+        self._turns: list[Turn] = []
         periods = self._regular_periods(closes)
         self.reach = self._reach(periods, closes)
         for at, (start, end) in enumerate(periods):
             last = at == len(periods) - 1
-            self._pieces += self._divide(
+            self._turns += self._divide(
                 start, end, range(start if at else self.reach.start, self.reach.stop if last else end)
             )
-            self._check_size(len(self._pieces))
+            self._check_size(len(self._turns))
         self.regular = len(self.slots)
-        self._starts = [piece.start for piece in self._pieces]
+        self._starts = [turn.start for turn in self._turns]
         edges = (self.reach.start, *self._starts, self.reach.stop)
         self.inexact = [edge for edge in edges if not horizons.exact(edge)]
 
@@ -95,7 +124,8 @@ class Timetable:
     def _check_size(self, periods: int) -> None:
         if periods > MAX_PERIODS:
             raise RefusedError(
-                f"the range has more than the limit of {MAX_PERIODS:,} periods", hint="Narrow it with --from and --to."
+                f"the range has more than the limit of {MAX_PERIODS:,} periods",
+                hint="Narrow it with `start=` and `end=`.",
             )
 
     def _window_edges(self, times: range) -> list[int]:
@@ -103,15 +133,15 @@ class Timetable:
         edges = takewhile(times.stop.__gt__, windows.edges(times.start)) if windows else ()
         return [times.start, *islice(edges, MAX_PERIODS)]
 
-    def _divide(self, start: int, end: int, times: range) -> list[Piece]:
+    def _divide(self, start: int, end: int, times: range) -> list[Turn]:
         """Give these times to the period's windows, whose slots are numbered in the order of their names."""
         windows = self._question.windows
         if not windows:
-            return [Piece(times.start, self._number(Slot(start, end, None)))]
+            return [Turn(times.start, self._number(Slot(start, end, None)))]
         names = {edge: windows.at(edge) for edge in self._window_edges(times)}
         found = set(names.values())
         numbers = {name: self._number(Slot(start, end, name)) for name in windows.names if name in found}
-        return [Piece(edge, numbers[name]) for edge, name in names.items()]
+        return [Turn(edge, numbers[name]) for edge, name in names.items()]
 
     def _number(self, slot: Slot) -> int:
         if slot not in self._numbers:
@@ -119,31 +149,31 @@ class Timetable:
             self.slots.append(slot)
         return self._numbers[slot]
 
-    def day(self, day: int) -> list[Piece]:
-        """The pieces of a UTC day, of which the first starts at its midnight."""
+    def day(self, day: int) -> list[Turn]:
+        """The turns of a UTC day, of which the first starts at its midnight."""
         if day not in self._days:
             self._days[day] = self._cut(day, day + DAY)
         return self._days[day]
 
-    def _cut(self, day: int, end: int) -> list[Piece]:
+    def _cut(self, day: int, end: int) -> list[Turn]:
         question, reach = self._question, self.reach
         first, stop = bisect_right(self._starts, day), bisect_right(self._starts, end)
         if first == stop and reach.start <= day and end <= reach.stop:  # most days of a long range
-            return [Piece(day, self._pieces[first - 1].slot)]
-        before = self._stray(day, min(end, reach.start)) if question.start is None else [Piece(day, OUTSIDE)]
-        after = self._stray(max(day, reach.stop), end) if question.end is None else [Piece(reach.stop, OUTSIDE)]
-        # Of the pieces that start at one time, or before the day, the last one holds.
-        pieces = (*before, *self._pieces[max(first - 1, 0) : stop], *after)
-        starts = {max(start, day): slot for start, slot in pieces if start < end}
-        return [Piece(*piece) for piece in starts.items()]
+            return [Turn(day, self._turns[first - 1].slot)]
+        before = self._stray(day, min(end, reach.start)) if question.start is None else [Turn(day, OUTSIDE)]
+        after = self._stray(max(day, reach.stop), end) if question.end is None else [Turn(reach.stop, OUTSIDE)]
+        # Of the turns that start at one time, or before the day, the last one holds.
+        turns = (*before, *self._turns[max(first - 1, 0) : stop], *after)
+        starts = {max(start, day): slot for start, slot in turns if start < end}
+        return [Turn(*turn) for turn in starts.items()]
 
-    def _stray(self, start: int, end: int) -> list[Piece]:
-        """The pieces of a part of one day that lies outside the regular slots."""
+    def _stray(self, start: int, end: int) -> list[Turn]:
+        """The turns of a part of one day that lies outside the regular slots."""
         if start >= end:
             return []
         if self._question.by in ("15m", "hour") and end + DAY <= self.horizons.hours:  # none of them could be exact
-            return [Piece(start, self._number(Slot(start, end, None)))]
-        pieces: list[Piece] = []
+            return [Turn(start, self._number(Slot(start, end, None)))]
+        turns: list[Turn] = []
         whole = start
         for period in self._periods(start, end):
             first, stop = period
@@ -151,14 +181,14 @@ class Timetable:
                 stop = min(stop, self.reach.start)
             if all(map(self.horizons.exact, (*self._window_edges(range(first, stop)), stop))):
                 if whole < first:
-                    pieces.append(Piece(whole, self._number(Slot(whole, first, None))))
-                pieces += [piece for piece in self._divide(first, stop, range(first, stop)) if piece.start < end]
+                    turns.append(Turn(whole, self._number(Slot(whole, first, None))))
+                turns += [turn for turn in self._divide(first, stop, range(first, stop)) if turn.start < end]
                 whole = stop
-        return pieces if whole >= end else [*pieces, Piece(whole, self._number(Slot(whole, end, None)))]
+        return turns if whole >= end else [*turns, Turn(whole, self._number(Slot(whole, end, None)))]
 
     def slot_at(self, time: int) -> int:
-        pieces = self.day(_floor(time))
-        return pieces[bisect_right(pieces, (time, len(self.slots))) - 1].slot
+        turns = self.day(_floor(time))
+        return turns[bisect_right(turns, (time, len(self.slots))) - 1].slot
 
 
 def _floor(time: int) -> int:

@@ -7,15 +7,16 @@ plus all of `unfolded`.
 """
 
 from array import array
+from collections.abc import Sequence
 from operator import attrgetter
 
 import msgspec
 
-from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.database import Database, Row
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.metering import Backlog, MeteringState
 from headerlast.consumers.metering import blocks, stored
-from headerlast.consumers.metering.rollup.summing import index_block, sum_up
+from headerlast.consumers.metering.rollup.loops import index_block, sum_up
 
 # A fold is worth its commits from this many readings or rows on. At twice as many it can't wait for a pause, since
 # every query reads them all.
@@ -60,27 +61,31 @@ def _sort(db: Database, backlog: Backlog) -> None:
 
 
 def _index(db: Database, state: MeteringState) -> None:
-    segment = state.unindexed_raw = max(state.unindexed_raw, state.raw.watermark)
+    run = state.unindexed_raw = max(state.unindexed_raw, state.raw.watermark)
     entries: dict[tuple[int, int], array[int]] = {}
-    for number, block in blocks.following(db, segment):
-        index_block(entries, block, number - segment)
+    for number, block in blocks.following(db, run):
+        index_block(entries, block, number - run)
         state.unindexed_raw = number + 1
-        if number - segment >= 4 * IDLE_READINGS:
+        if number - run >= 4 * IDLE_READINGS:
             break
-    db.insert("block_index", [(*key, segment, entries[key].tobytes()) for key in sorted(entries)])
+    db.insert("block_index", [(*key, run, entries[key].tobytes()) for key in sorted(entries)])
 
 
 def _fold(db: Database, state: MeteringState) -> None:
     backlog = state.backlog
     text = db.value("DELETE FROM unfolded WHERE id = ? RETURNING readings", -backlog.sorted_rows)
     readings = stored.decode_unfolded(db, text or "")
-    days, hours, spans = sum_up(readings, state.hour_horizon)
-    db.save("days", days, _adding(db, "days", ""))
-    db.save("hours", hours, ", ".join(_adding(db, "hours", quarter) for quarter in "0123"))
-    db.save("spans", spans, _WIDENING)
+    add(db, *sum_up(readings, state.hour_horizon))
     backlog.sorted_rows -= 1
     backlog.readings -= len(readings)
     backlog.folded += len(readings)
+
+
+def add(db: Database, days: Sequence[Row] = (), hours: Sequence[Row] = (), spans: Sequence[Row] = ()) -> None:
+    """Add these rows to any that their tables have with the same keys."""
+    db.save("days", days, _adding(db, "days", ""))
+    db.save("hours", hours, ", ".join(_adding(db, "hours", quarter) for quarter in "0123"))
+    db.save("spans", spans, _WIDENING)
 
 
 def _adding(db: Database, table: str, suffix: str) -> str:

@@ -1,48 +1,70 @@
-"""Keeps every quarter, hour and day within i128, without reading a bucket for an ordinary reading.
+"""Keeps every quarter, hour and day within i128, without reading a bucket for any likely reading.
 
-A value below 2**80 is ordinary. It would take 2**45 of them in one day to come near the limit, and a day's ledgers
-can't hold so many. So only a series that has had a larger value, called heavy, has its sums followed here.
+A value below 2**80 is small. It would take 2**45 of them in one day to reach 2**125, and a day's ledgers can't hold
+so many. A series' weight is the sum of its other values, in units of 2**80 and without their signs. Only once that
+has reached 2**125 too is the series called heavy, and has its sums followed here.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, MAX_UNITS, MIN_UNITS, QUARTER
-from headerlast.consumers.metering.rollup.numbering import Series
+from headerlast.consumers.metering.rollup.loops import Series, find_large
 
-HEAVY_UNITS = 2**80
+LARGE_UNITS = 2**80
+HEAVY_WEIGHT = 2**45
+# No sum of a series that is not heavy gets past this.
+LIGHT_UNITS = 2 * HEAVY_WEIGHT * LARGE_UNITS
 _MAX_HOURS = 50_000
 _UNITS = {"days": ["units"], "hours": ["units0", "units1", "units2", "units3"]}
 
 
 class Headroom:
-    """Its sums are of buckets and unfolded readings together, so a fold doesn't change them."""
+    """Its sums are of buckets and unfolded readings together, so a fold doesn't change them.
 
-    def __init__(self, db: Database, state: State) -> None:
-        self._db = db
-        self._state = state
+    `flush` puts into the database the readings that have passed.
+    """
+
+    def __init__(self, db: Database, state: State, flush: Callable[[], None]) -> None:
+        self._db, self._state, self._flush = db, state, flush
         self._days: dict[tuple[int, int], int] = {}
         self._quarters: dict[tuple[int, int], list[int]] = {}
+        self._weights: dict[int, int] = {}
 
-    def make_heavy(self, series: Series) -> None:
-        if not series.heavy:
-            series.heavy = True
-            self._db.insert("heavy_series", [(series.id,)])
+    def overflows(self, series: list[Series], times: list[int], units: list[int]) -> dict[int, str]:
+        """The readings that don't fit, each with what it would take out of i128. The others are added."""
+        if not (large := find_large(series, units, LARGE_UNITS)):
+            return {}
+        for at in large:
+            if not (one := series[at]).heavy:
+                one.weight = self._weights[one.id] = min(one.weight + abs(units[at]) // LARGE_UNITS + 1, HEAVY_WEIGHT)
+                one.heavy = one.weight == HEAVY_WEIGHT
+        heavy = [at for at in find_large(series, units, LARGE_UNITS) if series[at].heavy]
+        self._load([(series[at], times[at]) for at in heavy])
+        return {at: full for at in heavy if (full := self._add(series[at].id, times[at], units[at]))}
 
-    def lacks(self, readings: list[tuple[int, int]]) -> bool:
-        """Whether these series and times need a `load` before they are added."""
-        return any((series, time - time % HOUR) not in self._quarters for series, time in readings)
+    def save(self) -> None:
+        if self._weights:
+            self._db.save("weights", sorted(self._weights.items()))
+            self._weights.clear()
 
-    def load(self, readings: list[tuple[int, int]]) -> None:
-        """Every reading that was added must be in the database by now."""
+    def _load(self, readings: list[tuple[Series, int]]) -> None:
         if len(self._quarters) > _MAX_HOURS:
             self._days.clear()
             self._quarters.clear()
-        days = {key: units[0] for key, units in self._buckets("days", DAY, readings).items()}
-        quarters = self._buckets("hours", HOUR, readings)
-        for series, time, units in stored.unfolded(self._db, self._state, {series for series, _ in readings}):
+        lacking = [(one, time) for one, time in readings if (one.id, time - time % HOUR) not in self._quarters]
+        for one, time in lacking:
+            self._days[one.id, time - time % DAY] = 0
+            self._quarters[one.id, time - time % HOUR] = [0, 0, 0, 0]
+        if not (known := [(one.id, time) for one, time in lacking if one.next_sequence]):
+            return
+        self._flush()
+        days = {key: units[0] for key, units in self._buckets("days", DAY, known).items()}
+        quarters = self._buckets("hours", HOUR, known)
+        for series, time, units in stored.unfolded(self._db, self._state, {series for series, _ in known}):
             if (series, time - time % DAY) in days:
                 days[series, time - time % DAY] += units
             if hour := quarters.get((series, time - time % HOUR)):
@@ -51,28 +73,25 @@ class Headroom:
         self._quarters |= quarters
 
     def _buckets(self, table: str, width: int, readings: list[tuple[int, int]]) -> dict[tuple[int, int], list[int]]:
+        by_start: dict[int, set[int]] = defaultdict(set)
+        for series, time in readings:
+            by_start[time - time % width].add(series)
         found: dict[tuple[int, int], list[int]] = {}
-        for start, ids in _by_start(readings, width).items():
+        for start, ids in by_start.items():
             found |= {(series, start): [0] * len(_UNITS[table]) for series in ids}
             sql = f"SELECT series, {', '.join(_UNITS[table])} FROM {table} WHERE start = ? AND series = ANY(?)"
-            found |= {(series, start): list(map(int, units)) for series, *units in self._db.query(sql, start, ids)}
+            found |= {(one, start): list(map(int, units)) for one, *units in self._db.query(sql, start, list(ids))}
         return found
 
-    def add(self, series: int, time: int, units: int) -> str | None:
-        """Add a heavy series' reading, or change nothing and name the bucket that would leave i128."""
+    def _add(self, series: int, time: int, units: int) -> str | None:
         quarters, quarter = self._quarters[series, time - time % HOUR], time % HOUR // QUARTER
         hourly = quarters[quarter] + units, sum(quarters) + units
+        if units > MAX_UNITS:
+            return "its rise"
         if time >= self._state.metering.hour_horizon and not MIN_UNITS <= min(hourly) <= max(hourly) <= MAX_UNITS:
-            return "hour"
+            return "its hour's total"
         if not MIN_UNITS <= self._days[series, time - time % DAY] + units <= MAX_UNITS:
-            return "day"
+            return "its day's total"
         quarters[quarter] += units
         self._days[series, time - time % DAY] += units
         return None
-
-
-def _by_start(readings: list[tuple[int, int]], width: int) -> dict[int, list[int]]:
-    ids: dict[int, set[int]] = defaultdict(set)
-    for series, time in readings:
-        ids[time - time % width].add(series)
-    return {start: list(some) for start, some in ids.items()}

@@ -3,34 +3,49 @@
 It changes no bucket: folding.py does that later, for many ledgers at once.
 """
 
+import functools
+import logging
 from collections import Counter
 from itertools import compress
 from operator import attrgetter
+from typing import Any
 
+import msgspec
 from msgspec import Struct, field
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Part
-from headerlast.consumers.db.schema.metering import Coverage
+from headerlast.consumers.db.schema.metering import Coverage, MeteringState
 from headerlast.consumers.db.state import State
+from headerlast.consumers.metering import blocks, fleet
+from headerlast.consumers.metering.blocks import Block
+from headerlast.consumers.metering.buckets import QUARTER
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
-from headerlast.consumers.metering.extract.reading import Accepted, Readings, Rejection
+from headerlast.consumers.metering.extract.reading import Accepted, Readings, Rises
+from headerlast.consumers.metering.extract.rules import Past
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.rollup import folding, pruning
-from headerlast.consumers.metering.rollup.appending import Appender
+from headerlast.consumers.metering.rollup.loops import Series, take_numbers
 from headerlast.consumers.metering.rollup.screening import Screen
-from headerlast.consumers.metering.rollup.series import SeriesCache
 from headerlast.stream.wire.records import Open
+
+_log = logging.getLogger("headerlast")
+# A large ledger is written as it arrives, so that little is left for its close.
+_READINGS_AT_ONCE = 1024
+# What is said, once in a run, when a meter rejects a reading for a reason that its definition could mend.
+_ADVICE = {
+    "source": 'If that is a gateway of yours, add its address to the meter\'s sources, beside "device", and restart.',
+    "unlisted": "If the device is yours, add it to the meter's devices, and restart.",
+}
 
 
 class Tally(Struct):
-    """What became of one ledger's readings, and whether a meter missed its classic payments."""
+    """What became of one ledger's readings."""
 
     accepted: int = 0
     rejected: int = 0
     uncovered: int = 0
     pruned: int = 0
-    lacks_events: bool = False
     # By a meter's name; and by that and the first word of the reason.
     accepted_by_meter: Counter[str] = field(default_factory=Counter)
     rejected_by_reason: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -40,40 +55,41 @@ class Rollup(Part[Readings]):
     """Runs those of the meters that are not retired."""
 
     def __init__(self, db: Database, state: State, meters: dict[int, Meter]) -> None:
-        self._db = db
-        self._state = state
-        self._metering = state.metering
+        self._db, self._state, self._metering = db, state, state.metering
         self._meters = {number: meter for number, meter in meters.items() if not state.metering.is_retired(number)}
-        self.extractor = MeterExtractor(self._meters)
+        self.extractor = MeterExtractor(self._meters, {number: self._past(number) for number in self._meters})
         self._assets: set[str] = set()
-        self._series = SeriesCache(db, state)
-        self._appender = Appender(db, state.metering)
-        self._screen = Screen(db, state, self._meters, self._appender.flush)
+        self._said: set[tuple[int, str]] = set()
+        self._appender = _Appender(db, state.metering)
+        fleets = functools.cache(lambda number: fleet.Fleet.load(db, state, number, meters[number]))
+        self._screen = Screen(db, state, fleets, self._appender.flush)
+
+    def _past(self, number: int) -> Past:
+        coverage, tip = self._metering.coverage.get(number), self._state.tip
+        removals = fleet.removals(self._db, number, tip.close_time + 1 if tip else 0)
+        return Past(coverage.kept_until if coverage else 0, removals)
 
     def open(self, ledger: Open) -> None:
         self._ledger = ledger
         self._appender.ledger = ledger.sequence
-        self._rejections: list[Rejection] = []
         self._classic_events: set[bool | None] = set()
         self.tally = Tally()
         time = ledger.close_time
         pruning.advance_horizons(self._metering, time)
-        self._series.trim()
-        for number in self._meters:
-            self._metering.coverage.setdefault(number, Coverage(ledger.sequence, time, time, time))
+        for number in self._meters.keys() - self._metering.coverage.keys():
+            self._metering.coverage[number] = Coverage(ledger.sequence, time, time, time)
+        self._screen.open(ledger, self._meters)
 
     def add(self, extract: Readings) -> None:
-        self._rejections += extract.rejections
+        self._screen.rejections += extract.rejections
         self._classic_events.add(extract.classic_events)
         if extract.accepted:
-            self._add(extract.accepted)
+            self._add(*self._screen.sift(extract.accepted))
         if new := [row for row in extract.assets.items() if row[0] not in self._assets]:
             self._db.save("assets", new)
             self._assets.update(extract.assets)
 
-    def _add(self, readings: Accepted) -> None:
-        series = self._series.find(readings)
-        readings, series = self._screen.sift(readings, series, self._rejections)
+    def _add(self, readings: Accepted, series: list[Series]) -> None:
         self._appender.add(readings, series)
         self._metering.readings += len(readings)
         self.tally.accepted += len(readings)
@@ -90,7 +106,8 @@ class Rollup(Part[Readings]):
     def prepare(self) -> None:
         self._appender.flush()
         self._screen.save()
-        self._save_rejections()
+        if self._screen.rejections:
+            self._save_rejections()
         self._note_classic_events()
         self.tally.pruned = pruning.prune(self._db, self._metering, self.tally.accepted, self.tally.rejected)
 
@@ -102,23 +119,85 @@ class Rollup(Part[Readings]):
 
     def _save_rejections(self) -> None:
         log, time, ledger = self._metering.rejected, self._ledger.close_time, self._ledger.sequence
-        # The sort is stable, so within a transaction those of extraction come first, however it was batched.
+        # The order within a transaction must not depend on how the ledger was batched.
+        rejections = sorted(self._screen.rejections, key=attrgetter("position"))
         rows = [
-            (number, r.meter, r.contract, r.device, time, ledger, r.tx_hash, r.reason)
-            for number, r in enumerate(sorted(self._rejections, key=attrgetter("position")), log.end)
+            (n, r.meter, r.contract, r.device, time, ledger, r.tx_hash, r.reason)
+            for n, r in enumerate(rejections, log.end)
         ]
         self._db.insert("rejected", rows)
+        counts = Counter((r.device or "", r.contract, r.meter, time - time % QUARTER) for r in rejections)
+        merge = "count = rejection_counts.count + excluded.count"
+        self._db.save("rejection_counts", [(*key, count) for key, count in counts.items()], merge)
         log.end += len(rows)
         self.tally.rejected = len(rows)
-        reasons = ((self._meters[r.meter].name, r.reason.partition(":")[0]) for r in self._rejections)
-        self.tally.rejected_by_reason.update(reasons)
-        pruning.count_rejections(self._db, self._metering, len(rows))
+        for one in rejections:
+            meter, (word, _, cause) = self._meters[one.meter], one.reason.partition(": ")
+            self.tally.rejected_by_reason[meter.name, word] += 1
+            if word in _ADVICE and not meter.counts_payments and self._first_time(one.meter, word):
+                _log.warning(
+                    "the meter %s rejects a reading of %s: %s. %s", meter.name, one.device, cause, _ADVICE[word]
+                )
 
     def _note_classic_events(self) -> None:
-        metering, ledger = self._metering, self._ledger
-        if True in self._classic_events:
-            metering.eventless_since = None
-        elif False in self._classic_events:
-            first, since = metering.eventless_since = metering.eventless_since or (ledger.sequence, ledger.close_time)
-            self._db.save("eventless", [(first, ledger.sequence, since, ledger.close_time)])
-            self.tally.lacks_events = any(meter.needs_classic_events for meter in self._meters.values())
+        ledger = self._ledger
+        for number in (number for number, meter in self._meters.items() if meter.needs_classic_events):
+            seen = self._metering.coverage[number]
+            if True in self._classic_events:
+                seen.eventless_since = None
+            elif False in self._classic_events:
+                first, since = seen.eventless_since = seen.eventless_since or (ledger.sequence, ledger.close_time)
+                self._db.save("eventless_runs", [(number, since, ledger.close_time, first, ledger.sequence)])
+                if self._first_time(number, "eventless"):
+                    _log.warning(
+                        "ledger %d has no events for classic operations, so the meter %s misses its classic payments."
+                        " Core needs EMIT_CLASSIC_EVENTS=true.",
+                        *(ledger.sequence, self._meters[number].name),
+                    )
+
+    def _first_time(self, meter: int, topic: str) -> bool:
+        first = (meter, topic) not in self._said
+        self._said.add((meter, topic))
+        return first
+
+
+class _Appender:
+    """Writes the readings that count, by whole columns: to `unfolded`, and from the raw horizon on to `blocks`."""
+
+    def __init__(self, db: Database, state: MeteringState) -> None:
+        self._db, self._state = db, state
+        # The columns of a block, for the readings that are not written yet.
+        self._waiting: list[list[Any]] = [[], [], [], [], [], [], []]
+        self.ledger = 0
+
+    def add(self, readings: Accepted, series: list[Series]) -> None:
+        shown = readings.shown if isinstance(readings, Rises) else []
+        given: list[list[Any]] = [readings.times, readings.units, readings.sources, readings.tx_hashes, shown]
+        for waiting, column in zip(self._waiting, [*take_numbers(series), *given]):
+            waiting += column
+        if len(self._waiting[0]) >= _READINGS_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, [[] for _ in self._waiting]
+        for at in range(0, len(waiting[0]), _READINGS_AT_ONCE):
+            self._write(*(column[at : at + _READINGS_AT_ONCE] for column in waiting))
+
+    def _write(self, *given: list[Any]) -> None:
+        ids, sequences, times, units, sources, hashes, shown = given
+        units, backlog, most = blocks.storable(units), self._state.backlog, blocks.MAX_BLOCK_READINGS
+        text = msgspec.json.encode(list(zip(ids, times, units))).decode()
+        self._db.insert("unfolded", [(backlog.appended.end, text)])
+        backlog.appended.end += 1
+        backlog.readings += len(ids)
+        columns = [ids, sequences, times, units, sources, hashes, shown]
+        if min(times) < self._state.raw_horizon:
+            kept = list(map(self._state.raw_horizon.__le__, times))
+            columns = [list(compress(column, kept)) for column in columns]
+        starts = range(0, len(columns[0]), most)
+        self._db.insert("blocks", [self._block(*(column[at : at + most] for column in columns)) for at in starts])
+
+    def _block(self, *columns: list[Any]) -> tuple[int, int, bytes]:
+        ids, sequences, times, units, sources, hashes, shown = columns
+        block = Block(self.ledger, ids, sequences, times, units, sources, b"".join(hashes), shown if any(shown) else [])
+        return blocks.numbered(block, self._state.raw)

@@ -8,8 +8,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.metering import Log, MeteringState
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.buckets import HOUR
-from headerlast.consumers.metering.extract.rules import MAX_AHEAD_SECONDS
-from headerlast.consumers.metering.stored import COUNT_REJECTED
+from headerlast.consumers.metering.meter import MAX_AHEAD_SECONDS
 
 # Stale rows that each new one may delete, and that each ledger may on top, so that silent devices drain too.
 PER_READING, PER_LEDGER = 10, 1000
@@ -29,16 +28,6 @@ def _budget(added: int) -> int:
     return PER_READING * added + PER_LEDGER
 
 
-def count_rejections(db: Database, state: MeteringState, added: int) -> None:
-    """Add the newest rejections to the counts that outlive them."""
-    if added:
-        db.query(
-            f"INSERT INTO rejection_counts {COUNT_REJECTED} ON CONFLICT (device, contract, meter, start)"
-            " DO UPDATE SET count = rejection_counts.count + excluded.count",
-            *(state.rejected.end - added, state.rejected.end),
-        )
-
-
 def prune(db: Database, state: MeteringState, accepted: int, rejected: int) -> int:
     """Do a ledger's share, and return how many raw readings went."""
     raw, horizon, before = state.raw, state.raw_horizon, state.raw.watermark
@@ -46,16 +35,16 @@ def prune(db: Database, state: MeteringState, accepted: int, rejected: int) -> i
     if raw.watermark < limit:
         _prune_blocks(db, raw, limit, horizon)
     limit = min(state.rejected.watermark + _budget(rejected), state.rejected.end)
-    _prune_rows(db, "rejected", state.rejected, limit, horizon)
+    _prune_rejections(db, state.rejected, limit, horizon)
     db.delete_oldest("hours", "start, series", state.hour_horizon, _budget(accepted))
-    db.delete_oldest("block_index", "start, shard, segment", horizon - horizon % HOUR, PER_LEDGER + accepted)
+    db.delete_oldest("block_index", "start, shard, run", horizon - horizon % HOUR, PER_LEDGER + accepted)
     return raw.watermark - before
 
 
-def _prune_rows(db: Database, table: str, log: Log, limit: int, horizon: int) -> None:
+def _prune_rejections(db: Database, log: Log, limit: int, horizon: int) -> None:
     if limit > log.watermark:
-        sql = f"SELECT id FROM {table} WHERE id >= ? AND id < ? AND time >= ? ORDER BY id LIMIT 1"
-        _move(db, table, log, db.value(sql, log.watermark, limit, horizon) or limit)
+        sql = "SELECT id FROM rejected WHERE id >= ? AND id < ? AND time >= ? ORDER BY id LIMIT 1"
+        _move(db, "rejected", log, db.value(sql, log.watermark, limit, horizon) or limit)
 
 
 def _prune_blocks(db: Database, log: Log, limit: int, horizon: int) -> None:

@@ -12,9 +12,9 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
 from headerlast.consumers.metering.meter import is_valid_address
-from headerlast.consumers.metering.rollup.headroom import HEAVY_UNITS
+from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, LARGE_UNITS
+from headerlast.consumers.metering.rollup.loops import index_block
 from headerlast.consumers.metering.rollup.series import checksum
-from headerlast.consumers.metering.rollup.summing import index_block
 from headerlast.consumers.store.migration.old_formats import Progress
 
 ROWS_AT_ONCE = 32_768
@@ -112,10 +112,10 @@ def _outermost(db: Database, state: State, days: dict[int, int], side: int) -> d
 def mark_heavy(db: Database, state: State, progress: Progress) -> Iterator[float]:
     """Format 1 did not note which series have had huge values, so their buckets are searched for such sums."""
     for table, columns in {"days": ["units"], "hours": [f"units{quarter}" for quarter in range(4)]}.items():
-        large = " OR ".join(f"length(CAST({units} AS TEXT)) > {len(str(HEAVY_UNITS))}" for units in columns)
-        sql = f"SELECT DISTINCT series FROM {table} WHERE start < ? AND series <= ? AND ({large})"
+        large = " OR ".join(f"length(CAST({units} AS TEXT)) > {len(str(LARGE_UNITS))}" for units in columns)
+        sql = f"SELECT DISTINCT series, {HEAVY_WEIGHT} FROM {table} WHERE start < ? AND series <= ? AND ({large})"
         if progress.series:
-            db.query(f"INSERT INTO heavy_series {sql} ON CONFLICT DO NOTHING", progress.until, progress.series)
+            db.query(f"INSERT INTO weights {sql} ON CONFLICT DO NOTHING", progress.until, progress.series)
     yield from ()
 
 

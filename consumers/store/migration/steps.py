@@ -51,6 +51,7 @@ STEPS: list[tuple[str, Callable[[Database, State, Progress], Iterator[float]]]] 
     ("packing raw readings", readings.pack_raw),
     ("describing series", readings.describe_series),
     ("looking for huge totals", readings.mark_heavy),
+    ("moving registers", meters.move_registers),
     ("counting rejections", readings.count_rejections),
     ("indexing the archive", archive.index_anew),
 ]

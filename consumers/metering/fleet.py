@@ -1,0 +1,159 @@
+"""Which devices a meter has had, for which customers, and when.
+
+A meter's definition has its list as it is now. The table `listings` has the whole history of each device whose place
+in that list has ever changed, so a fleet that never changed has no rows there. A change holds from a time on and
+leaves all before it alone, which is why a statement keeps its lines.
+"""
+
+import functools
+from collections.abc import Collection, Iterable
+from typing import Literal, Self
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.buckets import QUARTER, overlap
+from headerlast.consumers.metering.meter import Meter
+from headerlast.stream.times import LAST_SECOND
+
+
+class Listing(Struct, frozen=True, gc=False):
+    """A device's place in the list during [start, stop). It is `admitted` while the meter has no list at all.
+
+    `contract` is the meter's, if the device is listed and the meter has just one.
+    """
+
+    status: Literal["listed", "admitted", "excluded"]
+    customer: str | None = None
+    contract: str = ""
+    start: int = 0
+    stop: int = LAST_SECOND
+
+
+_ADMITTED, _EXCLUDED = Listing("admitted"), Listing("excluded")
+
+
+@functools.lru_cache(maxsize=16)
+def _listed_now(meter: Meter, network: str) -> dict[str, Listing]:
+    contracts, customers = meter.contract_addresses(network), dict(meter.customers or ())
+    contract = min(contracts) if len(contracts) == 1 else ""
+    return {device: Listing("listed", customers.get(device), contract) for device in meter.devices or ()}
+
+
+class Fleet:
+    def __init__(self, meter: Meter, network: str, history: dict[str, list[Listing]]) -> None:
+        self.meter, self._network, self.history = meter, network, history
+        self._listed = _listed_now(meter, network)
+
+    @classmethod
+    def load(cls, db: Database, state: State, number: int, meter: Meter, devices: Collection[str] = ()) -> Self:
+        """With `devices`, it knows the past of only those."""
+        sql, history = "SELECT * FROM listings WHERE meter = ?", dict[str, list[Listing]]()
+        only, named = (" AND device = ANY(?)", [list(devices)]) if devices else ("", [])
+        for _, device, *fields in db.query(f"{sql}{only} ORDER BY device, start", number, *named):
+            history.setdefault(device, []).append(Listing(*fields))
+        return cls(meter, state.network or "", history)
+
+    def save(self, db: Database, number: int) -> None:
+        db.query("DELETE FROM listings WHERE meter = ?", number)
+        db.insert("listings", [(number, d, *astuple(one)) for d, own in sorted(self.history.items()) for one in own])
+
+    def _now(self, device: str) -> Listing:
+        return self._listed.get(device, _EXCLUDED) if self._listed else _ADMITTED
+
+    def listings(self, device: str) -> list[Listing]:
+        """In order, and without a gap from 0 to the end of time."""
+        return self.history.get(device) or [self._now(device)]
+
+    def listed_in(self, device: str, times: range) -> list[Listing]:
+        return [
+            one
+            for one in self.listings(device)
+            if one.status == "listed" and overlap(range(one.start, one.stop), times)
+        ]
+
+    def customer(self, device: str, times: range) -> str | None:
+        """The last one within these times, or else the first that was named after them."""
+        named = [one for one in self.listings(device) if one.customer and one.stop > times.start]
+        return next((one.customer for one in [*(o for o in named[::-1] if o.start < times.stop), *named]), None)
+
+    def coverage(self, device: str, times: range) -> Literal["all", "part", "none"]:
+        """For how much of these times the device's readings were taken."""
+        terms = [term for term in self.terms(device) if overlap(term, times)]
+        return (
+            "none" if not terms else "all" if terms[0].start <= times.start and times.stop <= terms[0].stop else "part"
+        )
+
+    def ever_listed(self) -> set[str]:
+        former = (device for device, own in self.history.items() if any(one.status == "listed" for one in own))
+        return {*self._listed, *former}
+
+    def terms(self, device: str, statuses: Collection[str] = ("listed", "admitted")) -> list[range]:
+        """The unbroken times during which a device's readings were taken."""
+        found: list[range] = []
+        for one in self.listings(device):
+            if one.status in statuses:
+                found.append(range(found.pop().start if found and found[-1].stop == one.start else one.start, one.stop))
+        return found
+
+    def changed(self, meter: Meter, time: int, heard: Iterable[str]) -> "Fleet":
+        """The fleet that has another definition's list from a time on. `heard` are the devices that have series.
+
+        An added device's term begins once no earlier ledger can have held a reading of it. A new customer begins at
+        a quarter of an hour, where totals can be divided for as long as hours are kept.
+        """
+        new = Fleet(meter, self._network, {})
+        for device in {*self._listed, *new._listed, *self.history, *heard}:
+            old, now = self.listings(device), new._now(device)
+            if old[-1].status == now.status:
+                start = time + -time % QUARTER
+            else:
+                start = time + meter.earliness * (old[-1].status == "excluded")
+            if (old[-1].status, old[-1].customer) != (now.status, now.customer):
+                old = _joined([*_before(old, start), replace(now, start=start)])
+            new._keep(device, old)
+        return new
+
+    def rebuilt(self, meter: Meter, since: int, heard: Iterable[str]) -> "Fleet":
+        """The fleet as if the devices of another definition had been in its list since a time.
+
+        Devices that were removed earlier keep the time that they had, and former customers keep theirs.
+        """
+        new = Fleet(meter, self._network, {})
+        for device in {*self._listed, *new._listed, *self.history, *heard}:
+            *past, last = old = self.listings(device)
+            following = new._now(device)
+            dropped = following.status == "excluded" != last.status
+            later = [replace(following, start=last.start)]
+            for one in reversed(past):
+                if one.status == "listed" and not dropped:
+                    following = replace(one, customer=one.customer or following.customer)
+                later.insert(0, replace(following, start=one.start, stop=one.stop))
+            later = [replace(one, start=max(one.start, since)) for one in later if one.stop > since]
+            new._keep(device, _joined([*_before(old, since), *later]))
+        return new
+
+    def _keep(self, device: str, listings: list[Listing]) -> None:
+        if len(listings) > 1:
+            self.history[device] = listings
+
+
+def removals(db: Database, meter: int, after: int) -> dict[str, int]:
+    """The devices that leave the list later than a time, and when. Only a rebuild has any such ahead of it."""
+    sql = "SELECT device, start FROM listings WHERE meter = ? AND status = 'excluded' AND stop = ? AND start > ?"
+    return dict(db.query(sql, meter, LAST_SECOND, after))
+
+
+def _before(listings: list[Listing], time: int) -> list[Listing]:
+    return [replace(one, stop=min(one.stop, time)) for one in listings if one.start < time]
+
+
+def _joined(listings: list[Listing]) -> list[Listing]:
+    """Neighbours that differ only in their times become one."""
+    found = listings[:1]
+    for one in listings[1:]:
+        same = replace(one, start=found[-1].start, stop=found[-1].stop) == found[-1]
+        found.append(replace(one, start=found.pop().start) if same else one)
+    return found

@@ -1,0 +1,116 @@
+"""Closing a period."""
+
+import hashlib
+from pathlib import Path
+
+import pytest
+
+from headerlast.consumers import Meter, Store, load_meters
+from headerlast.producers import open_source
+from headerlast.stream import RefusedError, UsageError
+from tests.consumers.test_fleet import fleet
+from tests.release.recorded import released_store, unpack
+from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
+from tests.support.processes import cli
+
+FIRST_DAY = {"start": T0, "end": T0 + DAY}
+
+
+def report(chain, hours, **devices):
+    """Each device has a function from the hour to its dial, which gives None where it is silent."""
+    for hour in hours:
+        shown = ((name, dial(hour)) for name, dial in devices.items())
+        chain.close(T0 + hour * HOUR, *(reading(n, T0 + hour * HOUR, value) for n, value in shown if value is not None))
+    return chain.source()
+
+
+def steady(hour):
+    return 1000 + 10 * hour
+
+
+def lines(db, **query):
+    with Store(db) as store:
+        text = store.statement("readings", **FIRST_DAY | {"accept": True} | query).csv.decode()
+    for name in "abcd":
+        text = text.replace(f"{contract()},{address(name)}", name)
+    return text.splitlines()[1:]
+
+
+def test_it_has_every_device_with_its_dials_total_and_flags(db):
+    source = report(
+        Ledgers(),
+        range(-2, 51, 2),
+        a=steady,
+        b=lambda hour: steady(hour) if hour < 12 else hour - 12,
+        d=lambda hour: steady(hour) if hour >= 6 else None,
+    )
+    run_ingest(source, db, meters=[fleet("a=Anna, Jr", "bBen", "cCleo", "d", cumulative=True, decimals=1)])
+    assert lines(db) == [
+        ",d,,106.0,124.0,18.0,",
+        '"\'=Anna, Jr",a,,100.0,124.0,24.0,',
+        "Ben,b,,100.0,1.2,11.2,held reset",
+        "Cleo,c,,,,0.0,silent",
+    ]
+    assert lines(db, window="night=00:00-06:00")[2:4] == [
+        '"\'=Anna, Jr",a,night,100.0,124.0,6.0,',
+        '"\'=Anna, Jr",a,other,100.0,124.0,18.0,',
+    ]
+    with pytest.raises(
+        RefusedError, match=rf"flagged\n  {address('b')} \(Ben\): held, reset\n  {address('c')} \(Cleo\)"
+    ):
+        lines(db, accept=False)
+
+
+def test_it_is_refused_until_nothing_in_it_can_change():
+    chain, dials = Ledgers(), {"a": steady, "b": lambda hour: steady(hour) if hour < 21 else None}
+    run_ingest(report(chain, range(-1, 25), **dials), "store.db", meters=[fleet("a", "b", cumulative=True)])
+    with pytest.raises(RefusedError, match="not final yet"):
+        lines("store.db")
+    run_ingest(report(chain, range(25, 46), **dials), "store.db")
+    with pytest.raises(RefusedError, match=rf"whether a silence .* {address('b')}\n.* closes at 2026-01-02T21:00:01Z"):
+        lines("store.db")
+    run_ingest(chain.close(T0 + 45 * HOUR + 1).source(), "store.db")
+    assert sorted(lines("store.db")) == [",a,,1000,1240,240,", ",b,,1000,1200,200,silent"]
+    with pytest.raises(UsageError, match="can't be cut at 2026-01-01T07:10:00Z"):
+        lines("store.db", window="peak=07:10-08:00")
+
+
+def test_it_needs_a_meter_that_names_its_contracts():
+    run_ingest(report(Ledgers(), range(50), a=steady), "store.db", meters=[Meter("readings", max_lateness=0)])
+    with pytest.raises(RefusedError, match="does not name its contracts"):
+        lines("store.db")
+
+
+def test_each_customer_gets_what_was_used_in_their_time(db):
+    chain, dials = Ledgers(), dict.fromkeys("abc", steady)
+    run_ingest(report(chain, range(-1, 7), **dials), db, meters=[fleet("aAnna", "b", "cCleo", cumulative=True)])
+    run_ingest(report(chain, range(7, 30), **dials), db, meters=[fleet("aNext", "bBen")])
+    assert lines(db) == [
+        "Anna,a,,1000,1060,60,",
+        "Ben,b,,1000,1240,240,",
+        "Cleo,c,,1000,1060,60,incomplete",
+        "Next,a,,1060,1240,180,",
+    ]
+
+
+@pytest.mark.slow
+def test_the_command_prints_the_files_hash_and_replaces_no_other_file():
+    run_ingest(report(Ledgers(), range(-1, 30), a=steady), "headerlast.db", meters=[fleet("aZoë", cumulative=True)])
+    command = "statement", "readings", "--from", "2026-01-01", "--to", "2026-01-02"
+    printed = [cli(*command, "-o", "day.csv").stdout for _ in range(2)]
+    assert printed == [f"1 line, 0 flagged\nSHA-256 {hashlib.sha256(Path('day.csv').read_bytes()).hexdigest()}\n"] * 2
+    assert cli(*command).raw == Path("day.csv").read_bytes()
+    assert "is not this statement" in cli(*command, "--window", "a=01:00-02:00", "-o", "day.csv", status=2).stderr
+    assert "is a store" in cli(*command, "-o", "headerlast.db", status=2).stderr
+
+
+def test_a_stored_meter_keeps_its_sources_and_decimals_and_its_past_is_unchecked():
+    db, query = released_store("977d1fc/store", "store.db"), {"start": T0, "end": T0 + DAY, "accept": True}
+    with Store(db) as store:
+        meters, before = {one.meter.name: one.meter for one in store.meters()}, store.statement("strict", **query)
+    assert (meters["readings"].sources, meters["inflow"].decimals) == (("*",), 7)
+    assert {line.flags[-1] for line in before.lines} == {"unchecked"}
+    run_ingest(open_source(unpack("977d1fc/store.records")), db, meters=load_meters(unpack("977d1fc/meters.toml")))
+    with Store(db) as store:
+        assert {one.meter.name: one.meter for one in store.meters()} == meters
+        assert store.statement("strict", **query) == before
