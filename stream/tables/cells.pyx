@@ -246,7 +246,7 @@ cdef class Cells:
             fixed = zeros((count + 1) * (16 if form == DECIMAL else 8 if form < DECIMAL else 4))
             cells = self.column(column.field)
             job[i] = Job(form, cells, <PyObject*>details[i], valid.text, fixed.text, <PyObject*>text)
-            found.append([valid, fixed, text] if form > DECIMAL else [valid, fixed])
+            found.append([valid, fixed, text])
         with nogil:
             for i in range(total):
                 fill(
@@ -255,7 +255,7 @@ cdef class Cells:
                 )
         if any([(<Output>job[i].text).size >> 31 for i in range(total)]):
             raise DataError(f"a column of {count:,} rows is over Arrow's limit of 2 GiB")
-        return found
+        return [found[i][: 3 if job[i].form > DECIMAL else 2] for i in range(total)]
 
     def named(self, column, wanted):
         cdef const Cell* cells = self.column(column.field)

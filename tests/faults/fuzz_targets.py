@@ -9,6 +9,7 @@ import random
 from array import array
 from hashlib import sha256
 
+import stellar_sdk as sdk
 import trio
 import trio.testing
 
@@ -27,14 +28,19 @@ from headerlast.stream.compression import zstd
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
 from headerlast.stream.lcm.to_lcm import mark, to_lcm
 from headerlast.stream.ledger.hashing import VARIANTS, digests
+from headerlast.stream.tables.catalog import TABLES
 from headerlast.stream.tables.events import EVENTS, Event
 from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.xdr.pack import opaque, u32
 from headerlast.stream.xdr.plan import Plan, ShapeError
 from headerlast.stream.xdr.scval import to_python
 from headerlast.stream.xdr.values import decode_xdr, xdr_to_json
+from tests.support import classic
 from tests.support.building import NETWORK, T0, Bytes, Ledgers, address, emit, emulated, encode, entry, key, txs
 from tests.support.xdr_values import generate
+from tests.tables.test_calls_and_trades import TRAPPED, bumped_call
+from tests.tables.test_proof import event_for
+from tests.tables.test_transfers import CASES
 
 ours = contextlib.suppress(HeaderlastError)
 LEDGERS = emulated(20, txs=2)
@@ -52,9 +58,12 @@ STORING = Ledgers().draft(entry(MARK, MARK)).record.encode()[8:]
 FILTERS = RowFilter(), RowFilter.typed([], ["transfer", "*"]), RowFilter.typed(["native"], [])
 
 
-def batch_of(body):
+NARROW = RowFilter.of(contracts="native", accounts=address("bob"))
+
+
+def batch_of(body, protocol=25):
     run = TxRun.join([u32(1) + opaque(body + bytes(-len(body) % 4))])
-    return TxBatch(run, Open(2, bytes(32), T0, 25, 1), 0, NETWORK)
+    return TxBatch(run, Open(2, bytes(32), T0, protocol, 1), 0, NETWORK)
 
 
 def read_all(batch):
@@ -62,7 +71,7 @@ def read_all(batch):
     assert COMPILED.extract(batch.columns) == PLAIN.extract(batch.columns)
     hash_entries(batch.columns)
     search(table_of(batch.columns)[0])
-    for method in (batch.events, batch.operations, batch.changes, batch.transfers):
+    for method in (batch.events, batch.operations, batch.changes, batch.transfers, batch.calls, batch.trades):
         list(method())
 
 
@@ -80,6 +89,25 @@ def walker(data):
     """The input as the body of a TX record."""
     with ours:
         read_all(batch_of(data))
+
+
+def tables(data):
+    """The same, with each table built whole and through a filter, and spelled out for Arrow."""
+    with ours:
+        batch = batch_of(data, protocol=7)
+        for table in (table for table in TABLES.values() if table.job is not None):
+            table.arrow(batch.cells(table, RowFilter())).validate(full=True)
+            table.arrow(batch.cells(table, NARROW)).validate(full=True)
+
+
+def table_seeds():
+    drafts = [classic.draft(*case[:3], meta=n, memo=sdk.TextMemo("é")) for case in CASES.values() for n in (0, 4)]
+    drafts += (classic.draft(*case[:3], events=[event_for(*leg[:5]) for leg in case[3]]) for case in CASES.values())
+    yield from (draft.record.encode()[8:] for draft in drafts)
+    failure = values.event(None, [values.symbol("error"), u32(2) + u32(0) + u32(7)], values.string("no"), u32(2))
+    yield bumped_call(200, TRAPPED, [failure]).record.encode()[8:]
+    yield from BODIES
+    yield from (generate("TransactionResultMetaV2", random.Random(seed)) for seed in range(300))
 
 
 def events(data):
@@ -228,6 +256,7 @@ def handshake_seeds():
 # Each target, and a function that gives inputs to start from.
 TARGETS = {
     "walker": (walker, BODIES.copy),
+    "tables": (tables, table_seeds),
     "events": (events, event_seeds),
     "storage": (storage, storage_seeds),
     "decoder": (decoder, decoder_seeds),
