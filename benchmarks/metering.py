@@ -1,4 +1,4 @@
-"""Whether a reading's cost grows with history or with the number of series, and what a year's volume costs."""
+"""Whether a reading's cost grows with history, the number of series or its value, and what a year's volume costs."""
 
 import contextlib
 import functools
@@ -136,6 +136,20 @@ def after_many_tokens(db: str) -> float:
     return statistics.median(staged(ledgers.source(), db).ledgers)
 
 
+def with_a_huge_transfer(folder: str) -> float:
+    """The CPU time for ledgers of 1,000 transfers of which one is of 2**80, against the same with a small one."""
+
+    def cost(first: int) -> float:
+        ledgers = Ledgers()
+        for number in range(30):
+            senders = (values.account(key(str((number + n) % 1000))) for n in range(1000))
+            topics = ([values.symbol("transfer"), sender, values.account(key("other"))] for sender in senders)
+            ledgers.close(T0 + 5 * number, *(emit(own, values.i128(7 if n else first)) for n, own in enumerate(topics)))
+        return statistics.median(staged(ledgers.source(), f"{folder}/{first}.db").ledgers)
+
+    return cost(2**80) / cost(7)
+
+
 async def fill_year(db: str) -> None:
     async with trio.open_nursery() as nursery:
         feed = Feed(nursery, db, archive=False)
@@ -165,6 +179,12 @@ def run() -> None:
         show("and for folding them later", sac.folding / len(sac.ledgers) * 1000, "ms")
         took = after_many_tokens(f"{folder}/tokens.db")
         show("CPU for a new token of a sender that has 125,000", took * 1000, "ms", at_most=1)
+        show(
+            "CPU with one transfer of 2**80 in each ledger, against none",
+            with_a_huge_transfer(folder),
+            "times",
+            at_most=1.2,
+        )
         trio.run(fill_year, f"{folder}/year.db")
         with Store(f"{folder}/year.db") as store:
             for name, query in {

@@ -98,7 +98,7 @@ class _Check:
                     yield f"{self._name(series)}: its sums are near the limit of i128, and it is not marked so"
             if start >= metering.hour_horizon:
                 yield from self._day(start, days)
-        unfolded = stored.unfolded(db, self._state)
+        unfolded = list(stored.unfolded(db, self._state))
         if len(unfolded) != metering.backlog.readings:
             yield f"there are {len(unfolded)} unfolded readings, and the counters say {metering.backlog.readings}"
         for series, time, units in unfolded:

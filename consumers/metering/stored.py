@@ -81,10 +81,10 @@ def decode_unfolded(db: Database, text: str) -> list[Unfolded]:
         raise damaged(db.name, f"a row of unfolded readings can't be read: {error}") from None
 
 
-def unfolded(db: Database, state: State, series: Collection[int] | None = None) -> list[tuple[int, int, int]]:
+def unfolded(db: Database, state: State, series: Collection[int] | None = None) -> Iterator[tuple[int, int, int]]:
     """Series, time and units of the readings that no bucket holds yet. Each series' are as they arrived."""
     if not state.metering.backlog.readings:
-        return []
+        return iter(())
     texts = [text for (text,) in db.query("SELECT readings FROM unfolded ORDER BY id")]
     if series is not None and len(series) <= _FEW_SERIES:
         searches = [re.compile(rf"\[{one},[^\]]*\]").findall for one in set(series)]
@@ -92,7 +92,7 @@ def unfolded(db: Database, state: State, series: Collection[int] | None = None) 
         texts = [f"[{','.join(found)}]"]
     wanted = None if series is None else set(series)
     readings = (reading for text in texts for reading in decode_unfolded(db, text))
-    return [(r.series, r.time, int(r.units)) for r in readings if wanted is None or r.series in wanted]
+    return ((r.series, r.time, int(r.units)) for r in readings if wanted is None or r.series in wanted)
 
 
 def waiting(db: Database, state: State, series: Collection[int] | None = None) -> Waiting:

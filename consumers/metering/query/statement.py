@@ -23,13 +23,15 @@ from headerlast.consumers.metering.marks import Flags, Mark
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.refusals import checked_timetable
 from headerlast.consumers.metering.query.selection import Selection
-from headerlast.consumers.metering.query.sums import Summer, Totals, totals_before
+from headerlast.consumers.metering.query.sums import Summer, totals_before
 from headerlast.consumers.metering.query.timetable import Horizons, Timetable
 from headerlast.consumers.metering.query.volume import to_decimal
 from headerlast.consumers.metering.stored import Series
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.text import spreadsheet_text
 from headerlast.stream.times import LAST_SECOND
+
+_SERIES_AT_ONCE = 2500
 
 
 class StatementLine(Struct, frozen=True, gc=False):
@@ -78,7 +80,7 @@ class _Tenancy(Struct, gc=False):
 
 def make_statement(db: Database, state: State, chosen: Selection, question: Question) -> Statement:
     lines = sorted(
-        _Draft(db, state, chosen, question).lines(), key=lambda one: (one.customer or "", one.contract, one.device)
+        _Lines(db, state, chosen, question).make(), key=lambda one: (one.customer or "", one.contract, one.device)
     )
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(StatementLine.__struct_fields__)
@@ -93,7 +95,7 @@ def _cell(value: str | Decimal | tuple[str, ...] | None) -> str:
     return " ".join(value) if isinstance(value, tuple) else spreadsheet_text(value or "")
 
 
-class _Draft:
+class _Lines:
     def __init__(self, db: Database, state: State, chosen: Selection, question: Question) -> None:
         assert question.start is not None and question.end is not None
         ((number, seen),) = chosen.seen.items()
@@ -178,21 +180,23 @@ class _Draft:
         by_times = defaultdict(list)
         for one in tenancies:
             by_times[one.times].append(one)
-        for times, some in by_times.items():
-            timetable, ids = self._timetable(times), [one.series.id for one in some if not one.series.unknown]
-            sums = Summer(self._db, self._state, timetable).sum(ids, times, self._unfolded)
-            for one in some:
-                units = (sums.pop(one.series.id, None) or Totals()).units
-                one.totals = [(slot.window, units[n]) for n, slot in enumerate(timetable.slots[: timetable.regular])]
+        for times, own in by_times.items():
+            summer = Summer(self._db, self._state, timetable := self._timetable(times))
+            for some in (own[at : at + _SERIES_AT_ONCE] for at in range(0, len(own), _SERIES_AT_ONCE)):
+                sums = summer.sum([one.series.id for one in some if not one.series.unknown], times, self._unfolded)
+                for one in some:
+                    units = sums[one.series.id].units
+                    one.totals = [
+                        (slot.window, units[n]) for n, slot in enumerate(timetable.slots[: timetable.regular])
+                    ]
 
-    def lines(self) -> Iterator[StatementLine]:
+    def make(self) -> Iterator[StatementLine]:
         tenancies = [self._tenancies(one) for one in self._series]
         self._sum([one for own in tenancies for one in own])
+        self._unfolded = {}  # a large backlog is most of the memory, and the dials read it again
         dials = [one.id for one in self._series if any(mark.kind == "dial" for mark in self._marks[one.id])]
-        counted, assets = (
-            totals_before(self._db, self._state, dials, self._times.stop),
-            self._chosen.assets(self._series),
-        )
+        counted = totals_before(self._db, self._state, dials, self._times.stop)
+        assets = self._chosen.assets(self._series)
         for series, own in zip(self._series, tenancies):
             before = counted[series.id] - sum(units for one in own for _, units in one.totals)
             for one in own:
