@@ -7,6 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -14,9 +15,13 @@ import click
 from headerlast.cli import volume_tables
 from headerlast.cli.running import run
 from headerlast.consumers import Committed, Store, ingest
+from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.producers import Emulator, open_source
+from headerlast.producers.emulator.source import START_TIME
 from headerlast.stream import DataError, UnavailableError, UsageError
+from headerlast.stream.kept_files import real_path
 from headerlast.stream.networks import PASSPHRASES
+from headerlast.stream.source import FIRST_LEDGER
 
 _DB = "headerlast-demo.db"
 _DAYS, _INTERVAL_SECONDS = 10, 1800
@@ -66,15 +71,20 @@ def demo() -> None:
 
 def _clear() -> None:
     """Remove an earlier demo's store, and nothing else that has its name."""
-    if Path(_DB).exists():
-        with Store(_DB) as store:
-            network = store.status().network
-        if network not in (None, PASSPHRASES["standalone"]):
-            raise UsageError(
-                f"{_DB} holds ledgers that the demo did not make", hint="Move it, or run the demo elsewhere."
-            )
-    for suffix in ("", "-wal", "-shm"):
-        Path(_DB + suffix).unlink(missing_ok=True)
+    with writers_lock(real_path(_DB), _DB):
+        if Path(_DB).exists():
+            with Store(_DB) as store:
+                status = store.status()
+            played = (status.last_ledger or FIRST_LEDGER) - FIRST_LEDGER
+            own = PASSPHRASES["standalone"], START_TIME + timedelta(seconds=played * _INTERVAL_SECONDS), ["readings"]
+            if status.last_ledger and (
+                played >= _LEDGERS or own != (status.network, status.last_close_time, [*status.meters])
+            ):
+                raise UsageError(
+                    f"{_DB} holds ledgers that the demo did not make", hint="Move it, or run the demo elsewhere."
+                )
+        for suffix in ("", "-wal", "-shm"):
+            Path(_DB + suffix).unlink(missing_ok=True)
 
 
 def _conclude(emulator: Emulator, latencies: list[float]) -> None:
