@@ -32,23 +32,28 @@ _PATH_KEYS = ("device", "value", "timestamp", "source")
 _HAS_ADDRESS = re.compile(r"[GC][A-Z2-7]{39}", re.IGNORECASE)
 _PLAIN_ADDRESS = re.compile(r"[GC][A-D][A-Z2-7]{54}")
 _BASE32 = str.maketrans(string.ascii_uppercase + "234567", string.digits + string.ascii_lowercase[:22])
-_PATH = re.compile(r"(topics\[\d{1,3}\]|data)(\.\w{1,32}|\[\d{1,3}\])*", re.ASCII)
+# For the kinds that a user describes: the key that says what to match, where paths start, and some paths.
+_DESCRIBED = {
+    "event": ("topics", r"topics\[\d{1,3}\]|data", "topics[1], data, data.amount or data[0]"),
+    "call": ("function", r"args\[\d{1,3}\]", "args[0], args[1].amount or args[1][0]"),
+}
 
 
 class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Which entries or events are readings, and which of those count.
 
-    `kind` is a built-in meter's name, or `event` for a contract's own events. It defaults to the meter's name
-    if that is built in. An event meter matches the leading `topics` (`*` for any), and finds `device`, `value`,
-    `timestamp` and `source` by paths such as `topics[1]`, `data` and `data.usage[0]`, or by the first that fits of
-    several paths. The values of a `cumulative` meter are a register's running total, which may wrap at `rollover`.
+    `kind` is a built-in meter's name, `event` for a contract's own events, or `call` for successful calls of its
+    `function`. It defaults to the meter's name if that is built in. An event meter matches the leading `topics` (`*`
+    for any). Both find `device`, `value`, `timestamp` and `source` by paths such as `topics[1]`, `data.usage[0]` and
+    `args[0]`, or by the first that fits of several paths. The values of a `cumulative` meter are a register's running
+    total, which may wrap at `rollover`.
     `customers` pairs some of the `devices` with their customers' names.
 
     A key that is left out keeps its value in the store's meter of this name, or else gets its default there.
     """
 
     name: str
-    kind: Literal["readings", "transfers", "inflow", "outflow", "event"] | None = None
+    kind: Literal["readings", "transfers", "inflow", "outflow", "event", "call"] | None = None
     contracts: tuple[str, ...] = ()
     topics: tuple[str, ...] = ()
     device: str | tuple[str, ...] | None = None
@@ -63,6 +68,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     rollover: int | None = None
     max_silence: int | str | None = None
     customers: tuple[tuple[str, str], ...] | None = None
+    function: str | None = None
 
     def __post_init__(self) -> None:
         """Validate, and put into one form all the ways to write the same meter."""
@@ -75,7 +81,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
                 self._refuse(key, str(error))
         # An event meter may be named inflow or outflow without stating its kind.
         built_in = self.name in BUILT_IN and not (self.topics and self.name.endswith("flow"))
-        force_setattr(self, "kind", self.kind or (self.name if built_in else "event"))
+        force_setattr(self, "kind", self.kind or ("call" if self.function else self.name if built_in else "event"))
         force_setattr(self, "topics", tuple(self.topics))
         try:
             force_setattr(self, "contracts", tuple(sorted(set(map(normal_contract, self.contracts)))))
@@ -109,26 +115,32 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         if not sources:
             self._refuse("sources", f'is empty, so that no reading could count: ["{ANYONE}"] takes any source')
         for source in sources - {DEVICE, ANYONE}:
-            if not is_address(source):
+            if not is_valid_address(source):
                 self._refuse("sources", f'{source!r} is neither a valid address, "{DEVICE}" nor "{ANYONE}"')
-        if self.kind == "event" and self.source is None and DEVICE in sources:
+        if self.kind in _DESCRIBED and self.source is None and DEVICE in sources:
             self._refuse("sources", f'"{DEVICE}" would admit every reading, since the meter has no `source` path')
 
     def _check_paths(self) -> None:
-        for key in ("topics", *_PATH_KEYS):
+        matcher, roots, examples = _DESCRIBED.get(str(self.kind), ("", "", ""))
+        for key in ("topics", "function", *_PATH_KEYS):
             given = getattr(self, key)
-            if self.kind != "event":
+            if not (matcher and key in (matcher, *_PATH_KEYS)):
                 if given:
-                    self._refuse(key, f'belongs only to a meter with kind = "event", not "{self.kind}"')
-            elif not given and key in ("topics", "device", "value"):
-                self._refuse(key, f"is required for an event meter. The other kinds are {', '.join(BUILT_IN)}")
-            elif given is not None and key != "topics":
+                    kinds = " or ".join(f'"{kind}"' for kind, own in _DESCRIBED.items() if key in (own[0], *_PATH_KEYS))
+                    self._refuse(key, f'belongs only to a meter with kind = {kinds}, not "{self.kind}"')
+            elif not given and key in (matcher, "device", "value"):
+                self._refuse(
+                    key, f'is required with kind = "{self.kind}". The built-in kinds are {", ".join(BUILT_IN)}'
+                )
+            elif key == "function" and not re.fullmatch(r"\w{1,32}", given, re.ASCII):
+                self._refuse(key, f"{given!r} can't name a function: use up to 32 letters, digits and _")
+            elif given is not None and key != matcher:
                 paths = self.paths(key)
                 if not 0 < len(paths) <= _MAX_PATHS:
                     self._refuse(key, f"must have between 1 and {_MAX_PATHS} paths")
                 for path in paths:
-                    if not _PATH.fullmatch(path):
-                        self._refuse(key, f"{path!r} is not a path such as topics[1], data, data.amount or data[0]")
+                    if not re.fullmatch(rf"({roots})(\.\w{{1,32}}|\[\d{{1,3}}\])*", path, re.ASCII):
+                        self._refuse(key, f"{path!r} is not a path such as {examples}")
                 force_setattr(self, key, paths if len(paths) > 1 else paths[0])
 
     def _check_devices(self) -> None:
@@ -232,7 +244,8 @@ def normal_contract(text: str) -> str:
     """A contract's address or an asset's name, as it is written in ledgers."""
     code, is_asset, issuer = text.strip().partition(":")
     if not (is_asset or code.lower() in (NATIVE, "xlm")):
-        return contract_text(contract_id(code.upper()))
+        address = code.upper()
+        return address if address[:1] == "C" and is_valid_address(address) else contract_text(contract_id(address))
     name = f"{code}:{issuer.upper()}" if is_asset else NATIVE
     if not asset_xdr(name):
         raise UsageError(f"{text[:100]!r} is not an asset", hint="Write native, or CODE:ISSUER with a valid issuer.")
@@ -251,7 +264,7 @@ def _addresses(contracts: tuple[str, ...], network: str) -> frozenset[str]:
 
 
 def is_valid_address(text: str) -> bool:
-    """Accounts and contracts are checked here, since a fleet's addresses would take stellar-sdk a second."""
+    """Accounts and contracts are checked here, since stellar-sdk takes a second and 40 MB to import, and is slow."""
     if not _PLAIN_ADDRESS.fullmatch(text):
         return len(text) >= 56 and is_address(text)
     data = int(text.translate(_BASE32), 32).to_bytes(35)

@@ -79,7 +79,7 @@ def _meters_in(document: dict[str, object], folder: Path) -> list[Meter]:
             meter = msgspec.convert({"name": name} | table, Meter)
         except msgspec.ValidationError as error:
             cause, _, key = str(error).partition(" - at `$")
-            hint = f"The kinds are {', '.join(BUILT_IN)} and event." if key == ".kind`" else None
+            hint = f"The kinds are {', '.join(BUILT_IN)}, event and call." if key == ".kind`" else None
             raise UsageError(f"meters.{name}{key.rstrip('`')}: {cause}", hint=hint) from None
         if file is not None and not file.isprintable():
             raise UsageError(f"meters.{name}.devices: {file!r} can't name a file", hint="Write / in place of \\.")
@@ -115,7 +115,7 @@ def _with_devices(meter: Meter, path: Path) -> Meter:
 
 
 def _device(meter: Meter, cell: str) -> str:
-    if not cell:
+    if not any(map(str.isalnum, cell)):
         raise UsageError("it names no device")
     if _ROUNDED.fullmatch(cell):
         raise UsageError(f"{cell} is a number that a spreadsheet has rounded", hint="Format the column as text.")

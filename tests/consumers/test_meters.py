@@ -5,7 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from headerlast.consumers import Meter, Store, load_meters
+from headerlast.producers import Emulator
 from headerlast.producers.emulator import values
+from headerlast.producers.emulator.transactions import invoke
 from headerlast.stream import RefusedError, UnavailableError, UsageError
 from tests.support.building import HOUR, T0, Ledgers, address, contract, emit, key, reading, run_ingest
 from tests.support.stores import status, totals
@@ -56,6 +58,9 @@ def test_a_file_saved_on_windows_gives_the_same_meters(encoding):
         ("decimals = 3", "rollover = 1000", "meters.energy.rollover: belongs only"),
         ("decimals = 3", "cumulative = true\nrollover = 0", "meters.energy.rollover: must be above 0"),
         ("[meters.readings]", "[meters.inflow]\ncumulative = true", "meters.inflow.cumulative: .* reads amounts"),
+        ("decimals = 3", 'kind = "call"', 'meters.energy.topics: belongs only to a meter with kind = "event"'),
+        ('topics = ["usage", "*", "kwh"]', 'function = "f"', "meters.energy.device: .* is not a path such as args"),
+        ('topics = ["usage", "*", "kwh"]', 'function = "f()"', "meters.energy.function: .* can't name a function"),
         ("decimals = 3", "max_silence = 0", "meters.energy.max_silence: must be above 0"),
         ("[meters.readings]", '[meters.inflow]\nmax_silence = "1h"', "meters.inflow.max_silence: .* counts payments"),
         ("decimals = 3", "devices = []", "meters.energy.devices: is empty"),
@@ -148,6 +153,38 @@ def test_the_first_path_that_fits_is_taken_and_other_devices_are_passed_over():
     with Store("store.db") as store:
         (rejected,) = store.rejected()
     assert rejected.reason == "unreadable: its value is not an integer that fits an i128, and it has no data.amount"
+
+
+def test_a_meter_of_calls_gives_the_totals_of_the_contracts_storage_and_all_are_proven(db):
+    emulator, paths = Emulator(ledgers=30), {"device": "args[0]", "source": "args[1]", "value": "args[2]"}
+    summary = run_ingest(emulator, db, meters=[Meter("calls", function="submit_reading", **paths)])
+    assert totals(db, "calls") == emulator.totals("readings")
+    assert summary.readings > 200 and summary.uncovered_readings == 0
+
+
+def test_only_successful_calls_of_the_function_count_and_a_strangers_does_not():
+    def call(*arguments, function="use", where="meter", successful=True):
+        return invoke(key(where), values.symbol(function), arguments, successful=successful)
+
+    a, b = values.account(key("a")), values.account(key("b"))
+    used = [values.mapping(amount=values.unsigned(units)) for units in (1, 20)]
+    ignored = (
+        call(a, a, used[1], function="used"),
+        call(a, a, used[1], where="other"),
+        call(a, a, used[1], successful=False),
+    )
+    meter = Meter(
+        "use", function="use", contracts=[contract()], device="args[0]", source="args[1]", value="args[2].amount"
+    )
+    chain = Ledgers().close(T0, call(a, a, used[0]), *ignored, call(a, b, used[1]), call(a, a), call())
+    run_ingest(chain.source(), "store.db", meters=[meter])
+    assert totals("store.db", "use") == {(contract(), address("a")): (1, 1)}
+    with Store("store.db") as store:
+        assert [one.reason for one in store.rejected()] == [
+            f"source: {address('b')} is not one of the meter's sources",
+            "unreadable: it has no args[2].amount",
+            "unreadable: it has no args[0]",
+        ]
 
 
 def test_a_register_takes_no_reading_out_of_order_or_range():

@@ -5,20 +5,24 @@ from typing import Any
 
 from headerlast.consumers.db.part import Extractor
 from headerlast.consumers.metering.extract.finder import Finder
-from headerlast.consumers.metering.extract.matching import OwnEvents, RawReadings
+from headerlast.consumers.metering.extract.matching import ByPaths, RawReadings
 from headerlast.consumers.metering.extract.payments import PaymentSearch
-from headerlast.consumers.metering.extract.reading import Accepted, Claim, Reading, Readings, Rejection
+from headerlast.consumers.metering.extract.reading import Accepted, Readings
 from headerlast.consumers.metering.extract.rules import Past, Rules
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.assets import contract_of
 from headerlast.stream.tables.events import EVENTS
 from headerlast.stream.tables.filters import RowFilter
+from headerlast.stream.tables.operations import CALLS
 from headerlast.stream.tables.table import CONTRACT
-from headerlast.stream.xdr.addresses import contract_text
+from headerlast.stream.xdr import scval
+from headerlast.stream.xdr.addresses import contract_id, contract_text
+from headerlast.stream.xdr.pack import read_u32, u32
 from headerlast.stream.xdr.scval import to_tuple
 
 _MAX_CONTRACTS = 50_000
+_CALL_COLUMNS = [CALLS[name] for name in ("contract", "position", "successful", "args")]
 
 
 class MeterExtractor(Extractor[Readings]):
@@ -29,12 +33,12 @@ class MeterExtractor(Extractor[Readings]):
     ) -> None:
         self._meters, self._pasts, self._compiled = meters, pasts or {}, compiled
         self._removal_times = sorted(time for past in self._pasts.values() for time in past.removals.values())
-        self._searches: dict[tuple[str, int], list[PaymentSearch | _Search]] = {}
+        self._searches: dict[tuple[str, int], list[PaymentSearch | _CallSearch | _Search]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MeterExtractor, (self._meters, self._pasts)
 
-    def _searches_for(self, network: str, close_time: int) -> "list[PaymentSearch | _Search]":
+    def _searches_for(self, network: str, close_time: int) -> "list[PaymentSearch | _CallSearch | _Search]":
         """The network says which contract an asset has, and the time which former devices are still taken."""
         key = network, bisect_right(self._removal_times, close_time)
         if (found := self._searches.get(key)) is None:
@@ -42,7 +46,10 @@ class MeterExtractor(Extractor[Readings]):
             for number, meter in self._meters.items():
                 past = self._pasts.get(number, Past())
                 rules = Rules(number, meter, network, past.kept_until, past.former_devices(close_time))
-                found.append(PaymentSearch(rules) if meter.counts_payments else _Search(rules, self._compiled))
+                if meter.counts_payments:
+                    found.append(PaymentSearch(rules))
+                else:
+                    found.append(_CallSearch(rules) if meter.function else _Search(rules, self._compiled))
             self._searches = {key: found}
         return found
 
@@ -79,7 +86,7 @@ class _Search:
 
     def __init__(self, rules: Rules, compiled: bool) -> None:
         self._rules, meter = rules, rules.meter
-        self._matcher = matcher = RawReadings() if meter.kind == "readings" else OwnEvents(meter)
+        self._matcher = matcher = RawReadings() if meter.kind == "readings" else ByPaths(meter)
         self._assets = None if meter.kind == "readings" else _AssetNames()
         self._finder = Finder(matcher.shape, matcher.key_prefix) if compiled and matcher.shape else None
 
@@ -93,7 +100,7 @@ class _Search:
         for rank, index in odd:
             row = spans[index][0]
             claim = columns.successful[row] and self._matcher.claim(spans.slice(columns.data, index), columns)
-            if claim and (reading := self._judge(columns, row, claim, found)):
+            if claim and (reading := found.keep(self._rules.judge(columns, row, claim))):
                 judged.append(reading)
                 ranks.append(rank)
         if judged:
@@ -102,9 +109,19 @@ class _Search:
         if self._assets:
             found.assets |= self._assets.of(accepted, columns)
 
-    def _judge(self, columns: Columns, row: int, claim: Claim, found: Readings) -> Reading | None:
-        outcome = self._rules.judge(columns, row, claim)
-        if isinstance(outcome, Rejection):
-            found.rejections.append(outcome)
-            return None
-        return outcome
+
+class _CallSearch:
+    """Finds the readings of a meter that reads the calls which transactions make."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._paths = rules, ByPaths(rules.meter)
+        self._filter = RowFilter({str(rules.meter.function)}, rules.contracts or None)
+
+    def run(self, columns: Columns, found: Readings) -> None:
+        cells, readings = self._filter.select(CALLS, _CALL_COLUMNS, columns), []
+        for contract, position, successful, args in zip(*map(cells.objects, _CALL_COLUMNS)):
+            if successful:
+                parts = [*scval.VALUE.machine.split(args, 4, read_u32(args)), u32(scval.VOID)]
+                claim = self._paths.read(contract_id(contract), parts, columns)
+                readings.append(found.keep(self._rules.judge(columns, position - columns.first, claim)))
+        found.accepted = found.accepted.merged(Accepted.of(filter(None, readings)))

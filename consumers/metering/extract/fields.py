@@ -37,8 +37,8 @@ def entries_of(value: bytes, what: str) -> dict[bytes, bytes]:
 
 
 def steps_of(path: str) -> tuple[int, list[int | str]]:
-    """A path's root, which is a topic's index or DATA, and its indexes and keys from there."""
-    topic = re.match(r"topics\[(\d+)\]", path)
+    """A path's root, which is DATA or the index of a topic or an argument, and its indexes and keys from there."""
+    topic = re.match(r"(?:topics|args)\[(\d+)\]", path)
     steps = re.findall(r"\.(\w+)|\[(\d+)\]", path[topic.end() if topic else 0 :])
     return int(topic[1]) if topic else DATA, [int(item) if item else key for key, item in steps]
 

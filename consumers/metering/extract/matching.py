@@ -76,9 +76,10 @@ class Matcher(ABC):
 
     def claim(self, xdr: bytes, columns: Columns) -> Claim | None:
         """What an entry or event of a batch says, if it is meant as a reading."""
-        if not (match := self.match(xdr)):
-            return None
-        (contract, parts), device = match, None
+        return self.read(*match, columns) if (match := self.match(xdr)) else None
+
+    def read(self, contract: bytes, parts: list[bytes], columns: Columns) -> Claim:
+        device = None
         try:
             device = self.device(parts)
             return Claim(contract, device, *self.rest(parts, device, columns.ledger.close_time))
@@ -134,7 +135,9 @@ def _event(xdr: bytes, min_topics: int) -> Match | None:
     return contract, scval.VALUE.machine.split(xdr, EVENT_HEAD.size, count + 1)
 
 
-class OwnEvents(Matcher):
+class ByPaths(Matcher):
+    """A contract's own events. A call is read like one whose topics are its arguments."""
+
     def __init__(self, meter: Meter) -> None:
         device, value, timestamp, source = map(meter.paths, ("device", "value", "timestamp", "source"))
         self._topics = meter.topics

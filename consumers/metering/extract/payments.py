@@ -1,6 +1,6 @@
 """The meters `transfers`, `inflow` and `outflow`, whose readings are rows of the table `transfers`."""
 
-from headerlast.consumers.metering.extract.reading import Accepted, Claim, Readings, Rejection
+from headerlast.consumers.metering.extract.reading import Accepted, Claim, Readings
 from headerlast.consumers.metering.extract.rules import Rules
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.filters import RowFilter
@@ -46,6 +46,5 @@ class PaymentSearch:
         kept = list(map(self._rules.admits_source, readings.devices, sources))
         for one in readings.where([not admitted for admitted in kept]):
             claim = Claim(contract_id(one.contract), one.device, one.timestamp, source=one.source or one.device)
-            if isinstance(outcome := self._rules.judge(columns, one.position - columns.first, claim), Rejection):
-                found.rejections.append(outcome)
+            found.keep(self._rules.judge(columns, one.position - columns.first, claim))
         return readings.where(kept)

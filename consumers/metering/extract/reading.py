@@ -108,3 +108,10 @@ class Readings(Struct):
     rejections: list[Rejection]
     classic_events: bool | None
     assets: dict[str, str] = {}
+
+    def keep(self, outcome: Reading | Rejection | None) -> Reading | None:
+        """Note a rejection, and hand back a reading."""
+        if isinstance(outcome, Rejection):
+            self.rejections.append(outcome)
+            return None
+        return outcome

@@ -33,7 +33,7 @@ class Rules:
         self.rollover = meter.rollover
         # In the meter's own contracts another device is probably one that was forgotten. A token's are just strangers.
         self.lists_others = bool(meter.contracts) and not meter.counts_payments
-        # No hash covers an entry.
+        # No hash covers an entry. An event is covered if its call's result has its hash, and a call always is.
         self.provable = meter.kind != "readings"
 
     def times(self, close_time: int) -> range:
@@ -65,6 +65,6 @@ class Rules:
             reason = f"unreadable: its value is outside a register that rolls over at {self.rollover}"
         else:
             source = None if claim.source == device else claim.source
-            covered, tx_hash = self.provable and bool(columns.proven[row]), columns.hash(row)
+            covered, tx_hash = self.provable and bool(self.meter.function or columns.proven[row]), columns.hash(row)
             return Reading(self.number, contract, device, timestamp, claim.units, source, position, tx_hash, covered)
         return Rejection(self.number, contract, device, position, columns.hash(row), reason)
