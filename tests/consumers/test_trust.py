@@ -70,11 +70,13 @@ def test_trust_needs_the_whole_way_with_tx_sets_and_the_same_ledgers_twice():
         run_ingest(Bytes(encode(CHAIN)), "store.db", trust=trust)
 
 
-def test_only_events_that_a_result_hashes_are_covered():
+def test_only_readings_that_follow_from_hashed_bytes_are_covered():
     chain = Ledgers()
     payment = chain.builder.payment(2, chain.account, chain.account, 5)
     topics = [values.symbol("transfer"), values.account(key("a")), values.account(key("b"))]
     summary = run_ingest(
-        chain.close(T0, payment, emit(topics, values.i128(1))).source(), "store.db", meters=["transfers"]
+        chain.close(T0, payment, emit(topics, values.i128(1)), reading("a", T0, 1)).source(),
+        "store.db",
+        meters=["transfers", "readings"],
     )
-    assert (summary.readings, summary.uncovered_readings) == (2, 1)
+    assert (summary.readings, summary.uncovered_readings) == (3, 1)

@@ -195,7 +195,8 @@ def test_text_stays_text_in_csv_and_a_negative_amount_a_number():
     memos["\x9b2J\u2028\u202e\U000e0001"] = r"\x9b2J\u2028\u202e\U000e0001"
     payment = sdk.Payment(sdk.MuxedAccount(address("bob"), 2**64 - 1), sdk.Asset.native(), "1")
     drafts = [classic.draft(payment, b"", [], memo=sdk.TextMemo(memo)) for memo in memos]
-    source = saved([classic.Chain(b"memos").close(T0, [*drafts, Ledgers().draft(paying(-7))])])
+    chain = classic.Chain(b"memos")
+    source = saved([chain.close(T0, drafts), chain.close(T0, [Ledgers().draft(paying(-7))])])
     rows = csv.DictReader(io.StringIO(export("transfers", source, "--format", "csv")))
     *paid, negative = (row for row in rows if row["kind"] == "transfer")
     assert [row["memo"] for row in paid] == list(memos.values()) and negative["amount"] == "-7"

@@ -19,6 +19,7 @@ from headerlast.stream import (
     Upgrade,
     UsageError,
 )
+from headerlast.stream.wire.tx_set import Component
 from headerlast.stream.xdr.pack import ZERO, opaque, u32
 from tests.support.building import (
     T0,

@@ -1,5 +1,6 @@
 """Transfers of the operations and events that the real ledgers lack. What is expected is CAP-67's."""
 
+import warnings
 from hashlib import sha256
 
 import pytest
@@ -19,6 +20,7 @@ from tests.support.classic import account, account_id, asset_xdr, created, draft
 from tests.support.closing import closed, read, unexplained
 from tests.tables.plain import agrees
 
+warnings.filterwarnings("ignore", "Use `stellar_sdk.operation.set_trust_line_flags")  # AllowTrust is still in ledgers
 ALICE, BOB, CAROL, BANK = map(address, ("alice", "bob", "carol", "bank"))
 XLM, USD, LONG = sdk.Asset.native(), sdk.Asset("USD", BANK), sdk.Asset("LONGCODE", CAROL)
 POOL, BALANCE = key("pool"), key("balance")
