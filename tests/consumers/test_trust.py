@@ -14,6 +14,7 @@ from tests.support.building import (
     emulated,
     encode,
     key,
+    reading,
     run_ingest,
 )
 from tests.support.processes import cli

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from headerlast.producers.emulator import values
 from headerlast.stream import (
-    Component,
     DataError,
     GapError,
     Header,
