@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from headerlast.stream.errors import DataError, UnavailableError, UsageError
+from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.ledger.walked import network_id
 from headerlast.stream.limits import MIB
 from headerlast.stream.networks import PASSPHRASES
@@ -142,7 +142,7 @@ class Validators(Struct, frozen=True):
             found = msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _File)
         except OSError as error:
             hint = "`trust=` takes the word validators, a file that lists some, or LEDGER:HASH."
-            raise UnavailableError(f"can't read {path}: {error.strerror}", hint=hint) from None
+            raise UsageError(f"can't read {path}: {error.strerror}", hint=hint) from None
         except (ValueError, msgspec.ValidationError, RecursionError) as error:
             raise UsageError(f"{path} is not a list of validators, as TOML in UTF-8: {error}") from None
         if not found.validators:
