@@ -15,12 +15,14 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import numpy
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from benchmarks.inputs import ledgers_in, pubnet_records
 from headerlast.consumers.archive import entries, event_table
-from headerlast.consumers.archive.index import POSITION_MASK, place_of
+from headerlast.consumers.archive.history import Party
+from headerlast.consumers.archive.index import POSITION_MASK, Role, hash_key, place_of
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import Cut, Cutter, batch_of, compress, piece_id
 from headerlast.consumers.db.locations import connect
@@ -48,16 +50,24 @@ class Built(Struct):
 class _Original:
     def __init__(self, records: list[Record]) -> None:
         self.opened, *middle, self.close = [record for record in records if not isinstance(record, Network)]
-        cutter, cuts, self.hashes = Cutter(self.opened), [], []
+        cutter, cuts, runs, self.hashes = Cutter(self.opened), [], [], []
         for run in (record for record in middle if isinstance(record, TxRun)):
             columns = Columns(run, self.opened, len(self.hashes), PASSPHRASES["pubnet"])
             self.hashes += map(columns.hash, range(columns.count))
-            cuts += cutter.feed(batch_of(columns))
+            cuts += cutter.feed(batch := batch_of(columns))
+            runs.append(batch.entries)
         cuts += cutter.finish()
+        found = numpy.frombuffer(entries.ordered(runs), numpy.uint64).reshape(-1, 2)
+        self._addresses = found[found[:, 0] < hash_key(bytes(HASH_BYTES))]
         self.tables = [(cut.id & POSITION_MASK, cut.events) for cut in cuts if cut.events]
         trailers = [memoryview(record.encode()) for record in middle if not isinstance(record, TxRun)]
         self._trailers = len(trailers)
         self.pieces = [(n & POSITION_MASK, data) for n, data in compress([*cuts, Cut(len(self.hashes), trailers)])]
+
+    def address_entries(self, sequence: int, left_out: int) -> bytes:
+        moved = self._addresses[self._addresses[:, 0] != left_out]
+        moved[:, 1] -= numpy.uint64(place_of(self.opened.sequence - sequence))
+        return moved.tobytes()
 
     def stored(self, sequence: int, close_time: int) -> StoredLedger:
         real: Open = self.opened
@@ -67,8 +77,12 @@ class _Original:
         return StoredLedger.of(opened, close, self._trailers)
 
 
-def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False) -> Built:
-    """With `hashes_only`, no event is indexed, and only the copies in which a hash can be found have pieces."""
+def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False, rare: str = "") -> Built:
+    """With `hashes_only`, nothing else is indexed, and only the copies in which a hash can be found have pieces.
+
+    The transfers of the `rare` account are indexed in one copy of ten.
+    """
+    rare_key = entries.address_key(Role.PARTY, Party.of(rare).payload) if rare else 0
     originals, rng = list(map(_Original, ledgers_in(Framer().feed(pubnet_records())))), random.Random(1)
     tip, rounds = originals[0].opened, -(-transactions // sum(len(one.hashes) for one in originals))
     ledgers = range(tip.sequence - rounds * len(originals), tip.sequence + 1)
@@ -90,6 +104,10 @@ def build(path: str, transactions: int = 5_000_000, *, hashes_only: bool = False
                     if not hashes_only or sequence in findable:
                         db.insert("pieces", [(piece_id(sequence, first), data) for first, data in original.pieces])
                     runs += _entries(original, sequence, findable.get(sequence, []), rng, hashes_only)
+                    if not hashes_only:
+                        runs.append(
+                            original.address_entries(sequence, rare_key if sequence // len(originals) % 10 else 0)
+                        )
                     stored.append(
                         original.stored(sequence, tip.close_time - _SECONDS_APART * (tip.sequence - sequence))
                     )

@@ -1,5 +1,6 @@
 """Whatever takes records: the pipeline, your own consumers, the store and its meters."""
 
+from headerlast.consumers.archive.history import History
 from headerlast.consumers.consuming import Consumer, consume
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.export.exporting import export, read_arrow
@@ -23,6 +24,7 @@ __all__ = [
     "Committed",
     "Consumer",
     "Cursor",
+    "History",
     "Meter",
     "PendingLedger",
     "RawReading",

@@ -11,7 +11,8 @@ import msgspec
 
 from headerlast.cli import options, printing
 from headerlast.consumers.archive.events import EventPage
-from headerlast.consumers.archive.queries import Limit, event_pages
+from headerlast.consumers.archive.paging import Extent, Limit
+from headerlast.consumers.archive.queries import event_pages
 from headerlast.consumers.json_forms import b64
 from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.tables.filters import RowFilter
@@ -42,26 +43,36 @@ def _start(text: str) -> Limit:
 @click.option(
     "--start",
     type=options.parsed("ledger|date|id", _start),
-    help="The first ledger, the time to start from, or the id of the event to go on after.",
+    help="The first ledger, the time to start from, or the id that all events must follow.",
 )
 @click.option(
     "--end", type=options.parsed("ledger|date", options.bound), help="The last ledger, or the time to stop before."
 )
+@click.option("--newest-first", is_flag=True, help="Begin at the end, and go back.")
+@click.option("--after", metavar="ID", help="Go on after this event, in either order.")
 @click.option("--follow", is_flag=True, help="Wait for new ledgers. Without --start, begin with the next one.")
 @options.as_json
 def events(
-    db: str, contracts: tuple[str, ...], topics: tuple[str, ...], start: Limit, end: Limit, follow: bool, as_json: bool
+    db: str,
+    contracts: tuple[str, ...],
+    topics: tuple[str, ...],
+    start: Limit,
+    end: Limit,
+    newest_first: bool,
+    after: str | None,
+    follow: bool,
+    as_json: bool,
 ) -> None:
     """List archived events by contract and topics, fee events included.
 
     Example: headerlast events --topic transfer --topic '*' --topic GRECIPIENT… --follow
     """
-    wanted = RowFilter.typed(contracts, topics)
+    wanted, extent = RowFilter.typed(contracts, topics), Extent.of(start, end, after, newest_first)
     with contextlib.closing(StoreReaders(db)) as readers, contextlib.ExitStack() as stack:
         if follow:  # a signal is then the usual way to end
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
             stack.enter_context(contextlib.suppress(KeyboardInterrupt))
-        for page in event_pages(readers, wanted, start, end, follow=follow):
+        for page in event_pages(readers, wanted, extent, follow=follow):
             if as_json:
                 printing.json_lines(_rows(page))
             else:

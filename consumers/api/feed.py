@@ -25,7 +25,8 @@ from headerlast.consumers.api.pools import ServedStore
 from headerlast.consumers.api.rpc.call import Form
 from headerlast.consumers.api.rpc.events import event_replies
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.events import EventId, EventPage, check_held, either, gone, read_page
+from headerlast.consumers.archive.events import EventPage, either, read_page
+from headerlast.consumers.archive.paging import EventId, check_held, gone
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError

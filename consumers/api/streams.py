@@ -20,7 +20,7 @@ from headerlast.consumers.api.connections import WRITE_BYTES, Connections
 from headerlast.consumers.api.feed import RETRY_SECONDS, Channel, Chunk, Feed, held_ledgers, read_stored
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, named
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
-from headerlast.consumers.archive.events import EventId, GoneError
+from headerlast.consumers.archive.paging import EventId, GoneError
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError, UsageError
 from headerlast.stream.tables.filters import RowFilter
 

@@ -10,7 +10,14 @@ from collections.abc import Iterator
 from headerlast.consumers.archive import entries, lookup
 from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, LEDGER_SHIFT, reading_blocks
 from headerlast.consumers.archive.merging import Segment, segments_in
-from headerlast.consumers.archive.pieces import EventCounter, damaged, events_in, hash_entries, records_in, table_of
+from headerlast.consumers.archive.pieces import (
+    EventCounter,
+    damaged,
+    events_in,
+    records_in,
+    table_of,
+    transaction_entries,
+)
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State
@@ -57,7 +64,7 @@ def _verify(db: Database, state: State, sequence: int, previous: Header | None) 
                 columns = Columns(record, opened, position, network)
                 verifier.add(columns)
                 position += record.count
-                runs.append(hash_entries(columns))
+                runs.append(transaction_entries(columns))
                 tables.append(table_of(columns)[0])
             elif isinstance(record, Trailer):
                 verifier.note(record)

@@ -1,7 +1,18 @@
 from array import array
 
+from headerlast.stream.tables.cells import Cells
+
 def of_hashes(hashes: bytes, rows: array[int] | None, first: int) -> bytes:
     """An entry for each hash, whose place is `first` plus its row. Rows count from 0 unless they are given."""
+
+def address_key(role: int, address: bytes) -> int:
+    """The key for the 32 bytes of an address, which the 8 of a muxed id may follow."""
+
+def of_addresses(rows: Cells, role: int, first: int) -> bytes:
+    """An entry for each address that a row concerns, and for a muxed recipient. Its place is `first` plus the position.
+
+    The rows need the fields `POSITION`, `RECIPIENT` and `MUXED_ID`. Some entries may be repeated.
+    """
 
 def ordered(runs: list[bytes]) -> bytes:
     """The entries of all runs by key and then place, each once. Releases the GIL."""

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, auto_pickle=False
-"""The byte loops of the index: it sorts entries, and packs them into blocks and back.
+"""The byte loops of the index: it makes entries, sorts them, and packs them into blocks and back.
 
 An entry is a key and a place, two native 64-bit words, and a run of entries is `bytes`. A block is a list of
 numbers with 7 bits to a byte: a base ledger, and then three for each entry. They are how far its key is past the last
@@ -10,6 +10,10 @@ A block comes from a disk, so it is not trusted.
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memset
+
+from headerlast.stream.tables.cells cimport KEY_BYTES, Cell, Cells, Field, Link
+from headerlast.stream.xdr.decoding cimport Output, append
+from headerlast.stream.xdr.walker cimport At, hyper
 
 include "entry.pxi"
 
@@ -88,6 +92,41 @@ def of_hashes(bytes hashes not None, const uint32_t[::1] rows, uint64_t first):
         for n in range(5):
             out[i].key = out[i].key << 8 | data[32 * i + n]
     return run
+
+
+cdef inline uint64_t key_at(uint64_t role, At address, At muxed_id) noexcept nogil:
+    cdef size_t at
+    for at in range(0, KEY_BYTES, 8):
+        role = mix(role, hyper(address + at))
+    return (mix(role, hyper(muxed_id)) if muxed_id else role) >> 32
+
+
+def address_key(uint64_t role, bytes address not None):
+    if len(address) not in (KEY_BYTES, KEY_BYTES + 8):
+        raise ValueError("an address is a key, and perhaps an id")
+    return key_at(role, address, <At>address + KEY_BYTES if len(address) > KEY_BYTES else NULL)
+
+
+def of_addresses(Cells rows not None, uint64_t role, uint64_t first):
+    cdef const Cell* positions = rows.column(Field.POSITION)
+    cdef const Cell* recipients = rows.column(Field.RECIPIENT)
+    cdef const Cell* ids = rows.column(Field.MUXED_ID)
+    cdef Output run = Output(), links
+    cdef Entry entry, last = Entry(0, 0)
+    cdef Link link
+    cdef size_t cell
+    for links in (rows.accounts, rows.contracts):
+        if links is None:
+            continue
+        for link in (<Link*>links.text)[:links.size // sizeof(Link)]:
+            cell = link.row * rows.width
+            entry = Entry(key_at(role, link.address.at, NULL), first + positions[cell].number)
+            if entry.key != last.key or entry.place != last.place:  # most repeats are neighbours
+                (<Entry*>append(run, sizeof(Entry)))[0] = last = entry
+            if ids[cell].at and link.address.at == recipients[cell].at:
+                entry.key = key_at(role, link.address.at, ids[cell].at)
+                (<Entry*>append(run, sizeof(Entry)))[0] = entry
+    return PyBytes_FromStringAndSize(run.text, run.size)
 
 
 def ordered(list runs not None):

@@ -41,11 +41,18 @@ def rows_of(
     """
 
 def take(
-    page: Cells, rows: Cells, mask: bytes, after: tuple[int, int], limit: int, room: int
-) -> tuple[int, tuple[int, int] | None]:
-    """Add to a page the rows that pass a mask and follow an id, until it has `limit` or `room` bytes of XDR are used.
+    page: Cells,
+    rows: Cells,
+    mask: bytes,
+    low: tuple[int, int],
+    limit: int,
+    room: int,
+    high: tuple[int, int] = ...,
+    backwards: bool = False,
+) -> tuple[int, tuple[int, int]]:
+    """Add to a page the rows that pass a mask and lie between two ids, until it has `limit` or `room` bytes are used.
 
-    It returns the room that is left, and the page's last id if it is full.
+    It returns the room that is left, and the id of the last row that it looked at.
     """
 
 def topics_of(rows: Cells) -> list[list[bytes]]:

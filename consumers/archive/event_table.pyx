@@ -249,15 +249,21 @@ def rows_of(table, uint64_t place, str network not None, frozenset keys=None, by
     return [(rows, id_of(rows.next[<int>Field.ID])) for rows in parts]
 
 
-def take(Cells page not None, Cells rows not None, bytes mask not None, after, size_t limit, int64_t room):
+def take(
+    Cells page not None, Cells rows not None, bytes mask not None, low, size_t limit, int64_t room, high=(1 << 64,),
+    bint backwards=False,
+):
     cdef bytes own
     cdef const Cell* ids = rows.column(Field.ID)
     cdef Machine values = VALUE.machine
-    cdef size_t row, i
+    cdef size_t row = 0, step, i
     cdef Cell tx_hash, xdr
     cdef At at
-    for row in range(min(rows.count, <size_t>len(mask))):
-        if not mask[row] or id_of(ids[row * rows.width]) <= after:
+    if not 0 < rows.count == <size_t>len(mask):
+        raise ValueError("there must be rows, and a byte of the mask for each")
+    for step in range(rows.count):
+        row = rows.count - 1 - step if backwards else step
+        if not (mask[row] and low < id_of(ids[row * rows.width]) < high):
             continue
         for i in range(rows.width):
             page.next[<int>rows.fields[i]] = (<Cell*>rows.cells.text)[row * rows.width + i]
@@ -270,8 +276,8 @@ def take(Cells page not None, Cells rows not None, bytes mask not None, after, s
         add_event(page, values, at, at + xdr.number, not page.next[<int>Field.OPERATION].at)
         room -= xdr.number
         if page.count >= limit or room <= 0:
-            return room, id_of(ids[row * rows.width])
-    return room, None
+            break
+    return room, id_of(ids[row * rows.width])
 
 
 def topics_of(Cells rows not None):

@@ -1,9 +1,9 @@
-"""Reads the archive's index, which leads from transaction hashes and from events' fields to pieces.
+"""Reads the archive's index, which leads from hashes and addresses to transactions, and from events' fields to pieces.
 
 An *entry* is a key and a place. A *key* is the first 40 bits of a transaction's hash with a bit set above them, or a
-32-bit hash of an event's type, contract or topic. A *place* is a ledger, a stage and a position: that of the
-transaction, or for an event that of its piece's first. So the places of events sort as their ids do. Keys collide
-now and then, which costs only time, as a reader looks at what it finds.
+32-bit hash of an event's type, contract or topic, or of an address and its `Role`. A *place* is a ledger, a stage and a
+position: that of the transaction, or for an event that of its piece's first. So the places of events and transfers sort
+as their ids do. Keys collide now and then, which costs only time, as a reader looks at what it finds.
 
 A *segment* holds the entries of a range of ledgers in order, in *blocks* that each lie in one row. A ledger writes a
 segment of its own, and merging.py keeps their number small. A search reads one block of each segment.
@@ -12,12 +12,14 @@ segment of its own, and merging.py keeps their number small. A search reads one 
 import contextlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from typing import Protocol
 
 from headerlast.consumers.archive import entries
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.tables import Phase
 from headerlast.stream.errors import DataError
+from headerlast.stream.tables.ids import Stage
 
 # entry.pxi has the same numbers.
 POSITION_BITS, LEDGER_SHIFT = 20, 22
@@ -34,6 +36,13 @@ SELECT s.last_ledger, (
     ORDER BY last_key, last_place LIMIT 1)
 FROM segments s WHERE s.phase = {Phase.LIVE:d} AND s.last_ledger >= ? AND s.first_ledger <= ?
 """
+
+
+class Role(IntEnum):
+    """How a transaction concerns an address. The values go into stored keys."""
+
+    PARTY = 16  # it sent or received one of the transfers
+    NAMED = 17  # it is a source, an operation is aimed at it, or it signed or took a call
 
 
 def place_of(sequence: int, position: int = 0, stage: int = 0) -> int:
@@ -108,6 +117,16 @@ class AllOf:
                 place = search.seek(place)
         self._found = place
         return place
+
+
+class Applying:
+    """Every place of the middle stage."""
+
+    def seek(self, place: int) -> int:
+        stage = place >> POSITION_BITS & 3
+        if place == NOWHERE or stage == Stage.TRANSACTIONS:
+            return place
+        return place_of((place >> LEDGER_SHIFT) + (stage > Stage.TRANSACTIONS), 0, Stage.TRANSACTIONS)
 
 
 def places(search: Search, start: int = 0) -> Iterator[int]:

@@ -1,6 +1,6 @@
 """Reads transactions and ledgers back out of the archive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from headerlast.consumers.archive import index
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_MASK
@@ -41,6 +41,17 @@ def batches_from(db: Database, state: State, sequence: int, position: int = 0) -
         run = _run_from(db, sequence, position)
         yield TxBatch(run, opened, position, str(state.network))
         position += run.count
+
+
+def records_at(db: Database, spots: Iterable[tuple[int, int]]) -> list[bytes]:
+    """The TX record at each ledger and position. If those ascend, no piece is read twice."""
+    found, held = [], range(0)
+    for sequence, position in spots:
+        if (spot := piece_id(sequence, position)) not in held:
+            run = _run_from(db, sequence, position)
+            held, ends = range(spot, spot + run.count), [run.start, *run.bodies().ends()]
+        found.append(run.buffer[ends[spot - held.start] : ends[spot - held.start + 1]])
+    return found
 
 
 def _run_from(db: Database, sequence: int, position: int) -> TxRun:

@@ -15,10 +15,13 @@ from bisect import bisect_left
 from msgspec import Struct
 
 from headerlast.consumers.archive import entries, event_table
-from headerlast.consumers.archive.index import POSITION_BITS, place_of
+from headerlast.consumers.archive.index import POSITION_BITS, Role, place_of
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.tables.builder import Builder, Job
+from headerlast.stream.tables.cells import Concern, Field
+from headerlast.stream.tables.ids import Stage
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.records import Open, Record, TxRun
 from headerlast.stream.xdr.plan import Plan
@@ -41,6 +44,7 @@ _LABEL = struct.Struct(">IIQII")
 _FRAME_START = _SEAL.size + _LABEL.size
 _TOPICS = Plan("ContractEvent", "body.v0.topics.*")
 _FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
+_ADDRESS_FIELDS = Field["POSITION"], Field["RECIPIENT"], Field["MUXED_ID"]
 
 # A row of `pieces`: its id, and what is stored.
 Piece = tuple[int, bytes]
@@ -57,7 +61,7 @@ _thread = _Threads()
 
 
 class Uncut(Struct, frozen=True):
-    """A batch's records and event table, where each transaction ends in them, and the entries for their hashes."""
+    """A batch's records and event table, where each transaction ends in them, and their `transaction_entries`."""
 
     run: TxRun
     record_ends: list[int]
@@ -94,13 +98,27 @@ def table_of(columns: Columns) -> tuple[bytes, "array[int]"]:
     return event_table.gather(columns, topics, fee_topics)
 
 
-def hash_entries(columns: Columns) -> bytes:
-    first, inner_rows = place_of(columns.ledger.sequence, columns.first), array("I", columns.inner_rows)
-    return entries.of_hashes(columns.hashes, None, first) + entries.of_hashes(columns.inner_hashes, inner_rows, first)
+def transaction_entries(columns: Columns) -> bytes:
+    """The index entries for a batch's hashes, and for the addresses that its transactions concern."""
+
+    def of_addresses(role: Role, job: Job, stage: Stage, *more: Concern) -> bytes:
+        rows = Builder(columns.network, _ADDRESS_FIELDS, (Concern.ACCOUNTS, *more))
+        rows.add(job, stage, columns, range(columns.count))
+        return entries.of_addresses(rows, role, place_of(columns.ledger.sequence, 0, stage))
+
+    first = place_of(columns.ledger.sequence, columns.first)
+    runs = (
+        entries.of_hashes(columns.hashes, None, first),
+        entries.of_hashes(columns.inner_hashes, array("I", columns.inner_rows), first),
+        of_addresses(Role.NAMED, Job.TRANSACTIONS, Stage.TRANSACTIONS),
+        of_addresses(Role.NAMED, Job.CALLS, Stage.TRANSACTIONS, Concern.CONTRACTS),
+        *(of_addresses(Role.PARTY, Job.TRANSFERS, stage) for stage in Stage),
+    )
+    return b"".join(runs)
 
 
 def batch_of(columns: Columns) -> Uncut:
-    return Uncut(columns.run, columns.run.bodies().ends(), *table_of(columns), hash_entries(columns))
+    return Uncut(columns.run, columns.run.bodies().ends(), *table_of(columns), transaction_entries(columns))
 
 
 class EventCounter:
@@ -156,7 +174,7 @@ class Cutter:
 
     @property
     def entries(self) -> list[bytes]:
-        """The index entries of the hashes that were fed, and of the events that were cut."""
+        """The index entries of the transactions that were fed, and of the events that were cut."""
         return self._counter.runs
 
 

@@ -58,7 +58,8 @@ cdef class Builder(Cells):
     cdef At data, envelopes, hashes, successful, proven, inner_hashes, base_fees
     cdef Run runs[PARTS]
     cdef uint64_t ledger
-    cdef uint32_t first, protocol
+    cdef int64_t first  # the position of row 0, which may be negative where scattered transactions share a walk
+    cdef uint32_t protocol
     cdef bint verified
     cdef Transaction tx
     cdef Operation op

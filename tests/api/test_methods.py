@@ -93,8 +93,8 @@ def test_a_search_ends_before_end_ledger_or_when_its_time_is_up(monkeypatch):
         assert {one["ledger"] for one in page["events"]} == {3, 4}
         assert page["cursor"] == "0000000021474836479-4294967295"
         everything = paged(url, 2, [], 100)
-        monkeypatch.setattr("headerlast.consumers.archive.events.PAGE_SECONDS", -1)
-        monkeypatch.setattr("headerlast.consumers.archive.events._STEP_LEDGERS", 1)
+        monkeypatch.setattr("headerlast.consumers.archive.paging.PAGE_SECONDS", -1)
+        monkeypatch.setattr("headerlast.consumers.archive.paging._STEP_LEDGERS", 1)
         assert result(url, "getEvents", startLedger=2)["events"] == everything
         assert result(url, "getEvents", startLedger=2, pagination={"limit": 7})["events"] == everything[:7]
         monkeypatch.setattr(get_events, "SEARCH_SECONDS", -1)

@@ -56,7 +56,7 @@ def test_a_stream_that_its_server_cuts_while_it_sends_gives_each_event_once():
 
 @pytest.mark.parametrize("page_seconds", [60, -1])
 def test_streams_with_many_filters_get_what_get_events_gives(monkeypatch, page_seconds):
-    monkeypatch.setattr("headerlast.consumers.archive.events.PAGE_SECONDS", page_seconds)
+    monkeypatch.setattr("headerlast.consumers.archive.paging.PAGE_SECONDS", page_seconds)
     chain = eventful(30)
     commit("store.db", chain[0])
     wanted = [{}, {"topic": "transfer"}, {"topic": ["*", "7"]}, {"xdrFormat": "json"}]

@@ -8,7 +8,8 @@ import stellar_sdk as sdk
 
 from headerlast.consumers import Store, read
 from headerlast.consumers.archive import queries
-from headerlast.consumers.archive.events import EventId, read_page
+from headerlast.consumers.archive.events import read_page
+from headerlast.consumers.archive.paging import EventId
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
@@ -29,6 +30,9 @@ def agree(db, events, rng, rounds):
         for _ in range(rounds):
             wanted, expected = _plain_query(events, rng)
             assert list(store.events(**wanted)) == expected, wanted
+            cut = rng.randrange(len(expected) + 1)
+            before = expected[cut].id if cut < len(expected) else None
+            assert list(store.events(**wanted, newest_first=True, after=before)) == expected[:cut][::-1], wanted
             filters, after, end, matching = _rpc_query(parsed, rng)
             with store._readers.snapshot() as (connection, state):
                 paged = []
@@ -199,6 +203,9 @@ def test_the_command_takes_topics_as_people_type_them():
     ]:
         found = json_lines(cli("events", "--json", *flags).stdout)
         assert [row["id"] for row in found] == [event.id for event in held if wanted(event)] != []
+    newest = cli("events", "--newest-first", "--after", held[-3].id, "--start", 99).stdout.splitlines()
+    assert [line.split()[0] for line in newest] == [event.id for event in held[:-3] if event.ledger >= 99][::-1] != []
+    assert "--follow and --newest-first" in cli("events", "--newest-first", "--follow", expect=2).stderr
     assert "not a valid contract" in cli("events", "--contract", "C123", expect=2).stderr
     expected = [event.id for event in events if event.ledger >= 99 and event.topics[:1] == ("transfer",)]
     with started("events", "--topic", "transfer", "--start", 99, "--follow") as process:

@@ -30,6 +30,8 @@ def test_paging_through_one_transaction_reads_its_events_once(monkeypatch):
     assert len(built) <= 4 and sum(looked_at) < 4 * count
     with Store("store.db") as store:
         assert [event.data for event in store.events(topics=[1], start=ids[5000])] == list(range(5001, count, 2))
+        backwards = store.events(topics=[1], newest_first=True, after=ids[5001])
+        assert [event.data for event in backwards] == list(range(4999, 0, -2))
 
 
 @contextlib.contextmanager
@@ -37,6 +39,13 @@ def a_loop():
     with Store("store.db") as store:
         events = store.events(follow=True, start=2)
         yield next(events)
+
+
+@contextlib.contextmanager
+def a_history():
+    with Store("store.db") as store:
+        transfers = store.transfers(next(store.events(topics="transfer")).topics[1])
+        yield next(transfers)
 
 
 @contextlib.contextmanager
@@ -52,7 +61,7 @@ def a_stream():
         yield next(stream)
 
 
-@pytest.mark.parametrize("reader", [a_loop, a_command, a_stream])
+@pytest.mark.parametrize("reader", [a_loop, a_history, a_command, a_stream])
 def test_a_reader_that_waits_for_its_user_lets_the_log_start_afresh(reader):
     *first, last = emulated(4, workload="transfers", txs=300)
     run_ingest(Bytes(encode(first)), "store.db")

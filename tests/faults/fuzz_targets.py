@@ -16,7 +16,7 @@ import trio.testing
 from headerlast.consumers import Consumer, Meter, consume
 from headerlast.consumers.archive import entries, event_table
 from headerlast.consumers.archive.index import place_of
-from headerlast.consumers.archive.pieces import EventTable, hash_entries, table_of
+from headerlast.consumers.archive.pieces import EventTable, table_of, transaction_entries
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.meters import reading_key, reading_value
@@ -69,7 +69,7 @@ def batch_of(body, protocol=25):
 def read_all(batch):
     """All that compiled code does with transactions that have passed the walker."""
     assert COMPILED.extract(batch.columns) == PLAIN.extract(batch.columns)
-    hash_entries(batch.columns)
+    transaction_entries(batch.columns)
     search(table_of(batch.columns)[0])
     for method in (batch.events, batch.operations, batch.changes, batch.transfers, batch.calls, batch.trades):
         list(method())

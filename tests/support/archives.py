@@ -91,8 +91,18 @@ def execute(db, sql, *parameters):
 
 def store_sizes(source, folder):
     """The bytes of a store of these ledgers, and of one with no event tables and so no entries for events."""
+    no_tables = mock.patch.object(pieces, "table_of", lambda columns: (b"", array("I", bytes(4 * columns.count))))
+    return _sizes(source, folder, no_tables)
+
+
+def history_sizes(source, folder):
+    """The same, of a store and of one with no entries for addresses."""
+    return _sizes(source, folder, mock.patch.object(pieces.entries, "of_addresses", lambda *_: b""))
+
+
+def _sizes(source, folder, leaving_out):
     run_ingest(source, f"{folder}/with.db")
-    with mock.patch.object(pieces, "table_of", lambda columns: (b"", array("I", bytes(4 * columns.count)))):
+    with leaving_out:
         run_ingest(source, f"{folder}/without.db")
     sql = "SELECT sum(pgsize) FROM dbstat"
     return [execute(f"{folder}/{name}.db", sql)[0][0] for name in ("with", "without")]

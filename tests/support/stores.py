@@ -8,7 +8,8 @@ from msgspec.structs import astuple
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.events import EventId, read_page
+from headerlast.consumers.archive.events import read_page
+from headerlast.consumers.archive.paging import EventId
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored

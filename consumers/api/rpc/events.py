@@ -18,7 +18,8 @@ from headerlast.consumers.api.rpc.call import (
     RpcError,
     Uint32,
 )
-from headerlast.consumers.archive.events import EventId, EventPage, read_page
+from headerlast.consumers.archive.events import EventPage, read_page
+from headerlast.consumers.archive.paging import EventId
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.tables.filters import RowFilter, Topics
 from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION

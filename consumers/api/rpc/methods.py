@@ -18,7 +18,7 @@ from headerlast.consumers.api.rpc.call import (
     must_be_in,
 )
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.events import PAGE_SECONDS
+from headerlast.consumers.archive.paging import PAGE_SECONDS
 from headerlast.consumers.archive.queries import parse_hash
 from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
 from headerlast.stream.ledger.columns import Columns
