@@ -21,7 +21,7 @@ class Call(NamedTuple):
 
 def call(method: str, expected: bytes, **params: Any) -> Call:
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    return Call(f"POST / HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode(), expected)
+    return Call(f"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode(), expected)
 
 
 async def _client(port: int, turns: Iterator[tuple[float, Call]], latencies: list[tuple[Call, float]]) -> None:
@@ -65,7 +65,7 @@ class Subscriber(asyncio.Protocol):
     @classmethod
     async def connect(cls, port: int, path: str) -> tuple[asyncio.Transport, "Subscriber"]:
         transport, subscriber = await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port)
-        transport.write(f"GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n".encode())
+        transport.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         await subscriber.ready.wait()
         return transport, subscriber
 

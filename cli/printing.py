@@ -1,20 +1,18 @@
 """Results as tables, JSON Lines or CSV. Values are never cut short, so they can be copied."""
 
 import csv
-import io
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
+from headerlast.consumers.text_forms import NUMBER, csv_cell, python_value
 from headerlast.stream.errors import UsageError
 from headerlast.stream.tables.events import Event
-from headerlast.stream.text import printable, printable_json, spreadsheet_text
+from headerlast.stream.text import printable, printable_json
 
 Row = Mapping[str, Any]
-_NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]+)?")
 
 
 def json_line(row: Row) -> None:
@@ -35,18 +33,10 @@ def event_values(event: Event) -> str:
     return f"{python_value(event.topics)} {python_value(event.data)}"
 
 
-def python_value(value: object) -> str:
-    """A contract's value, as Python writes it."""
-    try:
-        return printable(repr(value))
-    except RecursionError:
-        return "(nested too deeply to show)"
-
-
 def table(rows: Sequence[Row], columns: Sequence[str], indent: str = "") -> None:
     cells = [[_text(row[column]) for column in columns] for row in rows]
     widths = [max(map(len, column)) for column in zip(columns, *cells)]
-    numeric = [all(_NUMBER.fullmatch(cell) or cell == "-" for cell in column) for column in zip(*cells)]
+    numeric = [all(NUMBER.fullmatch(cell) or cell == "-" for cell in column) for column in zip(*cells)]
     for line in (columns, *cells):
         padded = (
             cell.rjust(width) if right else cell.ljust(width) for cell, width, right in zip(line, widths, numeric)
@@ -58,17 +48,6 @@ def fields(row: Row) -> None:
     width = max(map(len, row))
     for name, value in row.items():
         print(f"{name.replace('_', ' '):{width}}  {_text(value)}")
-
-
-def _cell(value: Any) -> str:
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    return text if _NUMBER.fullmatch(text) else spreadsheet_text(text)
-
-
-def csv_fields(*values: Any) -> str:
-    """A part of a line of CSV."""
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(map(_cell, values))
-    return line.getvalue()
 
 
 def check_one_format(as_json: bool, as_csv: bool) -> None:
@@ -85,7 +64,7 @@ def for_machines(rows: Iterable[Row], columns: Sequence[str], as_json: bool, as_
     elif as_csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(columns)
-        writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+        writer.writerows([csv_cell(row[column]) for column in columns] for row in rows)
     return as_json or as_csv
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from headerlast.cli import printing
 from headerlast.consumers import Volume
+from headerlast.consumers.text_forms import volume_notes
 from headerlast.stream.text import printable
 from headerlast.stream.times import format_time
 
 _BAR_CELLS = 30
 # A meter with more contracts than this is summed up by contract, and only the busiest are shown.
 _MAX_CONTRACTS = 20
-_NOT_ALL_SEEN = {"part": "seen only in part", "none": "not seen"}
 
 
 def show(volumes: Iterable[Volume], *, by_period: bool, in_full: bool = True) -> None:
@@ -44,18 +44,6 @@ def _heading(volume: Volume) -> str:
     return "  ".join(filter(None, [volume.meter, volume.contract, volume.asset]))
 
 
-def _notes(volume: Volume) -> list[str]:
-    notes = {
-        "none counted" if volume.rejected else "never reported": volume.unknown,
-        "no readings": volume.complete and not (volume.count or volume.unknown),
-        _NOT_ALL_SEEN.get(volume.seen, ""): not volume.complete,
-        "classic events missing": volume.eventless,
-        f"{volume.rejected:,} rejected": volume.rejected,
-        "overflows i128": volume.overflow,
-    }
-    return [*(note for note, holds in notes.items() if holds), *volume.flags]
-
-
 def _amount(volumes: Sequence[Volume]) -> str:
     """The sum of one contract's totals, which is in units where its decimals are unknown."""
     if volumes[0].total is None:
@@ -71,7 +59,7 @@ def _row(volume: Volume, *notes: str) -> dict[str, Any]:
         "customer": volume.customer,
         "total": _amount([volume]) if known else None,
         "count": volume.count if known else None,
-        "note": ", ".join([*_notes(volume), *filter(None, notes)]),
+        "note": ", ".join([*volume_notes(volume), *filter(None, notes)]),
     }
 
 
@@ -133,7 +121,7 @@ def _show_contracts(volumes: Sequence[Volume]) -> None:
 
 def _contract_row(volumes: Sequence[Volume]) -> dict[str, Any]:
     first, rejected = volumes[0], sum(volume.rejected for volume in volumes)
-    notes = {note: None for v in volumes for note in _notes(v) if not note.endswith(("rejected", "no readings"))}
+    notes = {note: None for v in volumes for note in volume_notes(v) if not note.endswith(("rejected", "no readings"))}
     return {
         "asset or contract": first.asset or first.contract,
         "window": first.window,

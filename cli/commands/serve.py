@@ -23,6 +23,13 @@ _log = logging.getLogger("headerlast")
 _Serve = Callable[[list[socket.socket]], Awaitable[None]]
 
 
+def _parse_host(text: str) -> str:
+    require_extra("serve", "aiohttp")
+    from headerlast.consumers.api.access import parse_host
+
+    return parse_host(text)
+
+
 @click.command()
 @options.db
 @click.option(
@@ -42,10 +49,25 @@ _Serve = Callable[[list[socket.socket]], Awaitable[None]]
     type=options.parsed("origin", parse_origin),
     help="Let scripts of this site, or of any (*), call from a browser. Repeatable.",
 )
+@click.option(
+    "--allow-host",
+    "hosts",
+    multiple=True,
+    type=options.parsed("name", _parse_host),
+    help="Also answer to this name, such as the one that a proxy passes on. Repeatable.",
+)
+@click.option("--show-customers", is_flag=True, help="Show customers' names to every client, not only to local ones.")
 @click.option("--max-lag", type=options.DURATION, help="Fail getHealth and /health while the last ledger is older.")
 @click.option("--inherit", "inherited", type=int, multiple=True, hidden=True)
 def serve(
-    db: str, listen: str, processes: int, origins: tuple[str, ...], max_lag: int | None, inherited: tuple[int, ...]
+    db: str,
+    listen: str,
+    processes: int,
+    origins: tuple[str, ...],
+    hosts: tuple[str, ...],
+    show_customers: bool,
+    max_lag: int | None,
+    inherited: tuple[int, ...],
 ) -> None:
     """Serve a store, read-only: Stellar RPC's read methods, streams of events and ledgers, /volume and /status.
 
@@ -59,11 +81,13 @@ def serve(
     from headerlast.consumers.api.pools import ServedStore
 
     async def lead(serve_on: _Serve) -> None:
-        async with Endpoint.parse(listen).listen() as (listeners, bound), open_nursery() as nursery:
+        async with endpoint.listen() as (listeners, bound), open_nursery() as nursery:
             store.readers.migrate()  # only now, so that a command that fails leaves an older store as it is
             descriptors = [listener.socket.fileno() for listener in listeners]
             command = [sys.executable, "-P", "-m", "headerlast.cli", "serve"]
             command += [f"--inherit={number}" for number in descriptors] + [f"--cors={origin}" for origin in origins]
+            command += [f"--listen={listen}", *(f"--allow-host={host}" for host in hosts)]
+            command += ["--show-customers"] * show_customers
             command += [] if max_lag is None else [f"--max-lag={max_lag}s"]
             for _ in range(processes - 1):  # a URL may hold a password, so it stays out of their command line
                 nursery.start_soon(server.keep_running, command, os.environ | {"HEADERLAST_DB": db}, descriptors)
@@ -77,7 +101,8 @@ def serve(
             nursery.cancel_scope.cancel()
 
     gc.freeze()  # a collection that looks at every imported module would hold up requests
-    chosen = ServerOptions(origins, max_lag, shared=processes > 1 or bool(inherited))
+    endpoint = Endpoint.parse(listen)
+    chosen = ServerOptions(origins, max_lag, processes > 1 or bool(inherited), endpoint.host, hosts, show_customers)
     with ServedStore(db) as store:
         serve_on = functools.partial(server.serve, store, chosen)
         run(lambda: follow(serve_on) if inherited else lead(serve_on))

@@ -1,10 +1,8 @@
 """`volume`."""
 
 import contextlib
-import functools
 import sys
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Any, get_args
 
@@ -14,14 +12,9 @@ from headerlast.cli import options, printing, volume_tables
 from headerlast.consumers import Store, Volume
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query.periods import By
-from headerlast.consumers.metering.query.timetable import MAX_PERIODS
+from headerlast.consumers.text_forms import volume_csv
 from headerlast.stream.errors import require_extra
-from headerlast.stream.times import format_time
 
-_CSV_HEADING = (
-    "meter,contract,device,from,to,total,units,count,complete,through_ledger,seen,eventless,"
-    "window,final,rejected,overflow,unknown,asset,customer,flags\n"
-)
 _LINES_AT_ONCE = 1000
 
 
@@ -59,7 +52,7 @@ def volume(
         if as_json:
             printing.json_lines(map(to_json, volumes))
         elif as_csv:
-            lines = _csv_lines(volumes)
+            lines = volume_csv(volumes)
             while text := "".join(islice(lines, _LINES_AT_ONCE)):
                 sys.stdout.write(text)
         elif first:
@@ -70,23 +63,3 @@ def volume(
             print(f"no readings: nothing in the ledgers matched the store's meters ({', '.join(status.meters)})")
     if chart:
         chart.write()
-
-
-def _csv_lines(volumes: Iterable[Volume]) -> Iterator[str]:
-    """A fleet's month by hour is millions of lines, so what many of them share is written out only once."""
-    text, flag = functools.lru_cache(1024)(printing.csv_fields), ("false", "true")
-
-    @functools.lru_cache(MAX_PERIODS)
-    def period(start: datetime, end: datetime, *folds: int) -> str:
-        """Times that daylight saving repeats are equal but for their folds."""
-        return f"{format_time(start)},{format_time(end)}"
-
-    yield _CSV_HEADING
-    for v in volumes:
-        yield (
-            f"{text(v.meter, v.contract, v.device)},{period(v.start, v.end, v.start.fold, v.end.fold)},"
-            f"{'' if v.total is None else format(v.total, 'f')},{v.units},{v.count},"
-            f"{flag[v.seen == 'all']},{v.through_ledger},{v.seen},{flag[v.eventless]},"
-            f"{v.window or ''},{flag[v.final]},{v.rejected},{flag[v.overflow]},{flag[v.unknown]},{v.asset or ''},"
-            f"{text(v.customer) if v.customer else ''},{' '.join(v.flags)}\n"
-        )

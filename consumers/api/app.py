@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -11,10 +12,11 @@ from aiohttp import web
 from msgspec import Struct
 
 from headerlast.consumers.api import streams
+from headerlast.consumers.api.access import Access
 from headerlast.consumers.api.connections import BusyError, Connections
 from headerlast.consumers.api.cors import cors_headers
 from headerlast.consumers.api.feed import Feed
-from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names
+from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, in_query_words
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.rpc import jsonrpc
 from headerlast.consumers.api.rpc.call import Backend, NoParams, RpcError
@@ -22,7 +24,7 @@ from headerlast.consumers.api.rpc.methods import get_health
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.archive.events import GoneError
 from headerlast.consumers.json_forms import to_json
-from headerlast.stream.errors import DataError, RefusedError, UnavailableError, reworded
+from headerlast.stream.errors import DataError, RefusedError, UnavailableError
 
 _log = logging.getLogger("headerlast")
 MAX_BODY_BYTES = 64 * 1024
@@ -30,19 +32,22 @@ MAX_BODY_BYTES = 64 * 1024
 MAX_REQUESTS = 128
 BODY_SECONDS = 10
 _READING = ("GET", "HEAD")
-_RENAMED = {"start": "from", "end": "to", "True": "true", "False": "false"}
+_WRONG_HOST = "this server does not answer to the name in the Host header: start it with --allow-host NAME"
 _FAILURES = (ParameterError, RefusedError, BusyError, DataError, UnavailableError)
 
 
 class ServerOptions(Struct, frozen=True):
     """`origins` are the sites whose scripts may call us, and `max_lag` is in seconds.
 
-    `shared` says that other processes accept on the same sockets.
+    `shared` says that other processes accept on the same sockets. The last three are those of `Access`.
     """
 
     origins: tuple[str, ...] = ()
     max_lag: int | None = None
     shared: bool = False
+    own: str = "localhost"
+    hosts: tuple[str, ...] = ()
+    customers: bool = False
 
 
 class _Route(Struct, frozen=True):
@@ -60,19 +65,14 @@ def _query(request: web.BaseRequest) -> QueryParams:
     return QueryParams(request.rel_url.raw_query_string)
 
 
-def _in_query_words(text: str) -> str:
-    """Spells the options that an error names as the parameters of a request."""
-    return reworded(text, lambda name, value: f"{_RENAMED.get(name, name)}={_RENAMED.get(value, value)}")
-
-
 def _explain(error: Exception) -> web.Response:
     if isinstance(error, ParameterError):
         name, cause = error.args
-        return _json({"error": f"bad parameter {name!r}: {_in_query_words(cause)}", "parameter": name}, 400)
+        return _json({"error": f"bad parameter {name!r}: {in_query_words(cause)}", "parameter": name}, 400)
     if isinstance(error, GoneError):
         return _json(streams.explanation(error), 410)
     if isinstance(error, RefusedError):
-        return _json({"error": _in_query_words(error.message), "hint": error.hint and _in_query_words(error.hint)}, 422)
+        return _json({"error": in_query_words(error.message), "hint": error.hint and in_query_words(error.hint)}, 422)
     if isinstance(error, BusyError):
         reply = _json({"error": str(error)}, 503)
         reply.headers["Retry-After"] = "1"
@@ -85,7 +85,10 @@ def _explain(error: Exception) -> web.Response:
 
 
 class App:
-    def __init__(self, store: ServedStore, options: ServerOptions, pools: Pools, feed: Feed) -> None:
+    def __init__(
+        self, store: ServedStore, options: ServerOptions, pools: Pools, feed: Feed, listeners: Sequence[socket.socket]
+    ) -> None:
+        self._access = Access(listeners, options.own, options.hosts, options.customers)
         self._store, self._options, self._pools = store, options, pools
         self._backend = Backend(store, options.max_lag)
         self.connections = Connections(self._handle)
@@ -113,6 +116,8 @@ class App:
         return reply
 
     async def _route(self, request: web.BaseRequest, shared: dict[str, str]) -> web.StreamResponse:
+        if not self._access.answers(request):
+            return _json({"error": _WRONG_HOST}, 421)
         route = self._routes.get(request.path.rstrip("/") or "/")
         if route is None:
             return web.Response(status=404, text="Not Found", headers=shared)
@@ -158,7 +163,7 @@ class App:
     async def _volume(self, request: web.BaseRequest) -> web.Response:
         def read() -> web.Response:
             with self._store.snapshot() as (db, state):
-                return _json(volume_page(db, state, query))
+                return _json(volume_page(db, state, query, self._access.shows_customers(request)))
 
         query = _query(request)
         return await self._pools.run(Pool.VOLUMES, read)

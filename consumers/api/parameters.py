@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Container, Iterator, Mapping
 from urllib.parse import parse_qs
 
-from headerlast.stream.errors import UsageError
+from headerlast.stream.errors import UsageError, reworded
+
+_RENAMED = {"start": "from", "end": "to", "True": "true", "False": "false"}
 
 
 class ParameterError(Exception):
@@ -28,6 +30,11 @@ class QueryParams(Mapping[str, str]):
 
     def getlist(self, name: str) -> list[str]:
         return self._values.get(name, [])
+
+
+def in_query_words(text: str) -> str:
+    """Spells the options that an error names as the parameters of a request."""
+    return reworded(text, lambda name, value: f"{_RENAMED.get(name, name)}={_RENAMED.get(value, value)}")
 
 
 def check_names(query: QueryParams, known: tuple[str, ...], repeatable: Container[str] = ()) -> None:

@@ -24,7 +24,7 @@ _STOP_SECONDS = 4
 
 async def _serve(store: ServedStore, options: ServerOptions, pools: Pools, listeners: Sequence[socket.socket]) -> None:
     feed = Feed(store)
-    connections = App(store, options, pools, feed).connections
+    connections = App(store, options, pools, feed, listeners).connections
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(feed.run())

@@ -30,7 +30,7 @@ def _choice(query: QueryParams, name: str, pattern: str, default: str, expected:
     return query.get(name, default)
 
 
-def _question(query: QueryParams) -> Question:
+def question_in(query: QueryParams) -> Question:
     with named("tz"):
         zone = parse_zone(query.get("tz", "UTC"))
     times = []
@@ -53,13 +53,13 @@ def _sort_key(question: Question, series: Series, volume: Volume) -> tuple[int, 
     return series.id, start
 
 
-def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any]:
+def volume_page(db: Database, state: State, query: QueryParams, customers: bool) -> dict[str, Any]:
     """Series come in the order of their first readings, so new ones don't disturb the pages.
 
     The cursor is the last row's series, the start of its period and, if there are windows, the number of its own.
     """
     check_names(query, _PARAMETERS, repeatable=("device", "window"))
-    question = _question(query)
+    question = question_in(query)
     limit = int(_choice(query, "limit", r"[1-9][0-9]{0,3}|10000", str(DEFAULT_ROWS), f"between 1 and {MAX_ROWS}"))
     cursor = _choice(
         query, "cursor", r"[0-9]{1,12}_-?[0-9]{1,12}(_[0-9]{1,3})?", "0_0", "the cursor of an earlier page"
@@ -72,7 +72,8 @@ def volume_page(db: Database, state: State, query: QueryParams) -> dict[str, Any
     if "meter" in query and query["meter"] not in names:
         raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
 
-    chosen = Selection(db, state, query.getlist("device"), query.get("meter"), query.get("contract"), question.start)
+    choice = query.getlist("device"), query.get("meter"), query.get("contract")
+    chosen = Selection(db, state, *choice, question.start, customers=customers)
     rows: list[tuple[tuple[int, ...], Volume]] = []
     after = max(last[0] - 1, 0)
     while True:  # a series may have no row, so it can take more series than rows to fill a page

@@ -43,6 +43,10 @@ def _listed_now(meter: Meter, network: str) -> dict[str, Listing]:
 
 
 class Fleet:
+    """Every name of a customer that a query gives comes through `listings`, so an `anonymous` fleet gives none."""
+
+    anonymous = False
+
     def __init__(self, meter: Meter, network: str, history: dict[str, list[Listing]]) -> None:
         self.meter, self._network, self.history = meter, network, history
         self._listed = _listed_now(meter, network)
@@ -65,7 +69,8 @@ class Fleet:
 
     def listings(self, device: str) -> list[Listing]:
         """In order, and without a gap from 0 to the end of time."""
-        return self.history.get(device) or [self._now(device)]
+        found = self.history.get(device) or [self._now(device)]
+        return [replace(one, customer=None) for one in found] if self.anonymous else found
 
     def listed_in(self, device: str, times: range) -> list[Listing]:
         return [

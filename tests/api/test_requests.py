@@ -135,7 +135,7 @@ def test_requests_are_json_rpc_and_bounded(url):
     assert (http.get(url).status_code, http.post(f"{url}/status").status_code) == (405, 405)
     peers = [socket.create_connection(("127.0.0.1", httpx.URL(url).port)) for _ in range(app.MAX_REQUESTS)]
     for peer in peers:
-        peer.sendall(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
+        peer.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
     wait_until(lambda: http.get(f"{url}/status").status_code == 503, 8)
     for peer in peers:
         peer.close()
@@ -144,7 +144,7 @@ def test_requests_are_json_rpc_and_bounded(url):
 
 def test_a_body_may_come_late_but_not_too_late(url, monkeypatch):
     body = b'{"jsonrpc": "2.0", "id": 1, "method": "getHealth"}'
-    head = b"POST / HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body)
+    head = b"POST / HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body)
     with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 60) as peer:
         peer.sendall(head)
         assert b"100 Continue" in peer.recv(99)

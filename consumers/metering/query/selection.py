@@ -30,7 +30,7 @@ class Selection:
     """A choice of series. `sql` is its condition, on any table with meter, contract and device columns.
 
     Meters that were retired before the time `since`, or whose definitions rule out the contract or all the devices,
-    are left out as long as another remains.
+    are left out as long as another remains. Without `customers`, nothing that is made from the choice has their names.
     """
 
     def __init__(
@@ -41,6 +41,8 @@ class Selection:
         meter: str | None,
         contract: str | None,
         since: int | None = None,
+        *,
+        customers: bool = True,
     ) -> None:
         self._db, self._network, meters = db, state.network or "", stored_meters(db)
         if not state.tip:
@@ -59,6 +61,8 @@ class Selection:
         self.devices = sorted({_normal(device) for device in ([devices] if isinstance(devices, str) else devices)})
         self._contract = None if contract is None else contract_address(contract, self._network)
         self.fleets = {n: Fleet.load(db, state, n, seen.meter, self.devices) for n, seen in self.seen.items()}
+        for fleet in self.fleets.values():
+            fleet.anonymous = not customers
         self.seen = {number: seen for number, seen in self.seen.items() if self._fits(number)} or self.seen
         self.sql, self.parameters = "meter = ANY(?)", list[object]([list(self.seen)])
         if self._contract is not None:
