@@ -16,8 +16,12 @@ from examples.latency import record
 from headerlast.producers import Emulator
 from headerlast.stream import Close, Framer, Open, Record, Request, Source
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
+from headerlast.stream.lcm.to_lcm import to_lcm
 from headerlast.stream.source import Send
 from headerlast.stream.wire.records import in_chunks
+
+# What the next Stellar is built for: so many transfers in each ledger, and a ledger this often.
+TRANSFERS, PERIOD_SECONDS = 6000, 0.6
 
 
 class InMemory(Source):
@@ -53,14 +57,19 @@ def pubnet_records() -> bytes:
 
 @functools.cache
 def sac_records(ledgers: int) -> bytes:
-    return b"".join(one.encode() for one in Emulator("transfers", ledgers=ledgers).records())
+    return b"".join(one.encode() for one in Emulator("transfers", ledgers=ledgers, txs=TRANSFERS).records())
+
+
+def transfers_lcms(ledgers: int) -> list[bytes]:
+    network, *records = Framer().feed(sac_records(ledgers))
+    return [to_lcm(ledger, network.passphrase) for ledger in ledgers_in(records)]
 
 
 @contextlib.contextmanager
-def recording(ledgers: int, *, lcms: bool = True) -> Iterator[Path]:
-    """A folder of sac-9000 ledgers for examples/latency.py to play."""
+def recording(ledgers: int) -> Iterator[Path]:
+    """A folder of ledgers of 6,000 transfers for examples/latency.py to play."""
     with tempfile.TemporaryDirectory() as name:
-        trio.run(functools.partial(record, Emulator("transfers"), Request(), Path(name), ledgers, lcms=lcms))
+        trio.run(functools.partial(record, Emulator("transfers", txs=TRANSFERS), Request(), Path(name), ledgers))
         os.sync()
         yield Path(name)
 

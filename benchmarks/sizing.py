@@ -60,5 +60,5 @@ def measure(name: str, data: bytes, path: str) -> None:
 
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for name, data in {"pubnet": pubnet_records(), "sac-9000": sac_records(4)}.items():
+        for name, data in {"pubnet": pubnet_records(), "6,000 transfers": sac_records(4)}.items():
             measure(name, data, f"{folder}/{name}.db")

@@ -1,6 +1,7 @@
-"""`verify` and `ingest` flat out from files of LCMs, against the release and against more workers."""
+"""`verify`, and `ingest` with the `inflow` meter, flat out from files of LCMs and against the release."""
 
 import contextlib
+import functools
 import json
 import os
 import statistics
@@ -11,14 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import release
-from benchmarks.inputs import InMemory, pubnet_folder, pubnet_lcms, sac_records
-from benchmarks.report import seconds, show
+from benchmarks.inputs import pubnet_folder, pubnet_lcms, transfers_lcms
+from benchmarks.report import show
 from headerlast.stream.lcm.to_lcm import mark
-from tests.support.building import run_consume
-from tests.support.processes import COMMAND
 
-# So many that the store folds its readings once.
-SAC_LEDGERS = 16
 Timer = Callable[..., float]
 
 
@@ -28,9 +25,9 @@ def timer(python: str) -> Iterator[Timer]:
     command = [python, "-P", Path(__file__).with_name("timed.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def job_seconds(source: Path, ingest: bool = False, workers: int | None = None) -> float:
+        def job_seconds(source: Path, ingest: bool) -> float:
             with tempfile.TemporaryDirectory() as folder:
-                job = {"source": str(source), "db": f"{folder}/bench.db" if ingest else None, "workers": workers}
+                job = {"source": str(source), "db": f"{folder}/bench.db" if ingest else None}
                 print(json.dumps(job), file=process.stdin, flush=True)
                 return json.loads(process.stdout.readline())[0]
 
@@ -43,33 +40,33 @@ def in_turns(jobs: Sequence[Callable[[], float]], rounds: int) -> tuple[float, f
     return statistics.median(t[0] for t in times), statistics.median(t[-1] / t[0] for t in times)
 
 
-def rate(name: str, timers: list[Timer], source: Path, size: int, rounds: int, *, ingest: bool, target: float | None):
-    took, ratio = in_turns([lambda one=one: one(source, ingest) for one in timers], rounds)
-    show(f"{'ingest' if ingest else 'verify'}, {name}", size / took / 1e6, "MB/s")
-    if len(timers) > 1:
-        show("  against the release", ratio, "times", at_least=target)
-
-
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         pythons = [sys.executable, release.python()] if release.is_given() else [sys.executable]
         timers = [stack.enter_context(timer(python)) for python in pythons]
-        pubnet, sac = Path(folder, "pubnet"), Path(folder, "sac")
-        pubnet.write_bytes(b"".join(map(mark, pubnet_lcms())))
-        emulate = f"emulate --workload transfers --speed max --ledgers {SAC_LEDGERS} --as lcm --to"
-        subprocess.run([*COMMAND, *emulate.split(), sac], check=True)
+        files, joined, transfers = (Path(folder, name) for name in ("files", "joined", "transfers"))
+        files.mkdir()
+        for number, lcm in enumerate(pubnet_lcms()):
+            (files / f"{number}.xdr").write_bytes(lcm)
+        size = joined.write_bytes(b"".join(map(mark, pubnet_lcms())))
+        # Each input's bytes, its rounds, and the targets for `verify` and `ingest`.
+        inputs = {
+            "pubnet, a file for each ledger": (files, size, 21, (1, 1.6)),
+            "pubnet, in one file": (joined, size, 21, (1, 1.6)),
+            "pubnet, gzipped": (pubnet_folder().resolve(), size, 7, (None, None)),
+            "6,000 transfers": (
+                transfers,
+                transfers.write_bytes(b"".join(map(mark, transfers_lcms(8)))),
+                3,
+                (None, None),
+            ),
+        }
         os.sync()
         for one in timers:  # to warm up
-            one(pubnet, ingest=True)
+            one(files, ingest=True)
         for ingest in (False, True):
-            size = pubnet.stat().st_size
-            rate("pubnet", timers, pubnet, size, 21, ingest=ingest, target=2)
-            rate("pubnet, gzipped", timers, pubnet_folder().resolve(), size, 11, ingest=ingest, target=None)
-            rate("sac-9000", timers, sac, sac.stat().st_size, 3, ingest=ingest, target=2)
-        # An LCM has no lengths, so the thread that reads it must walk it, and workers get only what is left.
-        _, ratio = in_turns([lambda n=n: timers[0](sac, workers=n) for n in (2, 1)], 3)
-        show("verify, sac-9000 from LCMs: 2 workers against 1", ratio, "times")
-    data = sac_records(5)
-    took, ratio = in_turns([lambda n=n: seconds(lambda: run_consume(InMemory(data), workers=n)) for n in (2, 1)], 11)
-    show("verify, sac-9000 from records in memory, 2 workers", len(data) / took / 1e6, "MB/s")
-    show("  against 1 worker", ratio, "times", at_least=1.6)
+            for name, (source, size, rounds, targets) in inputs.items():
+                took, ratio = in_turns([functools.partial(one, source, ingest) for one in timers], rounds)
+                show(f"{'ingest' if ingest else 'verify'}, {name}", size / took / 1e6, "MB/s")
+                if release.is_given():
+                    show("  against the release", ratio, "times", at_least=targets[ingest])

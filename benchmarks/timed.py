@@ -35,7 +35,7 @@ class Clocked(Source):
 
 def timed(source: str, db: str | None = None, workers: int | None = None) -> list[float]:
     clocked, commits = Clocked(open_source(source)), []
-    store = {"db": db, "meters": ["transfers"], "on_commit": lambda _: commits.append(now())}
+    store = {"db": db, "meters": ["inflow"], "on_commit": lambda _: commits.append(now())}
     trio.run(functools.partial(functools.partial(ingest, **store) if db else consume, clocked, workers=workers))
     return [end - start for start, end in zip(clocked.began, commits[-1] if db else now())]
 

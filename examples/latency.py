@@ -55,7 +55,7 @@ class Run:
         return sorted(self.ms)[-(-99 * len(self.ms) // 100) - 1] if len(self.ms) >= P99_SAMPLES else None
 
 
-async def record(source: Source, request: Request, folder: Path, most: int, *, lcms: bool = True) -> int:
+async def record(source: Source, request: Request, folder: Path, most: int) -> int:
     """Write each of the first ledgers to a file as records, and to another as core's LCM. Return their number."""
     paths: list[Path] = []
     parts: list[bytes] = []
@@ -83,7 +83,7 @@ async def record(source: Source, request: Request, folder: Path, most: int, *, l
     if not (paths and network):
         sys.exit("the source does not name its network: pass --network" if paths else "the source has no such ledger")
     (folder / "network").write_text(network)
-    for path in paths if lcms else ():
+    for path in paths:
         await publish(open_source(path), path.with_suffix(".lcm"), form="lcm", network=network)
     return len(paths)
 
@@ -109,7 +109,7 @@ def measure(
     ):
         assert producer.stdin and producer.stdout and producer.stderr
         source = producer.stdout.readline().strip() if over == "socket" else "-"
-        ingest = [*headerlast, "ingest", source, "--meter", "transfers", "--json"]
+        ingest = [*headerlast, "ingest", source, "--meter", "inflow", "--json"]
         ingest += ["--db", db or f"{scratch}/latency.db", "--network", (folder / "network").read_text()]
         with subprocess.Popen(ingest, stdin=producer.stdout, stdout=pipe, stderr=log, text=True) as consumer:
             assert consumer.stdout
