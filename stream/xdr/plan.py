@@ -41,10 +41,10 @@ class _Compiler:
         self.jumps: list[int] = []
         self.marked: set[int] = set()
         self._called: dict[str, int] = {}
-        self._weights: dict[str, int | None] = {}  # None while it is being worked out
-        self._heavy: set[str] = set()
-        # Cut SCVal's cycle at SCVal whatever the root, so that a level of nesting always costs the same stack.
-        self._weight("SCVal")
+        # SCVal's cycles are cut at its containers whatever the root. So a level of nesting always costs the same stack,
+        # and the plain values that fill most of a ledger need no call.
+        self._heavy = {"SCVec", "SCMap"}
+        self._weights: dict[str, int | None] = dict.fromkeys(self._heavy)  # None while it is being worked out
 
     def _weight(self, kind: Type) -> int:
         """About how many steps a value takes. A named type that is too large to copy, or holds itself, is one call."""

@@ -64,6 +64,17 @@ cdef class Machine:
             at += step.skip
             prefetch(data + at + PREFETCH_BYTES)
             op = step.op
+            # The two commonest steps get branches of their own, which cost less than the jump that picks the others.
+            if op == EXPECT:  # a: the lowest value; b: how many
+                if at + 4 > end:
+                    break
+                if word(data + at) - step.a >= step.b:
+                    fault = BAD_VALUE
+                    break
+                at += 4
+                step = step.next
+                continue
+            keep_branch()
             if op == SWITCH:  # a: the lowest value; b: how many; next: their first steps, side by side
                 if at + 4 > end:
                     break
@@ -80,15 +91,9 @@ cdef class Machine:
                 elif value:
                     keep_branch()
                     step += value
-            elif op == EXPECT:  # a: the lowest value; b: how many
-                if at + 4 > end:
-                    break
-                if word(data + at) - step.a >= step.b:
-                    fault = BAD_VALUE
-                    break
-                at += 4
-                step = step.next
-            elif op == OPAQUE or op == PADDED:  # a: the limit, or the fixed size
+                continue
+            keep_branch()
+            if op == OPAQUE or op == PADDED:  # a: the limit, or the fixed size
                 size = step.a
                 if op == OPAQUE:
                     if at + 4 > end:
@@ -283,8 +288,9 @@ cdef class Walk:
         cdef Fault fault
         check_bounds(data, 0, data.shape[0])
         self.state.data = &data[0]
-        with nogil:
-            fault = self.machine.run(&self.state, data.shape[0])
+        thread = release_gil(data.shape[0] - self.state.at)
+        fault = self.machine.run(&self.state, data.shape[0])
+        take_gil(thread)
         if fault == TRUNCATED:
             self.state.at = self.state.step_at
             return None
