@@ -44,7 +44,10 @@ async def take_in(source: Source, request: Request, engine: Engine, threads: Thr
             if isinstance(record, TxRun):
                 assert ledger
                 size, work = size_of(record), functools.partial(engine.digest, record, ledger, position)
-                queue.add(Work(threads.begin(work) if size >= _WORKER_RUN_BYTES else work, size), size)
+                # While the sinks' thread keeps up, another thread would only add a wait.
+                handed_over = size >= _WORKER_RUN_BYTES and engine.runs_read > engine.runs_done
+                queue.add(Work(threads.begin(work) if handed_over else work, size), size)
+                engine.runs_read += 1
                 position += record.count
             elif isinstance(record, Close):
                 queue.add(TimedClose(record, time.monotonic()), 0)

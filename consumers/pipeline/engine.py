@@ -62,7 +62,7 @@ class Gate:
 
 
 class Engine:
-    """Whoever queues the steps keeps `network` and `closes_read` up to date."""
+    """Whoever queues the steps keeps `network`, `runs_read` and `closes_read` up to date."""
 
     def __init__(
         self, resumption: Resumption, verify: bool, summary: Summary, gate: Gate | None = None, begin: Begin = at_once
@@ -70,7 +70,7 @@ class Engine:
         self.resumption, self.verify, self.summary = resumption, verify, summary
         self.network = summary.network = resumption.request.network
         self.previous = resumption.request.after
-        self.closes_read = self._closes_done = 0
+        self.closes_read = self._closes_done = self.runs_read = self.runs_done = 0
         self.unflushed: deque[Ledger] = deque()
         self._gate, self._begin = gate, begin
         self._sinks = sinks = resumption.sinks
@@ -96,6 +96,7 @@ class Engine:
         for step in steps:
             if isinstance(step, Work):
                 await self._add(*step.result(), step.size)
+                self.runs_done += 1
             elif isinstance(step, Open):
                 await self._open(step)
             elif isinstance(step, TimedClose):

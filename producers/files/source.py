@@ -20,7 +20,8 @@ _log = logging.getLogger("headerlast")
 def open_input(path: Path | None) -> int:
     """A descriptor of a file, a FIFO or, for None, standard input."""
     # Closing any descriptor of a database would drop the locks that this process holds on it.
-    if path and os.path.exists(re.sub("-(wal|shm|lock)$", "", os.path.realpath(path)) + "-wal"):
+    real = path and (os.path.realpath(path) if os.path.islink(path) else os.fspath(path))
+    if real and os.path.exists(re.sub("-(wal|shm|lock)$", "", real) + "-wal"):
         raise NotLedgersError("it belongs to a SQLite database")
     # Without O_NONBLOCK, opening a FIFO would wait for its writer and could not be cancelled.
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if path else os.dup(0)
@@ -80,15 +81,21 @@ class Files(Source):
 
     def _search(self, folder: Path) -> list[tuple[int, Path]]:
         found = []
-        for path in sorted(folder.rglob("*")):
-            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
-                try:
-                    found.append((_first_ledger(path), path))
-                except NotLedgersError as error:
-                    _log.warning("skipping %s", error.message)
+        for path in _files_in(folder):
+            try:
+                found.append((_first_ledger(path), path))
+            except NotLedgersError as error:
+                _log.warning("skipping %s", error.message)
         if not found:
             raise NotLedgersError(f"{folder}: the folder holds no ledger files")
         return found
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Hidden files and folders are left out, and so are links to folders."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from filter(os.path.isfile, (Path(parent, name) for name in sorted(names) if not name.startswith(".")))
 
 
 def _first_ledger(path: Path) -> int:

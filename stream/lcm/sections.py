@@ -23,13 +23,13 @@ _ENVELOPES = (
 class Section:
     def __init__(self, kind: Type, paths: dict[str, str]) -> None:
         self.plan = Plan("LedgerCloseMeta", *paths.values(), part=kind)
-        self._names = tuple(paths)
+        self.names = tuple(paths)
 
     def spans(self, piece: Piece) -> dict[str, Spans]:
-        return dict(zip(self._names, piece.columns))
+        return dict(zip(self.names, piece.columns))
 
     def parts(self, piece: Piece) -> dict[str, list[bytes]]:
-        return {name: spans.slices(piece.data) for name, spans in zip(self._names, piece.columns)}
+        return {name: spans.slices(piece.data) for name, spans in zip(self.names, piece.columns)}
 
 
 class Sections(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """Bytes that are still arriving, and how one LCM is taken from them piece by piece.
 
 A piece is walked where it lies in the window, and keeps the window's buffer. So a buffer is never changed:
-reading on makes a new one, of about a chunk, which the allocator can use again once its pieces are done with.
+reading on makes a new one, of about a run, which the allocator can use again once its pieces are done with.
 """
 
 import io
@@ -16,6 +16,8 @@ from headerlast.stream.xdr.walker import Spans, Walk, WalkError
 
 # Enough for a ledger's header, so that a folder can be sorted without reading much of each file.
 _LEAST_READ_BYTES = 16 * 1024
+# What is walked at once. Half as much costs more in Python, and twice as much leaves more for after the LCM's end.
+_RUN_CHUNKS = 2
 
 
 class Window:
@@ -34,17 +36,20 @@ class Window:
         self.read_more, self._rewind = read, rewind
         self.data, self.at = data, 0
         self.offset = offset  # of `at` in the whole input
+        self._holds_the_end = False
 
     def fill(self, size: int) -> bool:
         """Look `size` bytes ahead; false if the input ends first."""
         missing = size - (len(self.data) - self.at)
-        if missing > 0 and self._rewind and size <= 2 * limits.CHUNK_BYTES:
+        if missing > 0 and self._rewind and not self._holds_the_end and size <= (_RUN_CHUNKS + 1) * limits.CHUNK_BYTES:
             self._rewind(len(self.data) - self.at)
             self.data, self.at = self.read_more(max(size, _LEAST_READ_BYTES)), 0
             missing = size - len(self.data)
+            self._holds_the_end = missing > 0
         if missing > 0:
             parts: list[bytes | memoryview] = []
-            while missing > 0 and (part := self.read_more(min(max(missing, _LEAST_READ_BYTES), limits.CHUNK_BYTES))):
+            most = limits.CHUNK_BYTES if size > _LEAST_READ_BYTES else _LEAST_READ_BYTES
+            while missing > 0 and (part := self.read_more(most)):
                 parts.append(part)
                 missing -= len(part)
             if parts:
@@ -78,7 +83,7 @@ def cut_short(offset: int) -> DataError:
 class Arrival:
     """The bytes of the one LCM that comes next in a window. `size` is its length, where the input states that.
 
-    Without a size there is no telling whether more will come, so `patient` says whether to wait for whole chunks.
+    Without a size there is no telling whether more will come, so `patient` says whether to wait for whole runs.
     """
 
     def __init__(self, window: Window, size: int | None = None, *, patient: bool = True) -> None:
@@ -93,15 +98,17 @@ class Arrival:
         return window.data[window.at : window.at + min(4, self._left())]
 
     def gather(self) -> int:
-        """Wait for about a chunk, and return its size. A short remainder goes with the chunk before it."""
-        size = self._left() if self._left() <= 2 * limits.CHUNK_BYTES else limits.CHUNK_BYTES
-        if self._patient:
-            self._window.fill(size)
+        """Wait for about a run's bytes, and return their number. A short remainder goes with the run before it."""
+        window, left, size = self._window, self._left(), _RUN_CHUNKS * limits.CHUNK_BYTES
+        size = left if left <= size + limits.CHUNK_BYTES else size
+        # With no size, the window may hold many LCMs, and to top it up for each would copy it as many times.
+        if self._patient and (self._size is not None or len(window.data) - window.at < size // 4):
+            window.fill(size)
         return size
 
     def values(self, plan: Plan, most: int) -> Piece:
-        """As many whole values as a chunk holds, and at least one."""
-        size, window = self.gather(), self._window
+        """As many whole values as a run holds, and at least one."""
+        size, window = min(self.gather() + limits.CHUNK_BYTES, self._left()), self._window
         data, start = window.data, window.at
         try:
             columns, count, end = plan.machine.take(data, start, min(start + size, len(data)), most)

@@ -23,6 +23,8 @@ cdef extern from "stream/sha256.h" nogil:
 
 cdef enum:
     HASH_BYTES = 32
+    # Fewer are hashed in less time than it takes to get the GIL back.
+    FEW_MESSAGES = 1000
 
 cdef struct Span:
     uint32_t row
@@ -50,8 +52,11 @@ cdef class Messages:
     cdef bytes digests(self, Variant* variant):
         cdef bytes digests = PyBytes_FromStringAndSize(NULL, HASH_BYTES * self.count)
         cdef uint8_t* out = digests
-        with nogil:
+        if self.count < FEW_MESSAGES:
             sha256_many(variant, self.items, self.count, out)
+        else:
+            with nogil:
+                sha256_many(variant, self.items, self.count, out)
         return digests
 
 
@@ -99,17 +104,16 @@ def event_hashes(bytes data not None, values, events):
     cdef uint8_t* to = arrays
     cdef uint8_t* head
     cdef size_t at = 0, total = len(events), count, i, byte
-    with nogil:
-        for i in range(messages.count):
-            head, to, count = to, to + 4, 0
-            while at < total and event[at].row <= value[i].row:
-                if event[at].row == value[i].row:
-                    memcpy(to, source + event[at].start, event[at].end - event[at].start)
-                    to, count = to + (event[at].end - event[at].start), count + 1
-                at += 1
-            for byte in range(4):
-                head[byte] = count >> (24 - 8 * byte) & 0xFF
-            messages.items[i] = Message(source + value[i].start, head, value[i].end - value[i].start, to - head)
+    for i in range(messages.count):
+        head, to, count = to, to + 4, 0
+        while at < total and event[at].row <= value[i].row:
+            if event[at].row == value[i].row:
+                memcpy(to, source + event[at].start, event[at].end - event[at].start)
+                to, count = to + (event[at].end - event[at].start), count + 1
+            at += 1
+        for byte in range(4):
+            head[byte] = count >> (24 - 8 * byte) & 0xFF
+        messages.items[i] = Message(source + value[i].start, head, value[i].end - value[i].start, to - head)
     return messages.digests(variants)
 
 
@@ -147,9 +151,8 @@ cdef class Unclaimed:
         cdef size_t count = len(hashes) // HASH_BYTES, i
         self.hashes, self.bits = hashes, (<object>count).bit_length() + 1
         self.slots, self.turns = array("I", [0]) * (1 << self.bits), array("i", [-1]) * count
-        with nogil:
-            for i in range(count):
-                self.slot(first, first + HASH_BYTES * i)[0] = i + 1
+        for i in range(count):
+            self.slot(first, first + HASH_BYTES * i)[0] = i + 1
 
     cdef uint32_t* slot(self, const uint8_t* hashes, const uint8_t* wanted) noexcept nogil:
         """The slot that has a hash, or the empty one where it belongs."""
