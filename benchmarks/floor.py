@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from benchmarks.inputs import pubnet_lcms, transfers_lcms
 from benchmarks.report import show
-from headerlast.consumers.archive.pieces import _COMPRESSION, PIECE_BYTES
+from headerlast.consumers.archive.pieces import COMPRESSION, PIECE_BYTES
 from headerlast.stream.compression import zstd
 from headerlast.stream.lcm.sections import sections
 from headerlast.stream.ledger.hashing import event_hashes, tx_hashes
@@ -34,7 +34,7 @@ def steps_of(path: str, output: int) -> Counter[str]:
         spent[step] += time.thread_time() - began
         return result
 
-    parts, compressor, pieces = sections(2), zstd.ZstdCompressor(options=_COMPRESSION), []
+    parts, compressor, pieces = sections(2), zstd.ZstdCompressor(options=COMPRESSION), []
     with open(path, "rb", buffering=0) as file:
         while timed("read", file.read, CHUNK_BYTES):
             pass

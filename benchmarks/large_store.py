@@ -24,7 +24,7 @@ from headerlast.consumers.archive import entries, event_table
 from headerlast.consumers.archive.history import Party
 from headerlast.consumers.archive.index import POSITION_MASK, Role, hash_key, place_of
 from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.archive.pieces import Cut, Cutter, batch_of, compress, piece_id
+from headerlast.consumers.archive.pieces import LedgerPieces, events_in, piece_id, take_batch, trailers_piece
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.state import State, StoredLedger
@@ -50,19 +50,21 @@ class Built(Struct):
 class _Original:
     def __init__(self, records: list[Record]) -> None:
         self.opened, *middle, self.close = [record for record in records if not isinstance(record, Network)]
-        cutter, cuts, runs, self.hashes = Cutter(self.opened), [], [], []
+        made, pieces, runs, self.hashes = LedgerPieces(self.opened), [], [], []
         for run in (record for record in middle if isinstance(record, TxRun)):
             columns = Columns(run, self.opened, len(self.hashes), PASSPHRASES["pubnet"])
             self.hashes += map(columns.hash, range(columns.count))
-            cuts += cutter.feed(batch := batch_of(columns))
+            pieces += made.add(batch := take_batch(columns))
             runs.append(batch.entries)
-        cuts += cutter.finish()
+        pieces += made.finish()
         found = numpy.frombuffer(entries.ordered(runs), numpy.uint64).reshape(-1, 2)
         self._addresses = found[found[:, 0] < hash_key(bytes(HASH_BYTES))]
-        self.tables = [(cut.id & POSITION_MASK, cut.events) for cut in cuts if cut.events]
-        trailers = [memoryview(record.encode()) for record in middle if not isinstance(record, TxRun)]
+        self.tables = [(n & POSITION_MASK, table) for n, data in pieces if (table := events_in(data, 0))]
+        trailers = [record.encode() for record in middle if not isinstance(record, TxRun)]
         self._trailers = len(trailers)
-        self.pieces = [(n & POSITION_MASK, data) for n, data in compress([*cuts, Cut(len(self.hashes), trailers)])]
+        self.pieces = [
+            (n & POSITION_MASK, data) for n, data in [*pieces, trailers_piece(0, len(self.hashes), trailers)]
+        ]
 
     def address_entries(self, sequence: int, left_out: int) -> bytes:
         moved = self._addresses[self._addresses[:, 0] != left_out]

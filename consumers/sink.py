@@ -99,7 +99,7 @@ class Remote(Sink):
 
     def pack(self, ledger: Ledger, extracts: list[Any]) -> list[Any]:
         """A ledger has passed its checks."""
-        raise NotImplementedError
+        return extracts
 
     def finish(self) -> list[Any]:
         """The range has ended. These items go with its last ledger."""

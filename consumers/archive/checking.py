@@ -7,11 +7,11 @@ the two must give the same sum of its entries' fingerprints. That finds an entry
 from array import array
 from collections.abc import Iterator
 
-from headerlast.consumers.archive import entries, lookup
-from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, LEDGER_SHIFT, reading_blocks
+from headerlast.consumers.archive import entries, event_table, lookup
+from headerlast.consumers.archive.index import AFTER_ALL, BEFORE_ALL, LEDGER_SHIFT, place_of, reading_blocks
 from headerlast.consumers.archive.merging import Segment, segments_in
 from headerlast.consumers.archive.pieces import (
-    EventCounter,
+    EventTable,
     damaged,
     events_in,
     records_in,
@@ -54,7 +54,7 @@ def _verify(db: Database, state: State, sequence: int, previous: Header | None) 
     stored = lookup.stored_ledger(db, state, sequence)
     opened, close = stored.open_and_close()
     order, network, position, trailers, runs = Order(), str(state.network), 0, 0, []
-    verifier, counter = Verifier(opened, previous, network), EventCounter(opened)
+    verifier, fees, refunds = Verifier(opened, previous, network), 0, 0
     order.check(opened)
     for piece, data in lookup.ledger_pieces(db, sequence):
         first, tables = position, []
@@ -71,12 +71,16 @@ def _verify(db: Database, state: State, sequence: int, previous: Header | None) 
                 trailers += 1
         if position > first != piece:
             raise damaged(sequence, "a part is missing or out of place")
-        if events_in(data, sequence) != counter.add(b"".join(tables), first):
+        table = EventTable(b"".join(tables), opened.close_time, fees, refunds)
+        run, own_fees, own_refunds = event_table.entries_of(table.table, place_of(sequence, first))
+        if events_in(data, sequence) != (table if run else None):
             raise damaged(sequence, "an event table does not agree with its transactions")
+        runs.append(run)
+        fees, refunds = fees + own_fees, refunds + own_refunds
     lookup.check_whole(stored, position + trailers)
     order.check(close)
     verifier.close(close.header)
-    return close.header, runs + counter.runs
+    return close.header, runs
 
 
 def _read_index(db: Database, state: State, ledgers: range, sums: "array[int]") -> Iterator[str]:

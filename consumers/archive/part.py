@@ -1,14 +1,10 @@
 """The archive's part of the writer: it stages a ledger's pieces and index entries, and expires old ones."""
 
-from collections import deque
-from concurrent.futures import Executor, Future
-
-from msgspec import Struct
 from msgspec.structs import astuple
 
 from headerlast.consumers.archive.lookup import first_closed_since
 from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.archive.pieces import Cutter, Piece, Uncut, batch_of, compress, piece_id, trailers_piece
+from headerlast.consumers.archive.pieces import Archived, LedgerPieces, Piece, piece_id, take_batch, trailers_piece
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Extractor, Part
 from headerlast.consumers.db.state import State, StoredLedger
@@ -18,17 +14,6 @@ from headerlast.stream.wire.records import Open, Trailer
 
 # A ledger deletes twice the rows that it is likely to add, and these, so that a backlog drains in bounded steps.
 EXPIRED_LEDGERS, EXPIRED_PIECES = 16, 64
-# A job keeps the buffers that it reads alive, so ingestion waits for a compressor that falls this far behind.
-_MAX_JOBS = 8
-
-
-class Archived(Struct):
-    """What the archive takes from a batch: its records still to be cut, or the pieces and entries made of them."""
-
-    ledger: Open
-    batch: Uncut | None = None
-    pieces: list[Piece] = []
-    entries: list[bytes] = []
 
 
 class ArchiveExtractor(Extractor[Archived]):
@@ -41,17 +26,7 @@ class ArchiveExtractor(Extractor[Archived]):
         return self._keep_from is not None and ledger.close_time >= self._keep_from
 
     def extract(self, columns: Columns) -> Archived:
-        extract = Archived(columns.ledger, batch_of(columns) if self.keeps(columns.ledger) else None)
-        # A whole ledger is cut and compressed here, where the writer need not wait for it.
-        return self.pack([extract])[0] if columns.count == columns.ledger.tx_count else extract
-
-    def pack(self, extracts: list[Archived]) -> list[Archived]:
-        if not any(extract.batch for extract in extracts):
-            return extracts
-        ledger = extracts[0].ledger
-        cutter = Cutter(ledger)
-        cuts = [cut for extract in extracts if extract.batch for cut in cutter.feed(extract.batch)] + cutter.finish()
-        return [Archived(ledger, None, compress(cuts), cutter.entries), *(Archived(ledger) for _ in extracts[1:])]
+        return take_batch(columns) if self.keeps(columns.ledger) else Archived(b"")
 
 
 class Archive(Part[Archived]):
@@ -59,10 +34,9 @@ class Archive(Part[Archived]):
 
     extractor: ArchiveExtractor
 
-    def __init__(self, db: Database, state: State, compressor: Executor, until: int = 0) -> None:
+    def __init__(self, db: Database, state: State, until: int = 0) -> None:
         self._db = db
         self._state = state
-        self._compressor = compressor
         self._index = IndexWriter(db, state)
         self._pieces = 0
         self.extractor = ArchiveExtractor(until - state.archive.retention if state.archive.enabled else None)
@@ -71,9 +45,7 @@ class Archive(Part[Archived]):
         state = self._state
         self._ledger = ledger
         self._keep = self.extractor.keeps(ledger)
-        self._cutter = Cutter(ledger)
-        self._compressing: deque[Future[list[Piece]]] = deque()
-        self._entries: list[bytes] = []
+        self._made = LedgerPieces(ledger)
         self._trailers: list[bytes] = []
         self._next_trailer, self._prepared = ledger.tx_count, False
         # The last tip moves to its table now, so that the commit has only the state's page to write.
@@ -85,14 +57,8 @@ class Archive(Part[Archived]):
         self._pieces = 0
 
     def add(self, extract: Archived) -> None:
-        if not self._keep:
-            return
-        self._entries += extract.entries
-        self._insert(extract.pieces)
-        if extract.batch and (cuts := self._cutter.feed(extract.batch)):
-            self._compressing.append(self._compressor.submit(compress, cuts))
-        while self._compressing and (self._compressing[0].done() or len(self._compressing) > _MAX_JOBS):
-            self._insert(self._compressing.popleft().result())
+        if self._keep:
+            self._insert(self._made.add(extract))
 
     def trailer(self, record: Trailer) -> None:
         if self._keep:
@@ -102,11 +68,9 @@ class Archive(Part[Archived]):
 
     def prepare(self) -> None:
         self._prepared = True
-        self._insert(compress(self._cutter.finish()))
+        self._insert(self._made.finish())
         self._insert_trailers()
-        self._index.add(self._ledger.sequence, self._ledger.sequence, self._entries + self._cutter.entries)
-        while self._compressing:
-            self._insert(self._compressing.popleft().result())
+        self._index.add(self._ledger.sequence, self._ledger.sequence, self._made.entries)
 
     def commit(self, ledger: Ledger) -> None:
         trailers = self._next_trailer - self._ledger.tx_count

@@ -4,6 +4,9 @@ A *piece* is a run of whole records in one Zstandard frame. If its transactions 
 their *event table* (event_table.pyx), in blocks of its own. A query for events decompresses only those blocks,
 which are a tenth of the work. The table costs little room, because the records that follow it are compressed
 against it. A short *label* stands before such a frame.
+
+Whichever thread has a batch cuts and compresses it, while its bytes are in the cache. So where the cuts fall depends on
+how a ledger arrived. Only the label, which counts the ledger's earlier events, has to be made in order.
 """
 
 import struct
@@ -11,6 +14,7 @@ import threading
 import zlib
 from array import array
 from bisect import bisect_left
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -23,12 +27,12 @@ from headerlast.stream.tables.builder import Builder, Job
 from headerlast.stream.tables.cells import Concern, Field
 from headerlast.stream.tables.ids import Stage
 from headerlast.stream.wire.framing import Framer
-from headerlast.stream.wire.records import Open, Record, TxRun
+from headerlast.stream.wire.records import Open, Record
 from headerlast.stream.xdr.plan import Plan
 
 # A lookup decompresses one piece. Half this size makes the archive 6% larger, and twice it makes it 4% smaller.
 PIECE_BYTES = 128 * 1024
-_COMPRESSION: dict[int, int] = {
+COMPRESSION: dict[int, int] = {
     # This is faster than level 1, for 2% more room. Lower levels gain less than they lose.
     zstd.CompressionParameter.compression_level: -1,
     # Shorter matches save nothing in XDR, and take 8% of the time.
@@ -54,20 +58,10 @@ class _Threads(threading.local):
     """Each thread has a compressor of its own."""
 
     def __init__(self) -> None:
-        self.compressor = zstd.ZstdCompressor(options=_COMPRESSION)
+        self.compressor = zstd.ZstdCompressor(options=COMPRESSION)
 
 
 _thread = _Threads()
-
-
-class Uncut(Struct, frozen=True):
-    """A batch's records and event table, where each transaction ends in them, and their `transaction_entries`."""
-
-    run: TxRun
-    record_ends: list[int]
-    table: bytes
-    table_ends: "array[int]"
-    entries: bytes
 
 
 class EventTable(Struct, frozen=True, gc=False):
@@ -80,11 +74,31 @@ class EventTable(Struct, frozen=True, gc=False):
 
 
 class Cut(Struct, frozen=True):
-    """A piece before compression."""
+    """Some transactions' records and their event table. `first` is the position of the first."""
 
-    id: int
-    records: list[memoryview]
-    events: EventTable | None = None
+    first: int
+    records: bytes | memoryview
+    table: bytes
+
+
+class Frame(Struct, frozen=True):
+    """A piece but for its label. `head` has the blocks of its table, if any. `fees` and `refunds` count its events."""
+
+    first: int
+    head: bytes
+    rest: bytes
+    table_size: int
+    fees: int
+    refunds: int
+    entries: bytes
+
+
+class Archived(Struct, frozen=True):
+    """What the archive takes from a batch: its `transaction_entries`, and its frames or a cut too small for one."""
+
+    entries: bytes
+    frames: list[Frame] = []
+    small: Cut | None = None
 
 
 def piece_id(sequence: int, position: int) -> int:
@@ -117,83 +131,70 @@ def transaction_entries(columns: Columns) -> bytes:
     return b"".join(runs)
 
 
-def batch_of(columns: Columns) -> Uncut:
-    return Uncut(columns.run, columns.run.bodies().ends(), *table_of(columns), transaction_entries(columns))
+def take_batch(columns: Columns) -> Archived:
+    run, (table, table_ends), found = columns.run, table_of(columns), transaction_entries(columns)
+    size = run.end - run.start
+    if size < PIECE_BYTES and columns.count < columns.ledger.tx_count:
+        return Archived(found, small=Cut(columns.first, run.encode(), table))
+    ends, view = [run.start, *run.bodies().ends()], memoryview(run.buffer)
+    table_ends.insert(0, 0)
+    count = max(round(size / PIECE_BYTES), 1)
+    rows = sorted({bisect_left(ends, run.start + size * n // count) for n in range(count + 1)})
+    cuts = (
+        Cut(columns.first + start, view[ends[start] : ends[stop]], table[table_ends[start] : table_ends[stop]])
+        for start, stop in pairwise(rows)
+    )
+    return Archived(found, [_frame(columns.ledger, cut) for cut in cuts])
 
 
-class EventCounter:
-    """Takes a ledger's event tables in order, and collects their index entries in `runs`."""
+def _frame(ledger: Open, cut: Cut) -> Frame:
+    found, fees, refunds = event_table.entries_of(cut.table, place_of(ledger.sequence, cut.first))
+    compressor, head = _thread.compressor, b""
+    if found:
+        compressor.set_pledged_input_size(len(cut.table) + len(cut.records))
+        head = compressor.compress(cut.table, compressor.FLUSH_BLOCK)
+    rest = compressor.compress(cut.records, compressor.FLUSH_FRAME)
+    return Frame(cut.first, head, rest, len(cut.table), fees, refunds, found)
+
+
+class LedgerPieces:
+    """Takes a ledger's batches in order, gives their pieces, and collects their index `entries`."""
 
     def __init__(self, ledger: Open) -> None:
-        self.runs: list[bytes] = []
+        self.entries: list[bytes] = []
         self._ledger = ledger
-        self._fees = self._refunds = 0
+        self._small: list[Cut] = []
+        self._small_bytes = self._fees = self._refunds = 0
 
-    def add(self, table: bytes, first: int) -> EventTable | None:
-        """`first` is the position of the table's first transaction. It gives None if the table has no events."""
-        run, fees, refunds = event_table.entries_of(table, place_of(self._ledger.sequence, first))
-        events = EventTable(table, self._ledger.close_time, self._fees, self._refunds)
-        self._fees, self._refunds = self._fees + fees, self._refunds + refunds
-        self.runs.append(run)
-        return events if run else None
+    def add(self, batch: Archived) -> list[Piece]:
+        self.entries.append(batch.entries)
+        if batch.small:
+            self._small.append(batch.small)
+            self._small_bytes += len(batch.small.records)
+            if self._small_bytes < PIECE_BYTES:
+                return []
+        return self.finish() + list(map(self._labelled, batch.frames))
 
-
-class Cutter:
-    """Cuts a ledger's TX records into pieces, at the same places however they were batched."""
-
-    def __init__(self, ledger: Open) -> None:
-        self._sequence = ledger.sequence
-        self._counter = EventCounter(ledger)
-        self._first = self._position = self._size = 0
-        self._records: list[memoryview] = []
-        self._tables: list[memoryview] = []
-
-    def feed(self, batch: Uncut) -> list[Cut]:
-        self._counter.runs.append(batch.entries)
-        cuts, view, table, ends = [], memoryview(batch.run.buffer), memoryview(batch.table), batch.record_ends
-        start, table_start = batch.run.start, 0
-        while start < batch.run.end:
-            last = min(bisect_left(ends, start + PIECE_BYTES - self._size), len(ends) - 1)
-            self._records.append(view[start : ends[last]])
-            self._tables.append(table[table_start : batch.table_ends[last]])
-            self._size += ends[last] - start
-            start, table_start = ends[last], batch.table_ends[last]
-            if self._size >= PIECE_BYTES:
-                cuts += self.finish()
-                self._first = self._position + last + 1
-        self._position += batch.run.count
-        return cuts
-
-    def finish(self) -> list[Cut]:
-        if not self._records:
+    def finish(self) -> list[Piece]:
+        """The small batches that are waiting, as one piece."""
+        cuts, self._small, self._small_bytes = self._small, [], 0
+        if not cuts:
             return []
-        events = self._counter.add(b"".join(self._tables), self._first)
-        cut = Cut(piece_id(self._sequence, self._first), self._records, events)
-        self._records, self._tables, self._size = [], [], 0
-        return [cut]
+        joined = Cut(cuts[0].first, b"".join(cut.records for cut in cuts), b"".join(cut.table for cut in cuts))
+        return [self._labelled(_frame(self._ledger, joined))]
 
-    @property
-    def entries(self) -> list[bytes]:
-        """The index entries of the transactions that were fed, and of the events that were cut."""
-        return self._counter.runs
-
-
-def compress(cuts: list[Cut]) -> list[Piece]:
-    return [(cut.id, _compress(_thread.compressor, cut)) for cut in cuts]
+    def _labelled(self, frame: Frame) -> Piece:
+        ledger, data = self._ledger, frame.rest
+        if frame.head:
+            label = _LABEL.pack(len(frame.head), frame.table_size, ledger.close_time, self._fees, self._refunds)
+            data = b"".join((_SEAL.pack(_MARK, zlib.crc32(label + frame.head)), label, frame.head, frame.rest))
+        self._fees, self._refunds = self._fees + frame.fees, self._refunds + frame.refunds
+        self.entries.append(frame.entries)
+        return piece_id(ledger.sequence, frame.first), data
 
 
 def trailers_piece(sequence: int, position: int, records: list[bytes]) -> Piece:
-    return compress([Cut(piece_id(sequence, position), [memoryview(b"".join(records))])])[0]
-
-
-def _compress(compressor: zstd.ZstdCompressor, cut: Cut) -> bytes:
-    records, events = cut.records[0] if len(cut.records) == 1 else b"".join(cut.records), cut.events
-    if not events:
-        return compressor.compress(records, compressor.FLUSH_FRAME)
-    compressor.set_pledged_input_size(len(events.table) + len(records))
-    head = compressor.compress(events.table, compressor.FLUSH_BLOCK)
-    sealed = _LABEL.pack(len(head), len(events.table), events.close_time, events.fees, events.refunds) + head
-    return _SEAL.pack(_MARK, zlib.crc32(sealed)) + sealed + compressor.compress(records, compressor.FLUSH_FRAME)
+    return piece_id(sequence, position), _thread.compressor.compress(b"".join(records), zstd.ZstdCompressor.FLUSH_FRAME)
 
 
 def records_in(data: bytes, ledger: int) -> list[Record]:

@@ -18,10 +18,6 @@ class Extractor(ABC, Generic[_Extract]):
     def extract(self, columns: Columns) -> _Extract:
         """The result is never changed, since it is added again if a lost connection undoes its ledger."""
 
-    def pack(self, extracts: list[_Extract]) -> list[_Extract]:
-        """One ledger's extracts in a form that pickles small, for the way from another machine to the writer."""
-        return extracts
-
 
 class Due(IntEnum):
     """How soon a part needs its next step of housekeeping."""

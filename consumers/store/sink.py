@@ -58,9 +58,6 @@ class _Remote(Remote):
     def extract(self, batch: TxBatch) -> Any:
         return self._extractor.extract(batch.columns)
 
-    def pack(self, ledger: Ledger, extracts: list[Any]) -> list[Any]:
-        return self._extractor.pack(extracts)
-
 
 class StoreSink(Sink):
     """`reopen` is None for a store that has no connection to lose."""

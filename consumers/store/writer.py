@@ -6,7 +6,6 @@ one lies behind a savepoint, so that it can be undone alone.
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec import Struct
@@ -60,9 +59,6 @@ class Extractors(Extractor[Sequence[Any]]):
     def extract(self, columns: Columns) -> Sequence[Any]:
         return [extractor.extract(columns) for extractor in self._extractors]
 
-    def pack(self, extracts: list[Sequence[Any]]) -> list[Sequence[Any]]:
-        return list(zip(*(extractor.pack(list(own)) for extractor, own in zip(self._extractors, zip(*extracts)))))
-
 
 class Writer:
     """Holds the store's lock until it is closed.
@@ -74,8 +70,6 @@ class Writer:
     def __init__(self, location: Location, meters: Sequence[Meter], retentions: Retentions) -> None:
         self.db = lock(location)
         self._retentions = retentions
-        # A compressor waits for the GIL between pieces, and meanwhile the other can work.
-        self._compressor = ThreadPoolExecutor(2, "headerlast-compressor")
         self._unflushed: list[Committed] = []
         self._held: list[Callable[[], None]] = []
         self._pending = self._prepared = False
@@ -92,7 +86,6 @@ class Writer:
             raise
 
     def close(self) -> None:
-        self._compressor.shutdown(cancel_futures=True)
         self.db.close()
 
     def _reload(self) -> None:
@@ -103,7 +96,7 @@ class Writer:
             self._retentions.apply(state)
             self.tip = state.tip.header if state.tip else None
             self._rollup = Rollup(self.db, state, self.meters)
-            self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._compressor, self._until)]
+            self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._until)]
         self.extractor = Extractors(self._parts)
 
     def _migrate(self) -> None:

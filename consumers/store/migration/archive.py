@@ -8,8 +8,7 @@ from msgspec import Struct
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.index import POSITION_MASK
 from headerlast.consumers.archive.merging import IndexWriter
-from headerlast.consumers.archive.part import ArchiveExtractor
-from headerlast.consumers.archive.pieces import damaged, piece_id, records_in, trailers_piece
+from headerlast.consumers.archive.pieces import LedgerPieces, damaged, piece_id, records_in, take_batch, trailers_piece
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State, StoredLedger
@@ -80,11 +79,11 @@ def _load(db: Database, ledgers: range) -> dict[int, dict[int, bytes]]:
 def _remake(sequence: int, stored: StoredLedger | None, old: dict[int, bytes], network: str) -> _Remade:
     if not stored:
         raise damaged(sequence)
-    (opened, close), extractor = stored.open_and_close(), ArchiveExtractor(keep_from=0)
-    extracts, trailers, position = [], [], 0
+    opened, close = stored.open_and_close()
+    made, pieces, trailers, position = LedgerPieces(opened), [], [], 0
     for record in (record for data in old.values() for record in records_in(data, sequence)):
         if isinstance(record, TxRun):
-            extracts.append(extractor.extract(Columns(record, opened, position, network, check_events=False)))
+            pieces += made.add(take_batch(Columns(record, opened, position, network, check_events=False)))
             position += record.count
         else:
             trailers.append(record.encode())
@@ -92,10 +91,9 @@ def _remake(sequence: int, stored: StoredLedger | None, old: dict[int, bytes], n
     counted = stored.records[len(ledger.records) :]
     if position != opened.tx_count or counted not in (b"", _TRAILERS_MARK + len(trailers).to_bytes(4)):
         raise damaged(sequence)
-    extracts = extractor.pack(extracts)
-    pieces = [piece for extract in extracts for piece in extract.pieces]
+    pieces += made.finish()
     pieces += [trailers_piece(sequence, position, trailers)] if trailers else []
-    return _Remade(ledger, dict(pieces), [run for extract in extracts for run in extract.entries])
+    return _Remade(ledger, dict(pieces), made.entries)
 
 
 def _save(db: Database, state: State, remade: _Remade, old: dict[int, bytes]) -> None:
