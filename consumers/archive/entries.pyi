@@ -8,10 +8,11 @@ def of_hashes(hashes: bytes, rows: array[int] | None, first: int) -> bytes:
 def address_key(role: int, address: bytes) -> int:
     """The key for the 32 bytes of an address, which the 8 of a muxed id may follow."""
 
-def of_addresses(rows: Cells, role: int, first: int) -> bytes:
-    """An entry for each address that a row concerns, and for a muxed recipient. Its place is `first` plus the position.
+def of_addresses(rows: Cells, named: int, party: int, first: int) -> bytes:
+    """From the rows of `Job.ADDRESSES`: an entry for each address in one of two roles, and for a muxed recipient.
 
-    The rows need the fields `POSITION`, `RECIPIENT` and `MUXED_ID`. Some entries may be repeated.
+    `first` is the ledger's place. The rows need the fields `POSITION`, `REASON`, `RECIPIENT` and `MUXED_ID`. Some
+    entries may be repeated.
     """
 
 def ordered(runs: list[bytes]) -> bytes:

@@ -20,6 +20,8 @@ include "entry.pxi"
 cdef enum:
     MAX_ENTRY_BYTES = 30
     MAX_BLOCK_BYTES = 4096
+    APPLYING = 1  # the stage in which transactions apply
+    DIGITS = 1 << 11
 
 cdef struct Reader:
     const unsigned char* at
@@ -40,8 +42,8 @@ cdef inline bint precedes(Entry a, Entry b) noexcept nogil:
     return a.key < b.key or (a.key == b.key and a.place < b.place)
 
 
-cdef inline size_t digit(Entry entry, int n) noexcept nogil:
-    return (entry.place if n < 8 else entry.key) >> 8 * (n & 7) & 0xFF
+cdef inline size_t digit(const Entry* entry, int word, int shift) noexcept nogil:
+    return (<const uint64_t*>entry)[word] >> shift & DIGITS - 1
 
 
 cdef inline unsigned char* put(unsigned char* to, uint64_t number) noexcept nogil:
@@ -107,53 +109,56 @@ def address_key(uint64_t role, bytes address not None):
     return key_at(role, address, <At>address + KEY_BYTES if len(address) > KEY_BYTES else NULL)
 
 
-def of_addresses(Cells rows not None, uint64_t role, uint64_t first):
+def of_addresses(Cells rows not None, uint64_t named, uint64_t party, uint64_t first):
     cdef const Cell* positions = rows.column(Field.POSITION)
+    cdef const Cell* stages = rows.column(Field.REASON)
     cdef const Cell* recipients = rows.column(Field.RECIPIENT)
     cdef const Cell* ids = rows.column(Field.MUXED_ID)
-    cdef Output run = Output(), links
+    cdef Output run = Output()
     cdef Entry entry, last = Entry(0, 0)
     cdef Link link
     cdef size_t cell
-    for links in (rows.accounts, rows.contracts):
-        if links is None:
-            continue
-        for link in (<Link*>links.text)[:links.size // sizeof(Link)]:
-            cell = link.row * rows.width
-            entry = Entry(key_at(role, link.address.at, NULL), first + positions[cell].number)
-            if entry.key != last.key or entry.place != last.place:  # most repeats are neighbours
-                (<Entry*>append(run, sizeof(Entry)))[0] = last = entry
-            if ids[cell].at and link.address.at == recipients[cell].at:
-                entry.key = key_at(role, link.address.at, ids[cell].at)
-                (<Entry*>append(run, sizeof(Entry)))[0] = entry
+    cdef uint64_t role, stage
+    for link in (<Link*>rows.accounts.text)[:rows.accounts.size // sizeof(Link)]:
+        cell = link.row * rows.width
+        role, stage = party if stages[cell].at else named, stages[cell].number if stages[cell].at else APPLYING
+        entry = Entry(key_at(role, link.address.at, NULL), first + (stage << POSITION_BITS) + positions[cell].number)
+        if entry.key != last.key or entry.place != last.place:  # most repeats are neighbours
+            (<Entry*>append(run, sizeof(Entry)))[0] = last = entry
+        if ids[cell].at and link.address.at == recipients[cell].at:
+            entry.key = key_at(role, link.address.at, ids[cell].at)
+            (<Entry*>append(run, sizeof(Entry)))[0] = entry
     return PyBytes_FromStringAndSize(run.text, run.size)
 
 
 def ordered(list runs not None):
     cdef bytes run = b"".join([*runs, b"\0"]), spare = room_for(len(run) // sizeof(Entry))  # the join must be a copy
-    cdef size_t count = len(run) // sizeof(Entry), kept = 0, i, total
-    cdef size_t starts[256]
+    cdef size_t count = len(run) // sizeof(Entry), kept = 0, i, at, total
+    cdef size_t starts[DIGITS]
     cdef Entry* source = entries_of(run)
     cdef Entry* target = entries_of(spare)
     cdef Entry differing = Entry(0, 0)
-    cdef int n
+    cdef int word, shift
     if not count:
         return b""
-    with nogil:  # a radix sort, which passes over the bytes that all entries share
+    with nogil:  # a radix sort, which passes over the digits that all entries share
         for i in range(count):
             differing.key |= source[i].key ^ source[0].key
             differing.place |= source[i].place ^ source[0].place
-        for n in range(16):
-            if digit(differing, n):
+        for word in range(1, -1, -1):
+            for shift in range(0, 64, 11):
+                if not digit(&differing, word, shift):
+                    continue
                 memset(starts, 0, sizeof(starts))
                 for i in range(count):
-                    starts[digit(source[i], n)] += 1
+                    starts[digit(source + i, word, shift)] += 1
                 total = 0
-                for i in range(256):
+                for i in range(DIGITS):
                     starts[i], total = total, total + starts[i]
                 for i in range(count):
-                    target[starts[digit(source[i], n)]] = source[i]
-                    starts[digit(source[i], n)] += 1
+                    at = digit(source + i, word, shift)
+                    target[starts[at]] = source[i]
+                    starts[at] += 1
                 source, target = target, source
         for i in range(count):
             if not kept or precedes(source[kept - 1], source[i]):

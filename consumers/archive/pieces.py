@@ -48,7 +48,7 @@ _LABEL = struct.Struct(">IIQII")
 _FRAME_START = _SEAL.size + _LABEL.size
 _TOPICS = Plan("ContractEvent", "body.v0.topics.*")
 _FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
-_ADDRESS_FIELDS = Field["POSITION"], Field["RECIPIENT"], Field["MUXED_ID"]
+_ADDRESS_FIELDS = Field["POSITION"], Field["REASON"], Field["RECIPIENT"], Field["MUXED_ID"]
 
 # A row of `pieces`: its id, and what is stored.
 Piece = tuple[int, bytes]
@@ -114,19 +114,13 @@ def table_of(columns: Columns) -> tuple[bytes, "array[int]"]:
 
 def transaction_entries(columns: Columns) -> bytes:
     """The index entries for a batch's hashes, and for the addresses that its transactions concern."""
-
-    def of_addresses(role: Role, job: Job, stage: Stage, *more: Concern) -> bytes:
-        rows = Builder(columns.network, _ADDRESS_FIELDS, (Concern.ACCOUNTS, *more))
-        rows.add(job, stage, columns, range(columns.count))
-        return entries.of_addresses(rows, role, place_of(columns.ledger.sequence, 0, stage))
-
+    rows = Builder(columns.network, _ADDRESS_FIELDS, [Concern.ACCOUNTS])
+    rows.add(Job.ADDRESSES, Stage.TRANSACTIONS, columns, range(columns.count))
     first = place_of(columns.ledger.sequence, columns.first)
     runs = (
         entries.of_hashes(columns.hashes, None, first),
         entries.of_hashes(columns.inner_hashes, array("I", columns.inner_rows), first),
-        of_addresses(Role.NAMED, Job.TRANSACTIONS, Stage.TRANSACTIONS),
-        of_addresses(Role.NAMED, Job.CALLS, Stage.TRANSACTIONS, Concern.CONTRACTS),
-        *(of_addresses(Role.PARTY, Job.TRANSFERS, stage) for stage in Stage),
+        entries.of_addresses(rows, Role.NAMED, Role.PARTY, place_of(columns.ledger.sequence)),
     )
     return b"".join(runs)
 

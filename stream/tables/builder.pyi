@@ -18,6 +18,7 @@ class Job(IntEnum):
     TRANSFERS = ...
     PAYMENTS = ...  # the transfers that are no fees
     CHECK = ...  # the same, and compare each classic operation's events with them
+    ADDRESSES = ...  # a row for whom a transaction names, and its transfers with their stage as `REASON`
 
 class Builder(Cells):
     """With `whole`, it is given all of a ledger, and numbers fee events as Stellar RPC does."""

@@ -26,7 +26,7 @@ from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.scval import VALUE, to_python
 
 cpdef enum Job:
-    TRANSACTIONS, OPERATIONS, CALLS, TRADES, EVENTS, CHANGES, TRANSFERS, PAYMENTS, CHECK
+    TRANSACTIONS, OPERATIONS, CALLS, TRADES, EVENTS, CHANGES, TRANSFERS, PAYMENTS, CHECK, ADDRESSES
 
 cdef enum:
     BEFORE_ALL, APPLYING, AFTER_ALL  # the stages of a ledger
@@ -110,7 +110,7 @@ cdef class Builder(Cells):
             self.inner_hashes = self.keep(columns.inner_hashes)
             if wants(self, Field.BASE_FEE):
                 self.base_fees = self.keep(b"".join([fee.ljust(12, b"\0") for fee in columns.base_fees]))
-        elif job == CALLS:
+        elif job == CALLS or job == ADDRESSES:
             self.authorization, self.diagnostic = AUTHORIZATION.machine, DIAGNOSTIC.machine
         if stop - start <= FEW_ROWS:
             build(self, job, stage, start, stop)
@@ -150,6 +150,8 @@ cdef int build(Builder b, Job job, int stage, size_t start, size_t stop) except 
             add_transactions_changes(b, stage)
         elif job == TRANSACTIONS:
             add_transaction(b)
+        elif job == ADDRESSES:
+            add_addresses(b)
         else:
             while next_operation(b):
                 add_operation(b) if job == OPERATIONS else add_call(b) if job == CALLS else add_trades(b)

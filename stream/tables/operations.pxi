@@ -101,6 +101,8 @@ cdef int put_signers(Builder b, At entries) except -1 nogil:
             link(b.accounts, b.count, signer)
             if count < MAX_DISTINCT_SIGNERS:
                 seen[count], count = signer, count + 1
+            if not wants(b, Field.SIGNERS):
+                continue
             size = KEY_BYTES + (signer.number == B_BALANCE)
             write_strkey(to + 1, signer.number, signer.at + KEY_BYTES - size, size)
             to[0] = to[strkey_length(size) + 1] = b'"'
@@ -146,6 +148,33 @@ cdef int put_error(Builder b) except -1 nogil:
     put(b, Field.ERROR, number(result_code(b)))
 
 
+cdef At past_arguments(Builder b, Cell contract) except NULL nogil:
+    cdef At at = contract.at + KEY_BYTES + padded(contract.at + KEY_BYTES) + 4
+    for _ in range(word(at - 4)):
+        at = past_value(b.values, at, b.op.end)
+    return at
+
+
+cdef int add_addresses(Builder b) except -1 nogil:
+    """All that the archive's index needs, in one pass."""
+    cdef Cell contract
+    cdef int stage
+    link(b.accounts, b.count, b.tx.source.address)
+    link(b.accounts, b.count, b.tx.fee_source)
+    while next_operation(b):
+        link_operation(b)
+        if call_in(&b.op):
+            contract = party_at(call_in(&b.op)).address
+            link(b.accounts, b.count, contract)
+            put_signers(b, past_arguments(b, contract))
+    put(b, Field.REASON, null())
+    emit(b)
+    before_operations(b)
+    for stage in range(AFTER_ALL + 1):
+        put(b, Field.REASON, number(stage))
+        add_transfers(b, TRANSFERS, stage)
+
+
 cdef int add_call(Builder b) except -1 nogil:
     cdef At call = call_in(&b.op)
     if call == NULL:
@@ -153,9 +182,7 @@ cdef int add_call(Builder b) except -1 nogil:
     cdef Cell contract = party_at(call).address, declared = nth(b, SOROBAN, 0)
     cdef At function = contract.at + KEY_BYTES
     cdef At arguments = function + padded(function)
-    cdef At at = arguments + 4
-    for _ in range(word(arguments)):
-        at = past_value(b.values, at, b.op.end)
+    cdef At at = past_arguments(b, contract)
     link(b.contracts, b.count, contract)
     link(b.accounts, b.count, b.op.source.address)
     put(b, Field.CONTRACT, contract)

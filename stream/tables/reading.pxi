@@ -176,6 +176,10 @@ cdef int read_transaction(Builder b, size_t row) except -1 nogil:
     put(b, Field.SUCCESSFUL, number(tx.successful))
     if wants(b, Field.MEMO) or wants(b, Field.MEMO_TYPE):
         put_memo(b, tx.memo)
+    before_operations(b)
+
+
+cdef inline void before_operations(Builder b) noexcept nogil:
     b.op.index, b.op.end, b.op.events_end = <uint32_t>-1, end_of(nth(b, MEMOS, 0)) + 4, b.runs[OPERATION_EVENTS].at
 
 
