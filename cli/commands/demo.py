@@ -4,24 +4,31 @@ import logging
 import os
 import shlex
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 import click
+import trio
 
 from headerlast.cli import volume_tables
 from headerlast.cli.running import run
-from headerlast.consumers import Committed, Store, ingest
+from headerlast.consumers import Committed, Meter, Store, ingest
 from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.producers import Emulator, open_source
+from headerlast.producers.emulator.live import LiveFleet
 from headerlast.producers.emulator.source import START_TIME
 from headerlast.stream import DataError, UnavailableError, UsageError
+from headerlast.stream.errors import require_extra
 from headerlast.stream.kept_files import real_path
 from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.source import FIRST_LEDGER
+from headerlast.stream.tasks import open_nursery
+from headerlast.stream.xdr.addresses import address_text
 
 _DB = "headerlast-demo.db"
 _DAYS, _INTERVAL_SECONDS = 10, 1800
@@ -29,16 +36,23 @@ _LEDGERS_A_DAY = 86_400 // _INTERVAL_SECONDS
 _LEDGERS = _DAYS * _LEDGERS_A_DAY + 1
 # Slow enough that a ledger has a commit of its own, as it would live.
 _SPEED = 150_000
+_SERVED_DAYS, _STREETS = 31, ("Mill Lane", "Harbour Road", "Orchard Way")
 
 
 @click.command()
-def demo() -> None:
+@click.option("--serve", is_flag=True, help="Keep a fleet with a few faulty devices running, and serve its page.")
+def demo(serve: bool) -> None:
     """Play ten days of meter readings from the emulator, over a socket, into a store of its own.
 
     Example: headerlast demo
     """
-    _clear()
     logging.getLogger("headerlast").setLevel(logging.ERROR)
+    if serve:
+        require_extra("serve", "aiohttp", "jinja2")
+        with tempfile.TemporaryDirectory(prefix="headerlast-demo-") as folder:
+            run(lambda: _serve_fleet(f"{folder}/{_DB}"))
+        return
+    _clear()
     latencies: list[float] = []
     readings = pruned = 0
 
@@ -67,6 +81,42 @@ def demo() -> None:
             emulator.kill()
     if finished:
         _conclude(Emulator(ledgers=_LEDGERS, interval=_INTERVAL_SECONDS), latencies)
+
+
+async def _serve_fleet(db: str) -> None:
+    from headerlast.consumers.api import server
+    from headerlast.consumers.api.app import ServerOptions
+    from headerlast.consumers.api.pools import ServedStore
+
+    fleet, caught_up = LiveFleet(_SERVED_DAYS), trio.Event()
+    contracts, devices = zip(*fleet.series())
+    devices += (address_text(bytes(8) + b"one that has never been plugged in"[:32]),)
+    customers = tuple(
+        (device, f"{_STREETS[number % len(_STREETS)]} {number + 1}") for number, device in enumerate(devices)
+    )
+    meter = Meter(
+        "power",
+        "readings",
+        contracts,
+        devices=devices,
+        customers=customers,
+        cumulative=True,
+        decimals=3,
+        max_lateness="1d",
+    )
+
+    async def notice(committed: Committed) -> None:
+        if committed.ledger.sequence >= FIRST_LEDGER + fleet.past_ledgers:
+            caught_up.set()
+
+    print(f"Playing the last {_SERVED_DAYS} days of {len(devices)} devices into {db} …", flush=True)
+    async with open_nursery() as nursery:
+        nursery.start_soon(lambda: ingest(fleet, db, meters=[meter], on_commit=notice))
+        await caught_up.wait()
+        with ServedStore(db) as store, socket.create_server(("127.0.0.1", 0)) as listener:
+            print(f"The page is at http://127.0.0.1:{listener.getsockname()[1]}/")
+            print("A ledger closes every 5 seconds. Ctrl-C stops the demo, and deletes its store.", flush=True)
+            await server.serve(store, ServerOptions(), [listener])
 
 
 def _clear() -> None:
@@ -108,3 +158,4 @@ def _conclude(emulator: Emulator, latencies: list[float]) -> None:
     print(f"  {program} volume --db {_DB} --by day --tz Asia/Kolkata")
     print(f"  {program} readings {device} --db {_DB} --from 2026-01-10T20:00")
     print(f"  {program} emulate --workload transfers --ledgers 3 | {program} ingest - --db sac.db --json")
+    print(f"  {program} demo --serve")

@@ -24,7 +24,7 @@ _Serve = Callable[[list[socket.socket]], Awaitable[None]]
 
 
 def _parse_host(text: str) -> str:
-    require_extra("serve", "aiohttp")
+    require_extra("serve", "aiohttp", "jinja2")
     from headerlast.consumers.api.access import parse_host
 
     return parse_host(text)
@@ -69,11 +69,11 @@ def serve(
     max_lag: int | None,
     inherited: tuple[int, ...],
 ) -> None:
-    """Serve a store, read-only: Stellar RPC's read methods, streams of events and ledgers, /volume and /status.
+    """Serve a store, read-only: pages for a browser, Stellar RPC's read methods, streams, totals and history.
 
     Example: headerlast serve --listen 8000
     """
-    require_extra("serve", "aiohttp")
+    require_extra("serve", "aiohttp", "jinja2")
     import stellar_sdk  # noqa: F401 (or the first request that names an address would stall all others to load it)
 
     from headerlast.consumers.api import server

@@ -21,6 +21,7 @@ from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.rpc import jsonrpc
 from headerlast.consumers.api.rpc.call import Backend, NoParams, RpcError
 from headerlast.consumers.api.rpc.methods import get_health
+from headerlast.consumers.api.site.pages import Pages
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.archive.events import GoneError
 from headerlast.consumers.json_forms import to_json
@@ -91,6 +92,8 @@ class App:
         self._access = Access(listeners, options.own, options.hosts, options.customers)
         self._store, self._options, self._pools = store, options, pools
         self._backend = Backend(store, options.max_lag)
+        self._pages = _Route(_READING, self._page)
+        self._site = Pages(store, pools, options.max_lag)
         self.connections = Connections(self._handle)
         self._streams = streams.Streams(store, self.connections, pools, feed)
         self._routes = {
@@ -119,6 +122,8 @@ class App:
         if not self._access.answers(request):
             return _json({"error": _WRONG_HOST}, 421)
         route = self._routes.get(request.path.rstrip("/") or "/")
+        if request.method in _READING and (route is None or request.path == "/") and Pages.wanted(request):
+            route, shared = self._pages, {}  # no other site's script has a use for a page
         if route is None:
             return web.Response(status=404, text="Not Found", headers=shared)
         if request.method == "OPTIONS" and shared:
@@ -159,6 +164,9 @@ class App:
 
         reply = await self._pools.run(batch.pool, answer)
         return _json(reply) if reply else web.Response(status=204)
+
+    async def _page(self, request: web.BaseRequest) -> web.Response:
+        return await self._site.answer(request, self._access.shows_customers(request))
 
     async def _volume(self, request: web.BaseRequest) -> web.Response:
         def read() -> web.Response:

@@ -1,5 +1,6 @@
 """The `registers` workload: like `meters`, but each device reports a running total, and most have a fault."""
 
+from collections.abc import Sequence
 from random import Random
 
 from msgspec import Struct
@@ -33,12 +34,14 @@ class Registers(Meters):
     A device uses nothing between its last reading and its first after a reset, so that a meter can find all its use.
     """
 
-    def __init__(self, builder: Builder, seed: int, txs: int, devices: int, interval: int) -> None:
+    def __init__(
+        self, builder: Builder, seed: int, txs: int, devices: int, interval: int, faults: Sequence[str | None] = _FAULTS
+    ) -> None:
         super().__init__(builder, seed, txs, devices, interval)
         random = Random(f"{seed}/registers")
         self._registers = {}
         for number, device in enumerate(self._devices):
-            fault, value = _FAULTS[number % len(_FAULTS)], random.randrange(ROLLOVER // 100, ROLLOVER // 10)
+            fault, value = faults[number % len(faults)], random.randrange(ROLLOVER // 100, ROLLOVER // 10)
             if fault == "wrap":
                 value = ROLLOVER - _FIRST_FAULT * self._rise(
                     device, max(int(self._seconds_per_reading), interval), 10_000

@@ -73,19 +73,23 @@ class Emulator(Source):
         self.finite = ledgers is not None
         self.last_ledger = None if ledgers is None else self._first + ledgers - 1
 
+    def _new_workload(self, builder: Builder) -> Workload:
+        if self._workload == "transfers":
+            return Transfers(builder, self._seed, self._txs, self._devices)
+        kind = Meters if self._workload == "meters" else Registers
+        return kind(builder, self._seed, self._txs, self._devices, self._interval)
+
+    def _close_time(self, sequence: int) -> int:
+        return self._start_time + (sequence - FIRST_LEDGER) * self._interval
+
     def _ledgers(self) -> Iterator[tuple[int, list[Record], list[Usage]]]:
         """The whole chain, up to the last ledger to send."""
         builder, chain = Builder(self._network), Chain(f"{self._network}/{self._seed}".encode(), signers=self._signers)
-        workload: Workload
-        if self._workload == "transfers":
-            workload = Transfers(builder, self._seed, self._txs, self._devices)
-        else:
-            kind = Meters if self._workload == "meters" else Registers
-            workload = kind(builder, self._seed, self._txs, self._devices, self._interval)
+        workload = self._new_workload(builder)
         for sequence in itertools.count(FIRST_LEDGER):
             if self.last_ledger is not None and sequence > self.last_ledger:
                 return
-            close_time = self._start_time + (sequence - FIRST_LEDGER) * self._interval
+            close_time = self._close_time(sequence)
             content = workload.fill(sequence, close_time, Random(f"{self._seed}/{sequence}"))
             yield (
                 sequence,

@@ -12,7 +12,8 @@ from tests.support.building import T0, Ledgers, address, reading, run_ingest
 from tests.support.processes import listening
 from tests.support.serving import drained, http, request, sent, served
 
-NAMING = ["/volume", "/volume?by=day"]
+NAMING = ["/volume", "/volume?by=day", "/meter/readings", f"/search?q={address('a')}"]
+NAMING += [f"/{view}/readings?device={address('a')}" for view in ("device", "csv")]
 
 
 @pytest.fixture

@@ -132,7 +132,7 @@ def test_requests_are_json_rpc_and_bounded(url):
     assert http.post(url, json=health).status_code == 204
     assert http.post(url, json=[health | {"id": 1}] * 101).json()["error"]["code"] == -32600
     assert http.post(url, content=b" " * (app.MAX_BODY_BYTES + 1)).status_code == 413
-    assert (http.get(url).status_code, http.post(f"{url}/status").status_code) == (405, 405)
+    assert (http.put(url).status_code, http.post(f"{url}/status").status_code) == (405, 405)
     peers = [socket.create_connection(("127.0.0.1", httpx.URL(url).port)) for _ in range(app.MAX_REQUESTS)]
     for peer in peers:
         peer.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")

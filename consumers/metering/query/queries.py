@@ -24,7 +24,7 @@ from headerlast.stream.times import LAST_SECOND, format_time, parse_duration
 
 _log = logging.getLogger("headerlast")
 # Ledgers close every few seconds, so a store that has had none for this long is not being kept up.
-_STALE_SECONDS = 600
+STALE_SECONDS = 600
 # Sums past this size wait in a temporary file.
 _SPOOL_BYTES = 4 * MIB
 
@@ -175,7 +175,7 @@ class MeterQueries(Queries):
         """
         seconds = None if silent is None else parse_duration(silent)
         with self._selected(device, meter, contract) as (db, state, chosen):
-            if seconds is not None and state.tip and time.time() - state.tip.close_time > _STALE_SECONDS:
+            if seconds is not None and state.tip and time.time() - state.tip.close_time > STALE_SECONDS:
                 _log.warning(
                     "the store itself is stale: its last ledger closed at %s, and silence is measured up to then",
                     format_time(state.tip.close_time),

@@ -1,0 +1,1 @@
+"""The pages that `headerlast serve` gives to a browser."""

@@ -1,0 +1,73 @@
+"""The overview, and the views of what the archive holds."""
+
+from itertools import chain, islice
+
+from headerlast.consumers.api.site.meters import MANY_SERIES
+from headerlast.consumers.api.site.search import devices_like
+from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Visit
+from headerlast.consumers.archive import lookup
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.meter import contract_address
+from headerlast.consumers.metering.registry import list_meters
+from headerlast.consumers.store.store import status_of
+from headerlast.stream.errors import RefusedError, UsageError
+
+_NEWEST_LEDGERS = 10
+# By the parameter `show`: what is listed, and which kinds of it.
+_HISTORIES = {
+    "transfers": ("transfers", ("transfer", "mint", "burn", "clawback")),
+    "fees": ("transfers", None),
+    "transactions": ("transactions", None),
+}
+
+
+def reach(state: State) -> str:
+    held = state.archived
+    return f"The archive holds ledgers {held.start} to {held[-1]}." if held else "The store's archive is empty or off."
+
+
+def overview(visit: Visit) -> Context:
+    """With `live` it leaves out the meters, which cost more than is worth spending on every ledger."""
+    with visit.store.snapshot() as (db, state):
+        tip, status = state.tip.sequence if state.tip else 0, status_of(db, state)
+        newest = [one for back in range(_NEWEST_LEDGERS) if (one := state.ledger(db, tip - back))]
+        oldest = state.ledger(db, state.archived.start) if state.archived else None
+        meters = [] if "live" in visit.query else list_meters(db, state)
+    silent = visit.store.silent_devices() if meters and 0 < status.series <= MANY_SERIES else {}
+    return {"status": status, "newest": newest, "oldest": oldest, "meters": meters, "silent": silent}
+
+
+def ledger(visit: Visit) -> Context:
+    if not (visit.name.isdecimal() and len(visit.name) <= 10):
+        raise UsageError(f"{visit.name!r} is not a ledger's sequence number")
+    with visit.store.snapshot() as (db, state):
+        if not (found := state.ledger(db, int(visit.name))):
+            raise RefusedError(f"the store does not hold ledger {visit.name}", hint=reach(state))
+        archived = found.sequence in state.archived
+        rows = visit.rows(found.opened.tx_count * archived)
+        batches = lookup.batches_from(db, state, found.sequence, rows.start) if rows else ()
+        return {"ledger": found, "rows": rows, "transactions": list(islice(chain.from_iterable(batches), len(rows)))}
+
+
+def transaction(visit: Visit) -> Context:
+    if found := visit.store.transaction(visit.name):
+        return {"tx": found}
+    with visit.store.snapshot() as (_, state):
+        raise RefusedError(f"no transaction has the hash {visit.name}", hint=reach(state))
+
+
+def account(visit: Visit) -> Context:
+    show = visit.query.get("show", "transfers")
+    of, kinds = _HISTORIES.get(show, _HISTORIES["transfers"])
+    history = visit.store.history(visit.name, of, limit=PAGE_ROWS, kinds=kinds, after=visit.query.get("after"))
+    with visit.store.snapshot() as (db, state):
+        metered = any(devices_like(db, state, visit.name, customers=False))
+    return {"show": show, "history": history, "metered": metered}
+
+
+def contract(visit: Visit) -> Context:
+    with visit.store.snapshot() as (_, state):
+        address = contract_address(visit.name, state.network or "")
+    found = visit.store.events(address, types=("contract", "system"), newest_first=True, after=visit.query.get("after"))
+    events = list(islice(found, PAGE_ROWS + 1))
+    return {"address": address, "events": events[:PAGE_ROWS], "more": len(events) > PAGE_ROWS}
