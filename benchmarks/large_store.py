@@ -50,14 +50,11 @@ class Built(Struct):
 class _Original:
     def __init__(self, records: list[Record]) -> None:
         self.opened, *middle, self.close = [record for record in records if not isinstance(record, Network)]
-        made, pieces, runs, self.hashes = LedgerPieces(self.opened), [], [], []
-        for run in (record for record in middle if isinstance(record, TxRun)):
-            columns = Columns(run, self.opened, len(self.hashes), PASSPHRASES["pubnet"])
-            self.hashes += map(columns.hash, range(columns.count))
-            pieces += made.add(batch := take_batch(columns))
-            runs.append(batch.entries)
-        pieces += made.finish()
-        found = numpy.frombuffer(entries.ordered(runs), numpy.uint64).reshape(-1, 2)
+        data = b"".join(record.encode() for record in middle if isinstance(record, TxRun))
+        columns = Columns(TxRun(data, 0, len(data), self.opened.tx_count), self.opened, 0, PASSPHRASES["pubnet"])
+        self.hashes, batch = list(map(columns.hash, range(columns.count))), take_batch(columns)
+        pieces = LedgerPieces(self.opened).add(batch)
+        found = numpy.frombuffer(entries.ordered([batch.entries]), numpy.uint64).reshape(-1, 2)
         self._addresses = found[found[:, 0] < hash_key(bytes(HASH_BYTES))]
         self.tables = [(n & POSITION_MASK, table) for n, data in pieces if (table := events_in(data, 0))]
         trailers = [record.encode() for record in middle if not isinstance(record, TxRun)]

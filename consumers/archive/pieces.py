@@ -5,8 +5,9 @@ their *event table* (event_table.pyx), in blocks of its own. A query for events 
 which are a tenth of the work. The table costs little room, because the records that follow it are compressed
 against it. A short *label* stands before such a frame.
 
-Whichever thread has a batch cuts and compresses it, while its bytes are in the cache. So where the cuts fall depends on
-how a ledger arrived. Only the label, which counts the ledger's earlier events, has to be made in order.
+A piece has the transactions whose records start within the same 128 KiB of the ledger's, however they were batched.
+So the thread that has a batch can compress all of it but the two ends, while its bytes are in the cache. Only those
+ends and the labels, which count the ledger's earlier events, have to be made in order.
 """
 
 import struct
@@ -14,7 +15,6 @@ import threading
 import zlib
 from array import array
 from bisect import bisect_left
-from itertools import pairwise
 
 from msgspec import Struct
 
@@ -74,8 +74,9 @@ class EventTable(Struct, frozen=True, gc=False):
 
 
 class Cut(Struct, frozen=True):
-    """Some transactions' records and their event table. `first` is the position of the first."""
+    """A batch's share of the piece with this `number`, as records and event table. `first` is its position."""
 
+    number: int
     first: int
     records: bytes | memoryview
     table: bytes
@@ -94,11 +95,10 @@ class Frame(Struct, frozen=True):
 
 
 class Archived(Struct, frozen=True):
-    """What the archive takes from a batch: its `transaction_entries`, and its frames or a cut too small for one."""
+    """What the archive takes from a batch: its `transaction_entries`, and its pieces, whole or not."""
 
     entries: bytes
-    frames: list[Frame] = []
-    small: Cut | None = None
+    shares: list[Frame | Cut] = []
 
 
 def piece_id(sequence: int, position: int) -> int:
@@ -126,19 +126,20 @@ def transaction_entries(columns: Columns) -> bytes:
 
 
 def take_batch(columns: Columns) -> Archived:
-    run, (table, table_ends), found = columns.run, table_of(columns), transaction_entries(columns)
-    size = run.end - run.start
-    if size < PIECE_BYTES and columns.count < columns.ledger.tx_count:
-        return Archived(found, small=Cut(columns.first, run.encode(), table))
-    ends, view = [run.start, *run.bodies().ends()], memoryview(run.buffer)
+    run, (table, table_ends), view = columns.run, table_of(columns), memoryview(columns.run.buffer)
+    starts, zero = [run.start, *run.bodies().ends()], run.start - columns.bytes_before
     table_ends.insert(0, 0)
-    count = max(round(size / PIECE_BYTES), 1)
-    rows = sorted({bisect_left(ends, run.start + size * n // count) for n in range(count + 1)})
-    cuts = (
-        Cut(columns.first + start, view[ends[start] : ends[stop]], table[table_ends[start] : table_ends[stop]])
-        for start, stop in pairwise(rows)
-    )
-    return Archived(found, [_frame(columns.ledger, cut) for cut in cuts])
+    shares: list[Frame | Cut] = []
+    row = 0
+    while row < run.count:
+        number = (starts[row] - zero) // PIECE_BYTES
+        stop = min(bisect_left(starts, zero + (number + 1) * PIECE_BYTES), run.count)
+        whole = (row or not columns.first) and (stop < run.count or columns.first + stop == columns.ledger.tx_count)
+        records, events = view[starts[row] : starts[stop]], table[table_ends[row] : table_ends[stop]]
+        cut = Cut(number, columns.first + row, records if whole else bytes(records), events)
+        shares.append(_frame(columns.ledger, cut) if whole else cut)
+        row = stop
+    return Archived(transaction_entries(columns), shares)
 
 
 def _frame(ledger: Open, cut: Cut) -> Frame:
@@ -157,25 +158,27 @@ class LedgerPieces:
     def __init__(self, ledger: Open) -> None:
         self.entries: list[bytes] = []
         self._ledger = ledger
-        self._small: list[Cut] = []
-        self._small_bytes = self._fees = self._refunds = 0
+        self._cuts: list[Cut] = []  # of the piece that is not whole yet
+        self._fees = self._refunds = 0
 
     def add(self, batch: Archived) -> list[Piece]:
         self.entries.append(batch.entries)
-        if batch.small:
-            self._small.append(batch.small)
-            self._small_bytes += len(batch.small.records)
-            if self._small_bytes < PIECE_BYTES:
-                return []
-        return self.finish() + list(map(self._labelled, batch.frames))
+        pieces = []
+        for share in batch.shares:
+            if self._cuts and (isinstance(share, Frame) or share.number != self._cuts[0].number):
+                pieces += self.finish()
+            if isinstance(share, Frame):
+                pieces.append(self._labelled(share))
+            else:
+                self._cuts.append(share)
+        return pieces
 
     def finish(self) -> list[Piece]:
-        """The small batches that are waiting, as one piece."""
-        cuts, self._small, self._small_bytes = self._small, [], 0
+        cuts, self._cuts = self._cuts, []
         if not cuts:
             return []
-        joined = Cut(cuts[0].first, b"".join(cut.records for cut in cuts), b"".join(cut.table for cut in cuts))
-        return [self._labelled(_frame(self._ledger, joined))]
+        records, table = b"".join(cut.records for cut in cuts), b"".join(cut.table for cut in cuts)
+        return [self._labelled(_frame(self._ledger, Cut(cuts[0].number, cuts[0].first, records, table)))]
 
     def _labelled(self, frame: Frame) -> Piece:
         ledger, data = self._ledger, frame.rest

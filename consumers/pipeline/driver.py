@@ -36,26 +36,26 @@ Fill = Callable[[ByteQueue[Step]], Awaitable[None]]
 async def take_in(source: Source, request: Request, engine: Engine, threads: Threads, queue: ByteQueue[Step]) -> None:
     """Turn a source's records into steps, and start the work on transactions at once."""
     ledger: Open | None = None
-    position = 0
+    position = before = 0
 
     async def take(records: list[Record | Repeat]) -> None:
-        nonlocal ledger, position
+        nonlocal ledger, position, before
         for record in records:
             if isinstance(record, TxRun):
                 assert ledger
-                size, work = size_of(record), functools.partial(engine.digest, record, ledger, position)
+                size, work = size_of(record), functools.partial(engine.digest, record, ledger, position, before)
                 # While the sinks' thread keeps up, another thread would only add a wait.
                 handed_over = size >= _WORKER_RUN_BYTES and engine.runs_read > engine.runs_done
                 queue.add(Work(threads.begin(work) if handed_over else work, size), size)
                 engine.runs_read += 1
-                position += record.count
+                position, before = position + record.count, before + size
             elif isinstance(record, Close):
                 queue.add(TimedClose(record, time.monotonic()), 0)
                 engine.closes_read += 1
             elif isinstance(record, Network):
                 engine.network = record.passphrase
             elif isinstance(record, Open):
-                ledger, position = record, 0
+                ledger, position, before = record, 0, 0
                 queue.add(record, 0)
             elif not isinstance(record, Unknown | Subscribe):
                 queue.add(record, 0 if isinstance(record, Repeat) else size_of(record))

@@ -83,9 +83,9 @@ class Engine:
         self._begun = self._prepared = self._awaits_tx_set = self._untidy = False
         self._had_tx_set = True
 
-    def digest(self, run: TxRun, ledger: Open, first: int) -> Digest:
+    def digest(self, run: TxRun, ledger: Open, first: int, bytes_before: int) -> Digest:
         """The part of a run's processing that any thread can do."""
-        batch = TxBatch(run, ledger, first, str(self.network), check_events=self.verify)
+        batch = TxBatch(run, ledger, first, str(self.network), check_events=self.verify, bytes_before=bytes_before)
         return batch, [(n, self._sinks[n].extract(batch)) for n in self.resumption.audience(ledger.sequence)]
 
     @property

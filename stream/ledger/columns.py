@@ -38,13 +38,16 @@ class ClassicCheck(Struct, frozen=True):
 
 class Columns:
     """`ledger` is the run's OPEN record, and `first` is the position of its first transaction in the ledger.
+    `bytes_before` is the size of the ledger's earlier TX records, for whoever writes the archive.
 
     Envelopes lie in `envelope_data`, and all other spans in `data`. Neither need be in wire form: `run` gives that.
     """
 
-    def __init__(self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True) -> None:
+    def __init__(
+        self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True, bytes_before: int = 0
+    ) -> None:
         self.run, self.ledger, self.first, self.network = run, ledger, first, network
-        self.count = run.count
+        self.count, self.bytes_before = run.count, bytes_before
         try:
             walked = Walked.of(run, network)
         except ShapeError as error:

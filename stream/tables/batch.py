@@ -16,9 +16,11 @@ class TxBatch(Contents):
     `ledger` is their OPEN record and `first` is the position of the first among the ledger's.
     """
 
-    def __init__(self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True) -> None:
+    def __init__(
+        self, run: TxRun, ledger: Open, first: int, network: str, *, check_events: bool = True, bytes_before: int = 0
+    ) -> None:
         self.ledger, self.first = ledger, first
-        self.columns = Columns(run, ledger, first, network, check_events=check_events)
+        self.columns = Columns(run, ledger, first, network, check_events=check_events, bytes_before=bytes_before)
         if check_events:
             found = Builder(network, ())
             found.add(Job.CHECK, Stage.TRANSACTIONS, self.columns, range(run.count))

@@ -16,7 +16,7 @@ from headerlast.consumers.store.migration.old_formats import Progress
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.limits import MIB
-from headerlast.stream.wire.records import TxRun
+from headerlast.stream.wire.records import TxRun, size_of
 
 # One transaction takes up to so many ledgers, and ends with the one that reaches so many compressed bytes.
 LEDGERS_AT_ONCE, _BYTES_AT_ONCE = 64, 4 * MIB
@@ -80,11 +80,12 @@ def _remake(sequence: int, stored: StoredLedger | None, old: dict[int, bytes], n
     if not stored:
         raise damaged(sequence)
     opened, close = stored.open_and_close()
-    made, pieces, trailers, position = LedgerPieces(opened), [], [], 0
+    made, pieces, trailers, position, size = LedgerPieces(opened), [], [], 0, 0
     for record in (record for data in old.values() for record in records_in(data, sequence)):
         if isinstance(record, TxRun):
-            pieces += made.add(take_batch(Columns(record, opened, position, network, check_events=False)))
-            position += record.count
+            columns = Columns(record, opened, position, network, check_events=False, bytes_before=size)
+            pieces += made.add(take_batch(columns))
+            position, size = position + record.count, size + size_of(record)
         else:
             trailers.append(record.encode())
     ledger = StoredLedger.of(opened, close, len(trailers))
