@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from headerlast.producers.retrying import Backoff
 from headerlast.stream.errors import GapError, UnreachableError, gap
-from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, select
+from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, check_start, select
 from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record
 
@@ -38,7 +38,7 @@ class Filled(Wrapper):
 
     def __init__(self, source: Source, filler: Source) -> None:
         super().__init__(source)
-        self._filler, self.sources = filler, (source, filler)
+        self._filler, self.sources, self.seeks = filler, (source, filler), True
         self._filling = trio.CancelScope()
         self._deadline = math.inf
 
@@ -96,6 +96,8 @@ class Filled(Wrapper):
                     await forward(records[sent:index])
                     sent = index
                     await fill(record.sequence - 1, f"the source has ledger {record.sequence} next")
+                    if not self.source.seeks:
+                        check_start(request, record.sequence, record.close_time)
             await forward(records[sent:])
             forwarding = False
 
@@ -118,6 +120,7 @@ class InTurn(Source):
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
         self.repeatable = all(source.repeatable for source in sources)
+        self.seeks = any(source.seeks for source in sources)
         self._current = sources[0]
         self._stopping = False
 

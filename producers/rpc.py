@@ -228,7 +228,7 @@ class Polling:
 class Rpc(Source):
     """Follows the server without end. With no start it begins at the latest ledger."""
 
-    repeatable = True
+    repeatable = seeks = True
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self.client = RpcClient(url, headers)

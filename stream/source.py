@@ -77,6 +77,8 @@ class Source(ABC):
     # Whether it ends by itself, and whether `produce` can be called again for the same ledgers.
     finite = False
     repeatable = False
+    # Whether it finds a start in time by itself, and so is the one to refuse a start that it does not reach back to.
+    seeks = False
     # The last ledger that it will yield, as far as it knows so far. Progress bars read this.
     last_ledger: int | None = None
     # How often it has lost its server, or had to ask again.
@@ -102,7 +104,7 @@ class Wrapper(Source):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.repeatable, self.named_network = source.repeatable, source.named_network
+        self.repeatable, self.seeks, self.named_network = source.repeatable, source.seeks, source.named_network
 
     @property
     def finite(self) -> bool:  # type: ignore[override]
@@ -123,6 +125,7 @@ class Wrapper(Source):
 class Seekable(Source):
     """A source that knows its ledgers' range and can be pickled, so that workers can read parts of it."""
 
+    seeks = True
     # Ranges that start and end at multiples of this share no download.
     stride = 1
 

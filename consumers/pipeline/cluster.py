@@ -12,7 +12,6 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from datetime import datetime
 from typing import Any
 
 import trio
@@ -28,7 +27,6 @@ from headerlast.consumers.sink import Buffered, Remote
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
 from headerlast.stream.ledger.chain import Position
-from headerlast.stream.ledger.selection import warn_if_late
 from headerlast.stream.source import Request, Seekable, Source
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tasks import ByteQueue
@@ -150,8 +148,6 @@ async def spread(
     remotes = await threads.call(lambda: [sink.remote(until) for sink in sinks])
     if not ledgers or (request.after and ledgers.start <= request.after.sequence):
         return None
-    if isinstance(request.first(), datetime):
-        warn_if_late(request, ledgers.start, await source.close_time(ledgers.start))
     job = Job(source, request, ledgers.start, engine.verify, remotes)
     scale = max((sink.range_scale for sink in sinks), default=1)
     first, size, last = ledgers.start, _FIRST_TASK_LEDGERS * scale, None

@@ -146,8 +146,8 @@ class Filler:
             return self._plan.shortfall(db, stored, built)
 
     def _in_archive(self, start: Bound | None) -> Bound | None:
-        """A rebuild from a time takes what the archive has before it, with no warning about the rest."""
-        if not (self._plan.since and isinstance(start, datetime)):
+        """A rebuild from a time takes what the archive has of it. The plan tells whether that is enough."""
+        if not isinstance(start, datetime):
             return start
         with self._store.snapshot() as (db, stored):
             return first_archived_since(db, stored, int(start.timestamp())) or start
@@ -157,12 +157,13 @@ class Filler:
         return min(filter(None, (stored.first_ledger, old.ledgers.start if old else None)))
 
     async def _read_source(self, source: Source, stored: State, built: State) -> State:
-        """With no start, a source that begins after the usual one is read from its own first ledger."""
+        """Unless a ledger is given as the start, a source that begins after it is read from its own first ledger."""
         start = self._plan.start or self._usual_start(stored)
         try:
             return await self._read(source, start, stored, built)
         except GapError as error:
-            if self._plan.start or built.tip or error.ledger != start or not source.repeatable:
+            later = source.finite if isinstance(start, datetime) else not self._plan.start and error.ledger == start
+            if built.tip or not (later and source.repeatable):
                 raise
         return await self._read(source, None, stored, built)
 

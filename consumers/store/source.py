@@ -24,6 +24,7 @@ from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.errors import RefusedError, blame, gap
 from headerlast.stream.kept_files import Kind, kind_of, real_path
+from headerlast.stream.ledger.selection import check_start
 from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Seekable, Send
 from headerlast.stream.wire.records import Network, Record, in_chunks
 
@@ -144,6 +145,8 @@ class ArchiveSource(Seekable):
         self.last_ledger = min(held.stop, _stop(db, state, self._offered)) - 1
         if not isinstance(first, int):
             first = max(_sequence_of(db, state, first), oldest)
+            if first == held.start:
+                check_start(request, first, lookup.stored_ledger(db, state, first).close_time)
         elif request.after and held[-1] < request.after.sequence:
             first = held[-1]  # behind the reader, or of a chain that was reset: this ledger tells which
         first = max(first, FIRST_LEDGER)

@@ -23,6 +23,7 @@ from headerlast.producers.retrying import Backoff
 from headerlast.stream.compression import zstd
 from headerlast.stream.errors import DataError, HeaderlastError, UnavailableError, blame, gap
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
+from headerlast.stream.ledger.selection import check_start
 from headerlast.stream.source import FIRST_LEDGER, Request, Seekable, Send, first_closed_from
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.wire.records import Network, Record, in_chunks
@@ -104,6 +105,8 @@ class Lake(Seekable):
             else:
                 held = range(await self._next_held(FIRST_LEDGER), self.last_ledger + 1)
                 first = held.start if first is None else await first_closed_from(first, held, self.close_time)
+                if first == held.start and request.start is not None:
+                    check_start(request, first, await self.close_time(first))
         elif request.after and self.last_ledger and self.last_ledger < request.after.sequence:
             first = self.last_ledger  # behind the reader, or of a chain that was reset: this ledger tells which
         first = max(first, FIRST_LEDGER)

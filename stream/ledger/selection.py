@@ -8,7 +8,7 @@ import trio
 from msgspec import Struct
 
 from headerlast.stream import limits
-from headerlast.stream.errors import DataError, UsageError, gap
+from headerlast.stream.errors import DataError, GapError, UsageError, gap
 from headerlast.stream.ledger.chain import check_network, check_repeat
 from headerlast.stream.source import FIRST_LEDGER, Request, Source
 from headerlast.stream.times import format_time
@@ -18,7 +18,7 @@ from headerlast.stream.wire.order import Order
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Record
 
 _log = logging.getLogger("headerlast")
-# Ledgers close every 5 s or so, and a longer wait for the first suggests that the source lacks some.
+# Ledgers close every 5 s or so, and a longer wait for the first means that the source lacks some.
 LATE_START_SECONDS = 60
 
 
@@ -28,22 +28,28 @@ class Repeat(Struct, frozen=True):
     header: Header
 
 
-def warn_if_late(request: Request, sequence: int, close_time: int) -> None:
-    """Point out a first ledger that closed well after the start: a store can't take earlier ones later."""
-    if isinstance(request.start, datetime) and close_time > request.start.timestamp() + LATE_START_SECONDS:
-        since, closed = format_time(request.start), format_time(close_time)
-        _log.warning("the source has no ledger from %s until ledger %d, at %s", since, sequence, closed)
+def check_start(request: Request, sequence: int, close_time: int) -> None:
+    """Refuse a source whose oldest ledger closed well after the time at which the reader wants to begin."""
+    start = request.first()
+    if isinstance(start, datetime) and sequence > FIRST_LEDGER and close_time > start.timestamp() + LATE_START_SECONDS:
+        error = GapError(
+            f"the source has no ledger from {format_time(start)} until ledger {sequence}, at {format_time(close_time)}",
+            hint=f"Name a source that holds the earlier ones with `fill_from=`, or skip them with `start={sequence}`.",
+        )
+        error.last = sequence - 1
+        raise error
 
 
 class Selection:
     """Yields NETWORK once and then ledgers. GOODBYE passes only to abandon a pending ledger.
 
     A ledger from before the first one is an error, unless `resumes`: a store skips all that is below its tip.
-    Nor is it one after a GOODBYE, since a producer that starts again may do so anywhere.
+    Nor is it one after a GOODBYE, since a producer that starts again may do so anywhere. `seeks` is the source's.
     """
 
-    def __init__(self, request: Request, *, resumes: bool = False) -> None:
-        self._request = request
+    def __init__(self, request: Request, *, resumes: bool = False, seeks: bool = False) -> None:
+        self._request, self._seeks = request, seeks
+        self._last_early = 0  # of the ledgers before the start
         self._resumes = resumes
         self._order = Order()
         self._network = request.network
@@ -116,9 +122,11 @@ class Selection:
         stop = min(stop, request.end + 1) if isinstance(request.end, int) else stop
         if wanted and wanted < stop and (self.done or last is None):
             raise gap(wanted, stop - 1, f"the source has ledger {record.sequence} next")
+        if early:
+            self._last_early = record.sequence
+        elif not (last or self._seeks or record.sequence == self._last_early + 1):
+            check_start(request, record.sequence, record.close_time)
         if self._passing:
-            if not (self._first or last):
-                warn_if_late(request, record.sequence, record.close_time)
             self._first = self._first or record.sequence
             yield record
 
@@ -143,7 +151,7 @@ async def select(
     resumes: bool = False,
 ) -> None:
     """Run a source through a `Selection` until either ends."""
-    selection = Selection(request, resumes=resumes)
+    selection = Selection(request, resumes=resumes, seeks=source.seeks)
 
     async def send(records: list[Record]) -> None:
         for selected in up_to_error(selection.feed(records)):

@@ -4,16 +4,17 @@ import json
 import os
 import signal
 import struct
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from headerlast.producers import open_source
-from headerlast.stream import DataError, UsageError
+from headerlast.stream import DataError, GapError, UsageError
 from headerlast.stream.compression import zstd
 from headerlast.stream.lcm.to_lcm import history_entry, mark
-from tests.support.building import Bytes, emulated, encode, run_consume, run_ingest
-from tests.support.lakes import batch, lcms_of
+from tests.support.building import T0, Bytes, Ledgers, emulated, encode, run_consume, run_ingest
+from tests.support.lakes import batch, lcms_of, write_lake
 from tests.support.processes import await_line, cli, json_lines, started
 from tests.support.stores import contents
 
@@ -210,8 +211,31 @@ def test_an_unnamed_pipe_is_not_followed_past_its_writer():
     assert "verified 6 ledgers" in cli("verify", "/dev/stdin", "--follow", stdin=MARKED).stdout
 
 
-def test_a_late_start_and_a_converted_gap_are_pointed_out():
+@pytest.mark.parametrize("kind", ["files", "lake", "store", "filled"])
+def test_a_time_that_the_source_does_not_reach_back_to_is_a_gap(kind):
+    chain = Ledgers()
+    for hour in range(5):
+        chain.close(T0 + 3600 * hour)
+    Path("whole").write_bytes(encode(chain.ledgers))
+    Path("files").write_bytes(encode(chain.ledgers[2:]))
+    Path("first").write_bytes(encode(chain.ledgers[:1]))
+    write_lake(Path("lake"), lcms_of(chain.ledgers[2:]))
+    run_ingest(open_source("files"), "store")
+
+    def count(minutes, fill_from=None):
+        if kind == "filled":
+            source = open_source("files", fill_from=fill_from or "first")
+        else:
+            source = open_source(kind, fill_from=fill_from)
+        return run_consume(source, start=datetime.fromtimestamp(T0 + 60 * minutes, UTC)).ledgers
+
+    with pytest.raises(GapError, match="no ledger from .* until ledger"):
+        count(30)
+    assert (count(30, "whole"), count(120), count(150)) == (4, 3, 2)
+
+
+def test_a_start_before_the_chain_began_is_none_and_a_converted_gap_is_pointed_out():
     done = cli("convert", "-", "--start", "2025-12", stdin=encode([CHAIN[0], CHAIN[3]]))
-    assert "no ledger from 2025-12-01T00:00:00Z until ledger 2" in done.stderr
+    assert "no ledger from" not in done.stderr
     assert "a gap: ledger 5 follows ledger 2" in done.stderr
     assert cli("convert", "-", "--start", "2026-01-01T00:00:02", stdin=MARKED).stderr == ""
