@@ -61,9 +61,8 @@ async def ingest(
     async def work() -> None:
         with contextlib.closing(Threads(1)) as thread:
             await thread.drive(take_lock())
-            store = StoreSink(
-                opened[0], open_writer if is_postgres(db) else None, run.summary, on_commit or (lambda _: None)
-            )
+            reopen, report = open_writer if is_postgres(db) else None, on_commit or (lambda _: None)
+            store = StoreSink(opened[0], reopen, run.summary, report, verified=options.get("verify", True))
             with contextlib.closing(store):
                 _warn(store.writer, run.request.start)
                 await run.into([store, *adapters])

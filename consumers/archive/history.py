@@ -125,6 +125,8 @@ class _HistoryFinder(Finder[History[_Row]]):
         for spot in spots:
             view, row = copy.copy(walked), rows[spot]
             view.ledger, view.first = opened[spot[0]], spot[1] - row
+            if not self._state.archive.is_verified(spot[0]):
+                view.verified, view.proven = False, bytes(walked.count)
             parts.append((view, range(row, row + 1)))
         return parts, [bodies[rows[spot]] for spot in spots]
 

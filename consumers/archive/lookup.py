@@ -28,7 +28,7 @@ def find_transaction(db: Database, state: State, tx_hash: bytes) -> TxBatch | No
         opened = stored_ledger(db, state, sequence).opened
         run = _run_from(db, sequence, position)
         one = TxRun(run.buffer, run.start, run.bodies()[0][-1], 1)
-        batch = TxBatch(one, opened, position, str(state.network))
+        batch = TxBatch(one, opened, position, str(state.network), check_events=state.archive.is_verified(sequence))
         if tx_hash == batch.columns.hashes or tx_hash == batch.columns.inner_hashes:
             return batch
     return None
@@ -39,7 +39,7 @@ def batches_from(db: Database, state: State, sequence: int, position: int = 0) -
     opened = stored_ledger(db, state, sequence).opened
     while position < opened.tx_count:
         run = _run_from(db, sequence, position)
-        yield TxBatch(run, opened, position, str(state.network))
+        yield TxBatch(run, opened, position, str(state.network), check_events=state.archive.is_verified(sequence))
         position += run.count
 
 

@@ -70,8 +70,10 @@ class StoreSink(Sink):
         reopen: Callable[[], Writer] | None,
         summary: Summary,
         report: Callable[[Committed], object],
+        *,
+        verified: bool = True,
     ) -> None:
-        self.writer = writer
+        self.writer, self._verified = writer, verified
         self._reopen, self._summary, self._report = reopen, summary, report
         self._kept: list[_Kept] = []
         self._unreported: deque[Committed] = deque()
@@ -180,7 +182,7 @@ class StoreSink(Sink):
         await self._persist(lambda: self.writer.fold())
 
     def _commit(self, kept: _Kept, ledger: Ledger) -> None:
-        kept.committed = self.writer.commit(ledger)
+        kept.committed = self.writer.commit(ledger, self._verified)
 
     async def _report_all(self) -> None:
         try:

@@ -192,12 +192,14 @@ class Writer:
             for part in self._parts:
                 part.prepare()
 
-    def commit(self, ledger: Ledger) -> Committed:
+    def commit(self, ledger: Ledger, verified: bool) -> Committed:
         """What to report once the ledger is flushed."""
         self._migrate()
         for part in self._parts:
             part.commit(ledger)
         state, tally = self.state, self._rollup.tally
+        if not verified:
+            state.archive.note_unverified(ledger.sequence)
         if not state.first_ledger:
             state.network, state.first_ledger, state.first_hash = ledger.network, ledger.sequence, ledger.hash
         state.transactions, state.began = state.transactions + ledger.transactions, None

@@ -9,6 +9,7 @@ import pytest
 import stellar_sdk as sdk
 from msgspec.structs import replace
 
+from headerlast.consumers import Meter, Store
 from headerlast.consumers import read as read_ledgers
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
@@ -16,7 +17,7 @@ from headerlast.producers.emulator.values import i128, mapping, string, symbol, 
 from headerlast.stream import DataError, UsageError
 from headerlast.stream.xdr.pack import ONE, array, i64
 from tests.support import classic
-from tests.support.building import T0, Bytes, Ledgers, contract, emit, encode, run_consume
+from tests.support.building import T0, Bytes, Ledgers, contract, emit, encode, key, run_consume, run_ingest
 from tests.support.classic import account_id, draft, ledger_of
 from tests.support.closing import closed, read
 from tests.support.forging import PUBNET, Forger, real_ledgers
@@ -131,6 +132,39 @@ def test_deposits_are_what_others_provably_paid():
     ]
     assert [one.position for one in ledger.deposits({BOB}, contracts=name(USD))] == [1]
     assert {(one.memo, one.memo_type) for one in ledger.transfers() if one.trade} == {(None, None)}
+
+
+def paying_chain():
+    """Each ledger has a classic payment and a token's transfer from the same account, which is returned too."""
+    chain = Ledgers()
+    sender = chain.account.key
+    topics = [symbol("transfer"), values.account(sender), values.account(key("b"))]
+    for n in range(4):
+        payment = chain.builder.payment(chain.chain.sequence, chain.account, chain.account, 5)
+        chain.close(T0 + n, payment, emit(topics, i128(1)))
+    return chain.ledgers, sdk.StrKey.encode_ed25519_public_key(sender)
+
+
+def test_a_store_calls_nothing_proven_that_came_in_unverified(db):
+    ledgers, sender = paying_chain()
+    for count, verify in (1, True), (3, False), (4, True):
+        run_ingest(Bytes(encode(ledgers[:count])), db, verify=verify)
+    sequences = [ledger[0].sequence for ledger in ledgers]
+    with Store(db) as store:
+        events = list(store.events())
+        for rows in (
+            [one for one in events if one.type != "fee"],
+            store.transfers(sender, kinds="transfer"),
+            [one for event in events for one in store.transaction(event.tx_hash).transfers(kinds="transfer")],
+        ):
+            assert {(one.ledger, one.proven) for one in rows} == set(zip(sequences, [True, False, False, True]))
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_reading_from_an_event_is_covered_where_the_event_is_proven(verify):
+    meter = Meter("paid", topics=["transfer"], device="topics[1]", value="data")
+    summary = run_ingest(Bytes(encode(paying_chain()[0])), "store.db", meters=[meter], verify=verify)
+    assert (summary.readings, summary.uncovered_readings) == (8, 0 if verify else 8)
 
 
 def test_a_token_is_a_deposit_only_where_it_is_named_and_nothing_is_without_the_checks():

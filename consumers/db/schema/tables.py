@@ -43,3 +43,12 @@ class ArchiveState(Struct, kw_only=True):
     retention: int = field(name="ledger_retention", default=7 * 86_400)
     first: int = field(name="archive_first", default=0)
     index_segments: int = 0
+    # The first and last of each run of ledgers that came in without the hash checks.
+    unverified: list[tuple[int, int]] = []
+
+    def note_unverified(self, sequence: int) -> None:
+        runs = self.unverified
+        runs.append((runs.pop()[0] if runs and runs[-1][1] == sequence - 1 else sequence, sequence))
+
+    def is_verified(self, sequence: int) -> bool:
+        return not any(first <= sequence <= last for first, last in self.unverified)

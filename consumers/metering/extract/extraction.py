@@ -15,7 +15,7 @@ from headerlast.stream.tables.assets import contract_of
 from headerlast.stream.tables.events import EVENTS
 from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.tables.operations import CALLS
-from headerlast.stream.tables.table import CONTRACT
+from headerlast.stream.tables.table import CONTRACT, POSITION, PROVEN
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.addresses import contract_id, contract_text
 from headerlast.stream.xdr.pack import read_u32, u32
@@ -105,6 +105,10 @@ class _Search:
                 ranks.append(rank)
         if judged:
             accepted = Accepted.of(judged).merged(accepted, [*ranks, *range(len(accepted))])
+        if self._rules.provable and not all(accepted.covered):  # a classic operation may prove its events
+            cells = RowFilter({"contract"}, frozenset(accepted.contracts)).select(EVENTS, [POSITION, PROVEN], columns)
+            unproven = {at for at, proven in zip(cells.objects(POSITION), cells.objects(PROVEN)) if not proven}
+            accepted.covered = [position not in unproven for position in accepted.positions]
         found.accepted = found.accepted.merged(accepted)
         if self._assets:
             found.assets |= self._assets.of(accepted, columns)

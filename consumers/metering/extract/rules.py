@@ -65,6 +65,7 @@ class Rules:
             reason = f"unreadable: its value is outside a register that rolls over at {self.rollover}"
         else:
             source = None if claim.source == device else claim.source
-            covered, tx_hash = self.provable and bool(self.meter.function or columns.proven[row]), columns.hash(row)
+            covered = columns.verified if self.meter.function else self.provable and bool(columns.proven[row])
+            tx_hash = columns.hash(row)
             return Reading(self.number, contract, device, timestamp, claim.units, source, position, tx_hash, covered)
         return Rejection(self.number, contract, device, position, columns.hash(row), reason)
