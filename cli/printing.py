@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
-from headerlast.consumers.text_forms import NUMBER, csv_cell, python_value
+from headerlast.consumers.text_forms import NUMBER, csv_cell, movement, python_value
 from headerlast.stream.errors import UsageError
 from headerlast.stream.tables.events import Event
+from headerlast.stream.tables.transfers import Transfer
 from headerlast.stream.text import printable, printable_json
 
 Row = Mapping[str, Any]
@@ -31,6 +32,14 @@ def _text(value: Any) -> str:
 
 def event_values(event: Event) -> str:
     return f"{python_value(event.topics)} {python_value(event.data)}"
+
+
+def transfer_line(transfer: Transfer) -> str:
+    kind, amount, sender, recipient = movement(transfer)
+    ends = (("from", sender), ("to", recipient), ("muxed id", transfer.muxed_id))
+    named = (f"{word} {end}" for word, end in ends if end is not None)
+    notes = " (trade)" * transfer.trade + " (not proven)" * (not transfer.proven)
+    return " ".join([kind, amount, transfer.asset or transfer.contract, *named]) + notes
 
 
 def table(rows: Sequence[Row], columns: Sequence[str], indent: str = "") -> None:

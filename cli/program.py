@@ -12,6 +12,7 @@ from headerlast.cli.commands import (
     demo,
     events,
     export,
+    history,
     ingest,
     inspect,
     meter,
@@ -32,7 +33,7 @@ from headerlast.stream.text import printable
 _SECTIONS = {
     "Read ledgers": (verify.verify, inspect.inspect, export.export, produce.convert),
     "Keep a store": (ingest.ingest, query.status, query.check, backup.backup, backup.restore),
-    "Query a store": (tx.tx, events.events, serve.serve),
+    "Query a store": (tx.tx, history.history, events.events, serve.serve),
     "Bill from meters": (
         volume.volume,
         statement.statement,

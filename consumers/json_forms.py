@@ -11,11 +11,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from headerlast.consumers.archive.history import id_of
 from headerlast.consumers.metering.query.volume import Volume
 from headerlast.stream.tables.transactions import Transaction
+from headerlast.stream.tables.transfers import Transfer
 from headerlast.stream.times import format_time
 
 _RENAMED = {"start": "from", "end": "to"}
+_WIDE = "amount", "muxed_id", "sequence", "memo"
 
 
 def b64(data: bytes) -> str:
@@ -56,6 +59,13 @@ def _volume(volume: Volume) -> dict[str, Any]:
         "customer": volume.customer,
         "flags": list(volume.flags),
     }
+
+
+def row_json(row: Transfer | Transaction) -> dict[str, Any]:
+    """A row of an account's history. Amounts, ids and sequence numbers are strings, as in XDR-JSON."""
+    found = {"id": id_of(row)} | {name: _plain(name, getattr(row, name)) for name in row.__dataclass_fields__}
+    wide = {name: str(found[name]) for name in _WIDE if found.get(name) is not None}
+    return found | wide | {"close_time": format_time(row.close_time)}
 
 
 def to_json(result: Struct) -> dict[str, Any]:

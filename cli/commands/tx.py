@@ -6,7 +6,7 @@ import msgspec
 from headerlast.cli import options, printing
 from headerlast.consumers import Store, text_forms
 from headerlast.consumers.json_forms import to_json
-from headerlast.stream import Operation, RefusedError, Transfer, xdr_to_json
+from headerlast.stream import Operation, RefusedError, xdr_to_json
 from headerlast.stream.text import exact
 
 _PARTS = {"envelope": "TransactionEnvelope", "result": "TransactionResult", "meta": "TransactionMeta"}
@@ -43,7 +43,7 @@ def tx(tx_hash: str, db: str, as_json: bool, xdr_json: bool) -> None:
     for call in found.calls():
         print("call", call.contract, call.function, text_forms.python_value(call.args), text_forms.call_outcome(call))
     for transfer in found.transfers():
-        print(_transfer_line(transfer) + " (trade)" * transfer.trade + " (not proven)" * (not transfer.proven))
+        print(printing.transfer_line(transfer))
     for event in found.events():
         print(f"event {event.contract} {printing.event_values(event)}" + " (not proven)" * (not event.proven))
     print("For all of it, pass --xdr-json, or --json for its XDR.")
@@ -53,10 +53,3 @@ def _operation_line(operation: Operation) -> str:
     code, body = text_forms.operation_code(operation), text_forms.operation_body(operation)
     words = f"operation {operation.index} {operation.type} by {operation.source}", code and f"({code})", body
     return " ".join(filter(None, words))
-
-
-def _transfer_line(transfer: Transfer) -> str:
-    kind, amount, sender, recipient = text_forms.movement(transfer)
-    ends = (("from", sender), ("to", recipient), ("muxed id", transfer.muxed_id))
-    named = (f"{word} {end}" for word, end in ends if end is not None)
-    return " ".join([kind, amount, transfer.asset or transfer.contract, *named])

@@ -1,0 +1,79 @@
+"""`history`."""
+
+import sys
+from functools import partial
+
+import click
+
+from headerlast.cli import options, printing
+from headerlast.consumers import Store
+from headerlast.consumers.archive.history import id_of
+from headerlast.consumers.archive.paging import Limit
+from headerlast.consumers.json_forms import row_json
+from headerlast.stream import Transaction, Transfer
+from headerlast.stream.times import format_time
+
+_PAGE_ROWS = 100
+
+
+@click.command()
+@click.argument("account")
+@options.db
+@click.option("--transactions", is_flag=True, help="List its transactions, failed ones too, in place of its transfers.")
+@click.option("--contract", "contracts", multiple=True, metavar="C…", help="Only this token or asset. Repeatable.")
+@click.option(
+    "--kind", "kinds", multiple=True, metavar="KIND", help="Only transfer, mint, burn, clawback or fee. Repeatable."
+)
+@click.option(
+    "--start", type=options.parsed("ledger|date", options.bound), help="The first ledger, or the time to start from."
+)
+@click.option(
+    "--end", type=options.parsed("ledger|date", options.bound), help="The last ledger, or the time to stop before."
+)
+@click.option("--oldest-first", is_flag=True, help="Begin at the start, and go forwards.")
+@click.option("--after", metavar="ID", help="Go on after this row, in either order.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after this many rows.")
+@options.as_json
+def history(
+    account: str,
+    db: str,
+    transactions: bool,
+    contracts: tuple[str, ...],
+    kinds: tuple[str, ...],
+    start: Limit,
+    end: Limit,
+    oldest_first: bool,
+    after: str | None,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List an account's archived transfers or transactions, newest first.
+
+    ACCOUNT is the address of an account, a muxed account, a contract, a pool or a claimable balance.
+
+    Example: headerlast history GACCOUNT… --kind transfer --limit 20
+    """
+    of, left = "transactions" if transactions else "transfers", limit or sys.maxsize
+    with Store(db) as store:
+        read = partial(store.history, account, of, contracts=contracts or None, kinds=kinds or None, start=start)
+        while True:
+            page = read(end=end, newest_first=not oldest_first, after=after, limit=min(left, _PAGE_ROWS))
+            if as_json:
+                printing.json_lines(map(row_json, page.rows))
+            else:
+                sys.stdout.writelines(f"{id_of(row)} {format_time(row.close_time)} {_line(row)}\n" for row in page.rows)
+            sys.stdout.flush()
+            after, left = page.cursor, left - len(page.rows)
+            if not (page.more and left):
+                break
+    if page.first_close_time is None:
+        print("The archive is empty.", file=sys.stderr)
+    else:
+        since = format_time(page.first_close_time)
+        print(f"The archive goes back to ledger {page.first_ledger}, which closed at {since}.", file=sys.stderr)
+
+
+def _line(row: Transfer | Transaction) -> str:
+    if isinstance(row, Transfer):
+        return printing.transfer_line(row)
+    return f"{row.hash.hex()} {row.result_code} by {row.source}"
