@@ -1,6 +1,7 @@
 """The read API's routes, the limits of a request, and the status of each kind of failure."""
 
 import asyncio
+import functools
 import logging
 import socket
 import time
@@ -11,7 +12,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from headerlast.consumers.api import streams
+from headerlast.consumers.api import history_page, streams
 from headerlast.consumers.api.access import Access
 from headerlast.consumers.api.connections import BusyError, Connections
 from headerlast.consumers.api.cors import cors_headers
@@ -23,7 +24,7 @@ from headerlast.consumers.api.rpc.call import Backend, NoParams, RpcError
 from headerlast.consumers.api.rpc.methods import get_health
 from headerlast.consumers.api.site.pages import Pages
 from headerlast.consumers.api.volume_page import volume_page
-from headerlast.consumers.archive.events import GoneError
+from headerlast.consumers.archive.paging import GoneError
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError
 
@@ -122,6 +123,8 @@ class App:
         if not self._access.answers(request):
             return _json({"error": _WRONG_HOST}, 421)
         route = self._routes.get(request.path.rstrip("/") or "/")
+        if found := history_page.PATH.fullmatch(request.path):
+            route = _Route(_READING, functools.partial(self._history, found[1], found[2]))
         if request.method in _READING and (route is None or request.path == "/") and Pages.wanted(request):
             route, shared = self._pages, {}  # no other site's script has a use for a page
         if route is None:
@@ -175,6 +178,10 @@ class App:
 
         query = _query(request)
         return await self._pools.run(Pool.VOLUMES, read)
+
+    async def _history(self, account: str, of: str, request: web.BaseRequest) -> web.Response:
+        read = functools.partial(history_page.history_page, self._store, account, of, _query(request))
+        return _json(await self._pools.run(Pool.SEARCHES, read))
 
     async def _status(self, request: web.BaseRequest) -> web.Response:
         check_names(_query(request), ())

@@ -16,7 +16,6 @@ from msgspec import Struct
 from headerlast.consumers.archive import event_table, index, lookup
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK
 from headerlast.consumers.archive.paging import Between, EventId, Finder, check_held
-from headerlast.consumers.archive.paging import GoneError as GoneError
 from headerlast.consumers.archive.pieces import EventTable, damaged, events_in, head_size, piece_id
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State

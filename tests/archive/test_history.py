@@ -1,7 +1,10 @@
 """An address's history must equal a plain pass over the same ledgers."""
 
 import functools
+import json
 import random
+import urllib.error
+import urllib.request
 from itertools import islice
 
 import pytest
@@ -9,6 +12,7 @@ import stellar_sdk as sdk
 
 from headerlast.consumers import Store, read
 from headerlast.consumers.archive import entries, paging, pieces, queries
+from headerlast.consumers.archive.history import id_of
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.chain import Chain
@@ -20,6 +24,8 @@ from tests.release.recorded import released_store
 from tests.support.archives import history_sizes, merge, shrink
 from tests.support.building import T0, Bytes, Ledgers, address, encode, key, run_ingest
 from tests.support.classic import draft, gains
+from tests.support.processes import cli, json_lines
+from tests.support.serving import served
 
 NAMES = ["sender", "sender", "ann", "ann", "bob", "cat", "dan"]
 ANN = address("ann")
@@ -207,6 +213,37 @@ def test_what_can_not_be_answered_in_full_is_refused():
         assert secret not in str(caught.value)
     with Store("off.db") as store, pytest.raises(RefusedError, match="keeps no archive"):
         store.transactions(ANN)
+
+
+def test_the_routes_and_the_command_give_the_same_rows():
+    def get(path):
+        try:
+            with urllib.request.urlopen(f"{url}/accounts/{path}") as reply:
+                return json.load(reply)
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, json.load(error).get("parameter")
+
+    chain = without_events(100)[:30]
+    run_ingest(Bytes(encode(chain)), "headerlast.db")
+    with served("headerlast.db") as url:
+        for of, rows in scan(Bytes(encode(chain))).items():
+            found = [get(f"{ANN}/{of}?limit=7")]
+            while found[-1]["more"]:
+                found.append(get(f"{ANN}/{of}?limit=7&cursor={found[-1]['cursor']}"))
+            given = [row for page in found for row in page[of]]
+            assert [row["id"] for row in given] == [id_of(row) for row, own in rows if ANN in own][::-1]
+            assert found[0]["archive"] == {"first_ledger": 2, "first_close_time": format_time(T0), "last_ledger": 31}
+            done = cli("history", ANN, "--json", *["--transactions"] * (of == "transactions"))
+            assert json_lines(done.stdout) == given and "goes back to ledger 2" in done.stderr
+        (first,) = get(f"{ANN}/transfers?order=asc&kind=transfer&contract=native&limit=1&start=2&end=31")["transfers"]
+        assert (first["amount"], first["proven"], first["kind"]) == ("10000000", True, "transfer")
+        for name in ("order", "limit", "cursor", "start", "end", "contract", "kind", "other"):
+            assert get(f"{ANN}/transfers?{name}=x") == (400, name)
+        assert get("GABC/transfers") == (400, "account") and get(f"{ANN}/transactions?kind=fee") == (400, "kind")
+        assert get(f"{ANN}/transfers?start=1") == (410, None)
+    (line,) = cli("history", ANN, "--oldest-first", "--kind", "transfer", "--limit", 1).stdout.splitlines()
+    assert line.startswith(f"{first['id']} {first['close_time']} transfer 1.0000000 native from {first['sender']}")
 
 
 def test_the_index_adds_at_most_10_percent_on_pubnet(ledgers):
