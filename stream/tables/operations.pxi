@@ -87,13 +87,13 @@ cdef int put_signers(Builder b, At entries) except -1 nogil:
     """The address of each authorisation, once, as a JSON array."""
     cdef Cell seen[MAX_DISTINCT_SIGNERS]
     cdef Cell signer
-    cdef size_t count = 0, i, size
+    cdef size_t count = 0, entry, i, size
     cdef char* start = <char*>allocate(b, 2 + 64 * <size_t>word(entries))
     cdef char* to = start + 1
     cdef At at = entries + 4
-    for _ in range(word(entries)):
+    for entry in range(word(entries)):
+        at = b.authorization.past(at, b.op.end) if entry else at
         signer = party_at(at + 4).address if word(at) else b.op.source.address
-        at = b.authorization.past(at, b.op.end)
         for i in range(count):
             if same_address(seen[i], signer):
                 break
