@@ -26,7 +26,7 @@ from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.rollup.pruning import advance_horizons
-from headerlast.consumers.rebuild.plan import Plan
+from headerlast.consumers.rebuild.plan import RebuildPlan
 from headerlast.consumers.store.source import ArchiveSource
 from headerlast.stream.errors import DataError, GapError, RefusedError, UnavailableError, gap
 from headerlast.stream.kept_files import real_path
@@ -66,7 +66,7 @@ class Draft:
 
 
 @contextlib.contextmanager
-def open_draft(folder: Path, plan: Plan) -> Iterator[Draft]:
+def open_draft(folder: Path, plan: RebuildPlan) -> Iterator[Draft]:
     """What an earlier run left is kept if it was for the same plan. An empty draft is not left."""
     draft, plan_file, identity = Draft(folder), folder / "plan", plan.identity()
     with contextlib.ExitStack() as stack:
@@ -99,7 +99,7 @@ class Filler:
         self,
         location: Location,
         store: Readers,
-        plan: Plan,
+        plan: RebuildPlan,
         draft: Draft,
         source: Source | None,
         scheduler: str | None,

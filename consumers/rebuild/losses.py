@@ -10,7 +10,7 @@ from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_bet
 from headerlast.consumers.metering.coverage import Seen, final_until
 from headerlast.consumers.metering.fleet import Fleet
 from headerlast.consumers.metering.registry import rescaling
-from headerlast.consumers.rebuild.plan import DRAFTED, Plan
+from headerlast.consumers.rebuild.plan import DRAFTED, RebuildPlan
 from headerlast.stream.times import format_time
 
 _UNITS = {DAY: ("days", "units"), HOUR: ("hours", "units0, units1, units2, units3")}
@@ -18,7 +18,7 @@ _UNITS = {DAY: ("days", "units"), HOUR: ("hours", "units0, units1, units2, units
 _Name = tuple[str, str]
 
 
-def losses(db: Database, state: State, draft: Database, built: State, plan: Plan, checked: int = 0) -> list[str]:
+def losses(db: Database, state: State, draft: Database, built: State, plan: RebuildPlan, checked: int = 0) -> list[str]:
     """A sentence for each. The totals before the time `checked` have been compared already."""
     old, new = plan.old, plan.meter
     if not (old and built.tip):
@@ -39,6 +39,8 @@ def losses(db: Database, state: State, draft: Database, built: State, plan: Plan
         )
     elif relisted := _relisted(Fleet.load(db, state, old.number, old.meter), plan.fleet, range(since, until)):
         found.append(f"closed periods of the meter {new.name} will have other lines, for {relisted:,} of its devices")
+    elif old.meter.contracts and since < until and (old.meter.silence != new.silence or since < old.unchecked_until):
+        found.append(f"statements of the meter {new.name} up to {format_time(until)} may get other flags")
     return found
 
 

@@ -31,7 +31,7 @@ DRAFTED = 1
 _RATE_SECONDS = 7 * DAY
 
 
-class Plan(Struct, kw_only=True):
+class RebuildPlan(Struct, kw_only=True):
     """`since` is 0 if nothing of the `old` meter is kept. `registers` are by contract and device."""
 
     store: str
@@ -116,7 +116,7 @@ def make_plan(
     start: Bound | None,
     allow_shorter: bool,
     dials_at: int = 0,
-) -> Plan:
+) -> RebuildPlan:
     """`dials_at` is chosen here, unless an earlier plan did."""
     number, meter, old = definition(db, state, wanted)
     lead = since - meter.silence * (not meter.counts_payments)
@@ -126,7 +126,7 @@ def make_plan(
     if not old or since <= old.closes.start:
         since = 0
     fleet = Fleet.load(db, state, number, old.meter if old else meter)
-    plan = Plan(
+    plan = RebuildPlan(
         store=db.name,
         tip=state.tip.sequence if state.tip else 0,
         number=number,

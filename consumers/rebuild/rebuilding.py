@@ -20,7 +20,7 @@ from headerlast.consumers.metering.registry import changes, number_for, save_met
 from headerlast.consumers.metering.rollup import duplicates
 from headerlast.consumers.rebuild.draft import Draft, Filler, folder_for, open_draft
 from headerlast.consumers.rebuild.losses import final_by, losses
-from headerlast.consumers.rebuild.plan import Plan, definition, make_plan
+from headerlast.consumers.rebuild.plan import RebuildPlan, definition, make_plan
 from headerlast.consumers.rebuild.swap import delete_meter, replace_meter
 from headerlast.consumers.store.migration.steps import migrate
 from headerlast.consumers.store.opening import StoreReaders, lock
@@ -77,7 +77,7 @@ async def rebuild_meter(
         allow_shorter=allow_shorter,
     )
 
-    def first_plan(store: Readers) -> Plan:
+    def first_plan(store: Readers) -> RebuildPlan:
         store.migrate(lambda connection, state: definition(connection, state, meter))
         with store.snapshot() as (connection, state):
             plan = replan(connection, state)
@@ -101,7 +101,7 @@ async def rebuild_meter(
     return await uninterrupted(work)
 
 
-def _ask(store: Readers, plan: Plan, draft: Draft, yes: bool) -> int:
+def _ask(store: Readers, plan: RebuildPlan, draft: Draft, yes: bool) -> int:
     """Compare the two meters while the store's writer can go on. Returns the time up to which that was done."""
     with contextlib.closing(connect(draft.path, write=False)) as drafted, store.snapshot() as (db, state):
         built = State.load(drafted)
@@ -129,7 +129,11 @@ async def _take_lock(filler: Filler, db: Location, name: str, standby: bool) -> 
 
 
 def _swap(
-    db: Database, first_plan: Plan, replan: Callable[[Database, State], Plan], draft: Draft, checked: int | None
+    db: Database,
+    first_plan: RebuildPlan,
+    replan: Callable[[Database, State], RebuildPlan],
+    draft: Draft,
+    checked: int | None,
 ) -> Rebuilt:
     """`checked` is None where the losses have consent. The draft's last folds serve only this copy, and are undone."""
     with contextlib.closing(connect(draft.path, write=True)) as drafted, db.transaction(write=True):

@@ -21,7 +21,7 @@ from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT
 from headerlast.consumers.metering.rollup.series import checksum, create_series
 from headerlast.consumers.metering.stored import Series, Span
 from headerlast.consumers.rebuild.logs import rewrite_raw, rewrite_rejections
-from headerlast.consumers.rebuild.plan import DRAFTED, Plan
+from headerlast.consumers.rebuild.plan import DRAFTED, RebuildPlan
 from headerlast.stream.times import LAST_SECOND
 
 _ITS_SERIES = "series IN (SELECT id FROM series WHERE meter = ?)"
@@ -42,7 +42,7 @@ def delete_meter(db: Database, state: State, meter: int) -> None:
     state.metering.series_checksums.pop(meter, None)
 
 
-def replace_meter(db: Database, state: State, plan: Plan, draft: Database, built: State) -> None:
+def replace_meter(db: Database, state: State, plan: RebuildPlan, draft: Database, built: State) -> None:
     """The draft has reached the store's tip. The meter's definition and the state are the caller's to save."""
     meter, since = plan.number, plan.since
     folding.finish(db, state.metering)
@@ -135,7 +135,7 @@ class _Merger:
         self,
         db: Database,
         state: State,
-        plan: Plan,
+        plan: RebuildPlan,
         draft: Database,
         built: State,
         kept: list[Series],

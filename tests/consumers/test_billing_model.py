@@ -169,6 +169,7 @@ def check_views(db, readings, decimals):
 
 
 @pytest.mark.parametrize("seed", seeds(1, 2))
+@slow_on_postgres
 def test_the_views_are_the_plain_sums_whatever_is_folded(db, seed):
     model = Model(random.Random(seed), None)
     for _ in range(3):
@@ -179,6 +180,7 @@ def test_the_views_are_the_plain_sums_whatever_is_folded(db, seed):
 
 
 @pytest.mark.parametrize("decimals", [0, 38])
+@slow_on_postgres
 def test_the_views_are_exact_for_any_i128(db, decimals):
     rng = random.Random(1)
     edges = [0, 1, 10**13 - 1, 10**13, 10**18, 2**63 - 1, 2**63, 10**26 - 1, 10**26, 10**38, MAX]
@@ -230,6 +232,7 @@ def test_the_views_compare_numbers_and_mark_what_is_not_complete(db):
     assert set(view(db, "SELECT device, start FROM hourly_totals WHERE complete")) == whole
 
 
+@slow_on_postgres
 def test_the_views_guess_no_decimals(db, ledgers):
     run_ingest(open_source(ledgers / "pubnet"), db, meters=["outflow"], archive=False)
     with Store(db) as store:

@@ -56,7 +56,7 @@ def test_views_give_exact_totals(postgres):
     with psycopg.connect(url) as connection:
         series, midnight = ("readings", contract(), address("a")), datetime.fromtimestamp(T0, UTC)
         assert connection.execute("SELECT * FROM headerlast.daily_totals").fetchall() == [
-            (*series, midnight, MAX, Decimal(f"{MAX}e-3"), 2)
+            (*series, midnight, MAX, Decimal(f"{MAX}e-3"), 2, False, str(MAX), f"{MAX // 1000}.{MAX % 1000}")
         ]
         hourly = connection.execute("SELECT total, count FROM headerlast.hourly_totals ORDER BY start").fetchall()
         assert hourly == [(Decimal(f"{MAX - 5}e-3"), 1), (Decimal("0.005"), 1)]

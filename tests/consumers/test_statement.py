@@ -7,11 +7,12 @@ import pytest
 
 from headerlast.consumers import Meter, Store, load_meters
 from headerlast.producers import open_source
-from headerlast.stream import RefusedError, UsageError
+from headerlast.stream import ConsentError, RefusedError, UsageError
 from tests.consumers.test_fleet import fleet
 from tests.release.recorded import released_store, unpack
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
 from tests.support.processes import cli
+from tests.support.rebuilds import run_rebuild
 
 FIRST_DAY = {"start": T0, "end": T0 + DAY}
 
@@ -75,6 +76,13 @@ def test_it_is_refused_until_nothing_in_it_can_change():
         lines("store.db", window="peak=07:10-08:00")
 
 
+def test_a_rebuild_that_would_change_only_its_lines_or_flags_needs_consent():
+    run_ingest(report(Ledgers(), range(30), a=steady), "store.db", meters=[fleet("a")])
+    for loss, meter in {"other lines, for 1": fleet("a", "b"), "other flags": fleet("a", max_silence="1m")}.items():
+        with pytest.raises(ConsentError, match=loss):
+            run_rebuild(meter, "store.db")
+
+
 def test_it_needs_a_meter_that_names_its_contracts():
     run_ingest(report(Ledgers(), range(50), a=steady), "store.db", meters=[Meter("readings", max_lateness=0)])
     with pytest.raises(RefusedError, match="does not name its contracts"):
@@ -100,8 +108,8 @@ def test_the_command_prints_the_files_hash_and_replaces_no_other_file():
     printed = [cli(*command, "-o", "day.csv").stdout for _ in range(2)]
     assert printed == [f"1 line, 0 flagged\nSHA-256 {hashlib.sha256(Path('day.csv').read_bytes()).hexdigest()}\n"] * 2
     assert cli(*command).raw == Path("day.csv").read_bytes()
-    assert "is not this statement" in cli(*command, "--window", "a=01:00-02:00", "-o", "day.csv", status=2).stderr
-    assert "is a store" in cli(*command, "-o", "headerlast.db", status=2).stderr
+    assert "is not this statement" in cli(*command, "--window", "a=01:00-02:00", "-o", "day.csv", expect=2).stderr
+    assert "is a store" in cli(*command, "-o", "headerlast.db", expect=2).stderr
 
 
 def test_a_stored_meter_keeps_its_sources_and_decimals_and_its_past_is_unchecked():

@@ -35,7 +35,7 @@ from headerlast.consumers.pipeline.threads import Threads
 from headerlast.producers import CoreTiming, Emulator, Paced
 from headerlast.producers.sockets.server import HeldLedgers, Server
 from headerlast.producers.sockets.subscription import Subscription
-from headerlast.stream import Close, Request, Subscribe, UnavailableError
+from headerlast.stream import Close, Request, Source, Subscribe, UnavailableError
 from headerlast.stream.tasks import open_nursery
 from tests.support.building import Bytes, emulated, encode, run_ingest
 from tests.support.stores import contents, rows, status, totals
@@ -84,7 +84,7 @@ class Canceller(trio.abc.Instrument):
             self.scope.cancel()
 
 
-class World:
+class World(Source):
     def __init__(self, seed, folder):
         self.rng, self.seed, self.folder = random.Random(seed), seed, folder
         self.db = f"{folder}/store.db"

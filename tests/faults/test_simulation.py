@@ -11,7 +11,7 @@ import pytest
 
 from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.consumers.metering.rollup import folding
-from headerlast.consumers.metering.rollup.part import Rollup
+from headerlast.consumers.metering.rollup.screening import Screen
 from headerlast.consumers.store.writer import Writer
 from headerlast.stream import UnavailableError
 from tests.faults.simulation import CHAINS, World, simulate, undisturbed
@@ -73,13 +73,15 @@ def plant(monkeypatch):
 
 def test_it_finds_a_planted_double_count(plant):
     """The readings of an aborted ledger are carried into the next, consistently in every tier."""
-    left_over, add, commit = [], Rollup._add, Writer.commit
+    left_over, add, commit = [], Screen.sift, Writer.commit
 
-    def add_with_left_overs(rollup, readings):
-        add(rollup, readings if rollup.tally.accepted else Accepted.of([*left_over, *readings]))
-        left_over.extend(readings)
+    def add_with_left_overs(screen, readings):
+        carried = [one for one in left_over if one not in screen.__dict__.setdefault("own", [])]
+        screen.own += readings
+        left_over[:] = screen.own
+        return add(screen, Accepted.of([*carried, *readings]))
 
-    plant(Rollup, "_add", add_with_left_overs)
+    plant(Screen, "sift", add_with_left_overs)
     plant(Writer, "commit", lambda writer, ledger: (left_over.clear(), commit(writer, ledger))[1])
     assert "the totals are not the emulator's" in next(failures())
 

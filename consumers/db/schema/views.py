@@ -141,10 +141,18 @@ def _sum(column: str) -> str:
     return " + ".join(f"{column}{quarter}" for quarter in _QUARTERS)
 
 
+def _first_overlap(width: int) -> str:
+    """Holds for just one of the times in which a device was excluded, of those that reach into a bucket."""
+    earlier = "SELECT 1 FROM listings e WHERE (e.meter, e.device, e.status) = (l.meter, l.device, l.status)"
+    overlaps = f"l.start < b.start + {width} AND l.stop > b.start"
+    return f"{overlaps} AND NOT EXISTS ({earlier} AND e.start < l.start AND e.stop > b.start)"
+
+
 def _named(sql: _Dialect, width: int, totals: str) -> str:
     """Totals with their meter, contract and decimals, and whether the meter took the device's readings throughout.
 
-    The offset keeps either database from parsing the meter's definition again for each row.
+    The offset keeps either database from parsing the meter's definition again for each row. A subquery for each
+    row would make PostgreSQL expect such a cost that it spent seconds on compiling the query.
     """
     kind, timestamp = (sql.field.format("m.definition", key) for key in ("kind", "timestamp"))
     ahead = f"{_number(sql, sql.coverage, 'first_ledger')} > 2 AND ({kind} = 'readings' OR {timestamp} IS NOT NULL)"
@@ -152,16 +160,16 @@ def _named(sql: _Dialect, width: int, totals: str) -> str:
         f"SELECT m.id, m.name, m.decimals, {_last(sql, 'last_time', 'close_time')} + 1 AS whole_until,"
         f" {_number(sql, sql.coverage, 'first_time')}"
         f" + CASE WHEN {ahead} THEN {_AHEAD_SECONDS} ELSE 0 END AS whole_from"
-        " FROM meters m, state s LIMIT 1000000 OFFSET 0"
+        " FROM meters m, state s WHERE s.id = 1 LIMIT 1000000 OFFSET 0"
     )
     return f"""
     SELECT b.*, m.name AS meter, s.contract,
-           coalesce(m.decimals, (SELECT {_ASSET_DECIMALS} FROM assets a WHERE a.contract = s.contract)) AS decimals,
-           b.start >= whole_from AND b.start + {width} <= whole_until AND NOT EXISTS (
-             SELECT 1 FROM listings l WHERE l.meter = m.id AND l.device = b.device AND l.status = 'excluded'
-                                        AND l.start < b.start + {width} AND l.stop > b.start
-           ) AS complete
-    FROM ({totals}) b JOIN series s ON s.id = b.series CROSS JOIN ({meters}) m WHERE m.id = s.meter
+           coalesce(m.decimals, CASE WHEN s.contract IN (SELECT contract FROM assets) THEN {_ASSET_DECIMALS} END)
+             AS decimals,
+           b.start >= whole_from AND b.start + {width} <= whole_until AND l.meter IS NULL AS complete
+    FROM ({totals}) b JOIN series s ON s.id = b.series CROSS JOIN ({meters}) m
+    LEFT JOIN listings l ON l.meter = m.id AND l.device = b.device AND l.status = 'excluded' AND {_first_overlap(width)}
+    WHERE m.id = s.meter
     """
 
 

@@ -12,7 +12,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, MAX_UNITS, MIN_UNITS, QUARTER
-from headerlast.consumers.metering.rollup.loops import Series, find_large
+from headerlast.consumers.metering.rollup.loops import SeriesState, find_large
 
 LARGE_UNITS = 2**80
 HEAVY_WEIGHT = 2**45
@@ -34,7 +34,7 @@ class Headroom:
         self._quarters: dict[tuple[int, int], list[int]] = {}
         self._weights: dict[int, int] = {}
 
-    def overflows(self, series: list[Series], times: list[int], units: list[int]) -> dict[int, str]:
+    def overflows(self, series: list[SeriesState], times: list[int], units: list[int]) -> dict[int, str]:
         """The readings that don't fit, each with what it would take out of i128. The others are added."""
         if not (large := find_large(series, units, LARGE_UNITS)):
             return {}
@@ -51,7 +51,7 @@ class Headroom:
             self._db.save("weights", sorted(self._weights.items()))
             self._weights.clear()
 
-    def _load(self, readings: list[tuple[Series, int]]) -> None:
+    def _load(self, readings: list[tuple[SeriesState, int]]) -> None:
         if len(self._quarters) > _MAX_HOURS:
             self._days.clear()
             self._quarters.clear()

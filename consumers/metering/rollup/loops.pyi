@@ -26,7 +26,7 @@ class Watch:
     fingerprints: bytearray
     ring: Ring | None
 
-class Series:
+class SeriesState:
     """A blank one has the id 0. Only one with a `watch` follows its timestamps, of which the `latest` starts at -1.
 
     No silence that is marked reaches past `silent_until`. headroom.py explains `weight` and `heavy`.
@@ -43,16 +43,20 @@ class Series:
     register: Register | None
 
 # By meter and contract, and then by device.
-_Known = dict[tuple[int, str], dict[str, Series]]
+_Known = dict[tuple[int, str], dict[str, SeriesState]]
 _Rows = list[Sequence[int]]
 
 def look_up(
     known: _Known, meters: list[int], contracts: list[str], devices: list[str]
-) -> tuple[list[Series], list[tuple[int, str, str, Series]]]:
+) -> tuple[list[SeriesState], list[tuple[int, str, str, SeriesState]]]:
     """The series of each reading, and with their names the blank ones that were added to `known` for this."""
 
 def find_duplicates(
-    series: list[Series], times: list[int], units: list[int], sources: list[str | None], load: Callable[[int], Ring]
+    series: list[SeriesState],
+    times: list[int],
+    units: list[int],
+    sources: list[str | None],
+    load: Callable[[int], Ring],
 ) -> list[int]:
     """The readings whose fingerprints are in their meter's ring. Those of the others are added to its new ones.
 
@@ -60,11 +64,11 @@ def find_duplicates(
     """
 
 def take_rises(
-    series: list[Series],
+    series: list[SeriesState],
     times: list[int],
     units: list[int],
     shown: list[tuple[int, int] | None],
-    moved: dict[int, Series],
+    moved: dict[int, SeriesState],
     other: Callable[[int], None],
 ) -> None:
     """Turn each plain rise of a register into its amount, in place, and call `other` for any other of its readings.
@@ -72,13 +76,13 @@ def take_rises(
     `shown` gets what the reading said, and `moved` all the series of registers, by id.
     """
 
-def follow_times(series: list[Series], times: list[int], other: Callable[[int], None]) -> None:
+def follow_times(series: list[SeriesState], times: list[int], other: Callable[[int], None]) -> None:
     """Move the earliest and latest times of series of amounts, after `other` has seen any that may end a silence."""
 
-def find_large(series: list[Series], units: list[int], large: int) -> list[int]:
+def find_large(series: list[SeriesState], units: list[int], large: int) -> list[int]:
     """The readings that are of a heavy series, or at least so large."""
 
-def take_numbers(series: list[Series]) -> tuple[list[int], list[int]]:
+def take_numbers(series: list[SeriesState]) -> tuple[list[int], list[int]]:
     """For a reading of each series in turn, the series' id and the reading's sequence number in it."""
 
 def sum_up(readings: list[Unfolded], hour_horizon: int) -> tuple[_Rows, _Rows, _Rows]:

@@ -85,7 +85,7 @@ cdef class Watch:
     cdef public Ring ring
 
 
-cdef class Series:
+cdef class SeriesState:
     cdef public int64_t id, next_sequence, earliest, latest, silent_until, weight
     cdef public bint heavy
     cdef public Watch watch
@@ -103,8 +103,8 @@ def look_up(dict known not None, list meters not None, list contracts not None, 
             by_device = known.setdefault((meter, contract), {})
         series = by_device.get(devices[i])
         if series is None:
-            series = by_device[devices[i]] = Series.__new__(Series)
-            (<Series>series).latest = -1
+            series = by_device[devices[i]] = SeriesState.__new__(SeriesState)
+            (<SeriesState>series).latest = -1
             new.append((meter, contract, devices[i], series))
         found.append(series)
     return found, new
@@ -117,14 +117,14 @@ cdef uint64_t digest(str text):
 def find_duplicates(list series not None, list times not None, list units not None, list sources not None, load):
     cdef list found = []
     cdef dict digests = {}
-    cdef Series one
+    cdef SeriesState one
     cdef Watch watch
     cdef Fingerprint made
     cdef Py_ssize_t i, size
     cdef int64_t time
     cdef int wide
     for i in range(len(series)):
-        one = <Series?>series[i]
+        one = <SeriesState?>series[i]
         watch = one.watch
         if watch is None or not watch.dated:
             continue
@@ -150,11 +150,11 @@ def find_duplicates(list series not None, list times not None, list units not No
 
 
 def take_rises(list series not None, list times not None, list units not None, list shown not None, dict moved, other):
-    cdef Series one
+    cdef SeriesState one
     cdef Py_ssize_t i
     cdef int64_t time
     for i in range(len(series)):
-        one = <Series?>series[i]
+        one = <SeriesState?>series[i]
         if one.watch is None or not one.watch.cumulative:
             continue
         register, time, value = one.register, times[i], units[i]
@@ -171,11 +171,11 @@ def take_rises(list series not None, list times not None, list units not None, l
 
 
 def follow_times(list series not None, list times not None, other):
-    cdef Series one
+    cdef SeriesState one
     cdef Py_ssize_t i
     cdef int64_t time
     for i in range(len(series)):
-        one = <Series?>series[i]
+        one = <SeriesState?>series[i]
         if one.watch is None or one.watch.cumulative:
             continue
         time = times[i]
@@ -192,16 +192,16 @@ def find_large(list series not None, list units not None, large):
     cdef int wide
     for i in range(len(series)):
         PyLong_AsLongLongAndOverflow(units[i], &wide)
-        if (<Series?>series[i]).heavy or (wide and abs(units[i]) >= large):
+        if (<SeriesState?>series[i]).heavy or (wide and abs(units[i]) >= large):
             found.append(i)
     return found
 
 
 def take_numbers(list series not None):
     cdef list ids = [], sequences = []
-    cdef Series one
+    cdef SeriesState one
     for item in series:
-        one = <Series?>item
+        one = <SeriesState?>item
         ids.append(one.id)
         sequences.append(one.next_sequence)
         one.next_sequence += 1

@@ -25,7 +25,7 @@ from headerlast.consumers.metering.extract.reading import Accepted, Readings, Ri
 from headerlast.consumers.metering.extract.rules import Past
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.rollup import folding, pruning
-from headerlast.consumers.metering.rollup.loops import Series, take_numbers
+from headerlast.consumers.metering.rollup.loops import SeriesState, take_numbers
 from headerlast.consumers.metering.rollup.screening import Screen
 from headerlast.stream.wire.records import Open
 
@@ -89,7 +89,7 @@ class Rollup(Part[Readings]):
             self._db.save("assets", new)
             self._assets.update(extract.assets)
 
-    def _add(self, readings: Accepted, series: list[Series]) -> None:
+    def _add(self, readings: Accepted, series: list[SeriesState]) -> None:
         self._appender.add(readings, series)
         self._metering.readings += len(readings)
         self.tally.accepted += len(readings)
@@ -170,7 +170,7 @@ class _Appender:
         self._waiting: list[list[Any]] = [[], [], [], [], [], [], []]
         self.ledger = 0
 
-    def add(self, readings: Accepted, series: list[Series]) -> None:
+    def add(self, readings: Accepted, series: list[SeriesState]) -> None:
         shown = readings.shown if isinstance(readings, Rises) else []
         given: list[list[Any]] = [readings.times, readings.units, readings.sources, readings.tx_hashes, shown]
         for waiting, column in zip(self._waiting, [*take_numbers(series), *given]):

@@ -20,7 +20,14 @@ from headerlast.consumers.metering.query.sums import totals_before
 from headerlast.consumers.metering.registers import Register, Shown, Step
 from headerlast.consumers.metering.rollup import duplicates
 from headerlast.consumers.metering.rollup.headroom import Headroom
-from headerlast.consumers.metering.rollup.loops import Ring, Series, Watch, find_duplicates, follow_times, take_rises
+from headerlast.consumers.metering.rollup.loops import (
+    Ring,
+    SeriesState,
+    Watch,
+    find_duplicates,
+    follow_times,
+    take_rises,
+)
 from headerlast.consumers.metering.rollup.series import SeriesCache
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.wire.records import Open
@@ -36,7 +43,7 @@ class Screen:
         self._watches: dict[int, Watch] = {}
         self._series = SeriesCache(db, state, self._watches)
         self._headroom = Headroom(db, state, flush)
-        self._moved: dict[int, Series] = {}
+        self._moved: dict[int, SeriesState] = {}
         self._marks: dict[int, list[Mark]] = defaultdict(list)
         self.rejections: list[Rejection] = []
 
@@ -57,7 +64,7 @@ class Screen:
             )
             watch.remembered_since = duplicates.remembered_since(meter, ledger.close_time)
 
-    def sift(self, readings: Accepted) -> tuple[Accepted, list[Series]]:
+    def sift(self, readings: Accepted) -> tuple[Accepted, list[SeriesState]]:
         """The readings that count, each with its time and what it adds, and their series."""
         series = self._series.find(readings)
         if self._watches:
@@ -84,15 +91,15 @@ class Screen:
             marks.save(self._db, *self._marks.popitem())
 
     def _without(
-        self, readings: Accepted, series: list[Series], reasons: dict[int, str]
-    ) -> tuple[Accepted, list[Series]]:
+        self, readings: Accepted, series: list[SeriesState], reasons: dict[int, str]
+    ) -> tuple[Accepted, list[SeriesState]]:
         if not reasons:
             return readings, series
         self.rejections += (readings[at].rejected(reason) for at, reason in reasons.items())
         readings = readings.replaced(dict.fromkeys(reasons, ()))
         return readings, self._series.find(readings)
 
-    def _duplicates(self, readings: Accepted, series: list[Series]) -> dict[int, str]:
+    def _duplicates(self, readings: Accepted, series: list[SeriesState]) -> dict[int, str]:
         def load(at: int) -> Ring:
             meter = readings.meters[at]
             return duplicates.load(self._db, meter, self._watches[meter].remembered_since)
@@ -100,7 +107,7 @@ class Screen:
         found = find_duplicates(series, readings.times, readings.units, readings.sources, load)
         return dict.fromkeys(found, _DUPLICATE)
 
-    def _rises(self, readings: Accepted, series: list[Series]) -> tuple[Accepted, list[Series]]:
+    def _rises(self, readings: Accepted, series: list[SeriesState]) -> tuple[Accepted, list[SeriesState]]:
         """An extract is never changed, so the columns that the loop writes to are copies."""
         rises = Rises(*map(list, astuple(readings)))
         rises.shown = [None] * len(readings)
@@ -114,7 +121,7 @@ class Screen:
             rises = rises.replaced(others)
         return rises, self._series.find(rises) if others else series
 
-    def _step(self, reading: Reading, series: Series) -> list[Reading]:
+    def _step(self, reading: Reading, series: SeriesState) -> list[Reading]:
         """What counts now that a register has had this reading: perhaps a held one, and perhaps this one."""
         number, name, time, value = reading.meter, (reading.contract, reading.device), reading.timestamp, reading.units
         if not series.register:  # it has earlier readings only where a rebuild has kept those of another rule
@@ -139,7 +146,7 @@ class Screen:
             for one, rise in step.counted
         ]
 
-    def _overflows(self, readings: Accepted, series: list[Series]) -> dict[int, str]:
+    def _overflows(self, readings: Accepted, series: list[SeriesState]) -> dict[int, str]:
         """A register has moved already, so for it the rise becomes a jump of the dial."""
         found = self._headroom.overflows(series, readings.times, readings.units)
         for at in found:
@@ -150,7 +157,7 @@ class Screen:
                 self._marks[one.meter].append(jump)
         return {at: f"overflow: {full} would leave i128" for at, full in found.items()}
 
-    def _note_time(self, reading: Reading, series: Series) -> None:
+    def _note_time(self, reading: Reading, series: SeriesState) -> None:
         """An amount may come out of order, and then divides the silence that it falls into."""
         time, gaps = reading.timestamp, []
         if time < series.silent_until and time >= self._state.metering.coverage[reading.meter].silences_from:
@@ -164,7 +171,7 @@ class Screen:
             self._mark_gap(reading, series, range(start, time))
             self._mark_gap(reading, series, range(time, stop))
 
-    def _mark_gap(self, reading: Reading, series: Series, gap: range) -> None:
+    def _mark_gap(self, reading: Reading, series: SeriesState, gap: range) -> None:
         since = self._state.metering.coverage[reading.meter].silences_from
         for mark in marks.silences(self._fleet(reading.meter), reading.contract, reading.device, gap, since):
             self._marks[reading.meter].append(mark)

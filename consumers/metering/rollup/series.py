@@ -10,12 +10,12 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.extract.reading import Accepted
 from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT
-from headerlast.consumers.metering.rollup.loops import Series, Watch, look_up
+from headerlast.consumers.metering.rollup.loops import SeriesState, Watch, look_up
 
 # This many series take about 50 MB. Past it the cache starts afresh with the next ledger.
 _MAX_SERIES = 200_000
 # A meter's id, a contract, a device, and their series.
-_Named = tuple[int, str, str, Series]
+_Named = tuple[int, str, str, SeriesState]
 
 
 def checksum(number: int, meter: int, contract: str, device: str) -> int:
@@ -35,7 +35,7 @@ def create_series(db: Database, state: MeteringState, names: Iterable[tuple[int,
 class SeriesCache:
     def __init__(self, db: Database, state: State, watches: Mapping[int, Watch]) -> None:
         self._db, self._state, self._watches = db, state, watches
-        self._series: dict[tuple[int, str], dict[str, Series]] = {}
+        self._series: dict[tuple[int, str], dict[str, SeriesState]] = {}
         self._count = 0
         # The span of each series' unfolded readings when so many were folded. Only a fold changes that for a series
         # that is not in the cache.
@@ -47,7 +47,7 @@ class SeriesCache:
         if self._count > _MAX_SERIES:
             self._series, self._count, self._folded = {}, 0, None
 
-    def find(self, readings: Accepted) -> list[Series]:
+    def find(self, readings: Accepted) -> list[SeriesState]:
         """The series of each reading, which is created if it is new."""
         found, blank = look_up(self._series, readings.meters, readings.contracts, readings.devices)
         if blank:
@@ -63,7 +63,7 @@ class SeriesCache:
 
     def _load(self, blank: list[_Named]) -> None:
         """Each is looked up by its whole name, so that a device's other series cost nothing."""
-        devices: dict[tuple[int, str], dict[str, Series]] = defaultdict(dict)
+        devices: dict[tuple[int, str], dict[str, SeriesState]] = defaultdict(dict)
         for meter, contract, device, series in blank:
             devices[meter, contract][device] = series
         for (meter, contract), some in devices.items():
@@ -84,7 +84,7 @@ class SeriesCache:
             if rows and meter in self._watches:
                 self._load_watched(meter, {device: some[device] for _, device, *_ in rows})
 
-    def _load_watched(self, meter: int, known: dict[str, Series]) -> None:
+    def _load_watched(self, meter: int, known: dict[str, SeriesState]) -> None:
         if self._watches[meter].cumulative:
             registers = stored.registers(self._db, [series.id for series in known.values()])
             for series in known.values():
