@@ -73,16 +73,15 @@ def plant(monkeypatch):
 
 def test_it_finds_a_planted_double_count(plant):
     """The readings of an aborted ledger are carried into the next, consistently in every tier."""
-    left_over, add, commit = [], Screen.sift, Writer.commit
+    uncommitted, sift, commit = {}, Screen.sift, Writer.commit
 
-    def add_with_left_overs(screen, readings):
-        carried = [one for one in left_over if one not in screen.__dict__.setdefault("own", [])]
-        screen.own += readings
-        left_over[:] = screen.own
-        return add(screen, Accepted.of([*carried, *readings]))
+    def sift_with_left_overs(screen, readings):
+        left_over = [one for other in list(uncommitted) if other is not screen for one in uncommitted.pop(other)]
+        uncommitted.setdefault(screen, []).extend(readings)
+        return sift(screen, Accepted.of([*left_over, *readings]))
 
-    plant(Screen, "sift", add_with_left_overs)
-    plant(Writer, "commit", lambda writer, ledger: (left_over.clear(), commit(writer, ledger))[1])
+    plant(Screen, "sift", sift_with_left_overs)
+    plant(Writer, "commit", lambda *arguments: (uncommitted.clear(), commit(*arguments))[1])
     assert "the totals are not the emulator's" in next(failures())
 
 
