@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 
 from headerlast.consumers.archive.history import id_of
 from headerlast.consumers.metering.query.volume import Volume
+from headerlast.consumers.text_forms import failure
 from headerlast.stream.tables.transactions import Transaction
 from headerlast.stream.tables.transfers import Transfer
 from headerlast.stream.times import format_time
@@ -65,27 +66,12 @@ def row_json(row: Transfer | Transaction) -> dict[str, Any]:
     """A row of an account's history. Amounts, ids and sequence numbers are strings, as in XDR-JSON."""
     found = {"id": id_of(row)} | {name: _plain(name, getattr(row, name)) for name in row.__dataclass_fields__}
     wide = {name: str(found[name]) for name in _WIDE if found.get(name) is not None}
+    if isinstance(row, Transaction):
+        found["error"] = failure(row)
     return found | wide | {"close_time": format_time(row.close_time)}
 
 
 def to_json(result: Struct) -> dict[str, Any]:
     if isinstance(result, Volume):
         return _volume(result)
-    if isinstance(result, Transaction):
-        record = result.record
-        fields = {
-            "hash": result.hash,
-            "inner_hash": result.inner_hash,
-            "ledger": result.ledger,
-            "close_time": format_time(result.close_time),
-            "position": result.position,
-            "successful": result.successful,
-            "fee_charged": result.fee_charged,
-            "base_fee": record.base_fee,
-            "envelope_xdr": b64(record.envelope),
-            "result_xdr": b64(record.result),
-            "meta_xdr": b64(record.meta),
-        }
-    else:
-        fields = asdict(result)
-    return {_RENAMED.get(name, name): _plain(name, value) for name, value in fields.items()}
+    return {_RENAMED.get(name, name): _plain(name, value) for name, value in asdict(result).items()}

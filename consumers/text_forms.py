@@ -12,7 +12,7 @@ from headerlast.consumers.metering.meter import STELLAR_DECIMALS
 from headerlast.consumers.metering.query.timetable import MAX_PERIODS
 from headerlast.consumers.metering.query.volume import Volume, to_decimal
 from headerlast.stream import Call, Operation, Transaction, Transfer, xdr_to_json
-from headerlast.stream.text import printable, spreadsheet_text
+from headerlast.stream.text import exact, printable, spreadsheet_text
 from headerlast.stream.times import format_time
 
 NUMBER = re.compile(r"-?[0-9][0-9,]*(\.[0-9]+)?")
@@ -32,20 +32,23 @@ def python_value(value: object) -> str:
         return "(nested too deeply to show)"
 
 
-def memo_text(memo: str | int | bytes | None) -> str | None:
-    return memo.hex() if isinstance(memo, bytes) else None if memo is None else str(memo)
+def memo_text(memo: str | int | bytes) -> str:
+    return exact(memo.hex() if isinstance(memo, bytes) else str(memo))
 
 
-def sender_fields(found: Transaction) -> dict[str, Any]:
-    """Numbers of 64 bits are strings, as in XDR-JSON."""
-    return {
-        "result_code": found.result_code,
-        "source": found.source,
-        "fee_source": found.fee_source,
-        "sequence": str(found.sequence),
-        "memo_type": found.memo_type,
-        "memo": memo_text(found.memo),
-    }
+def archive_reach(held: range) -> str:
+    return f"The archive holds ledgers {held.start} to {held[-1]}." if held else "The store's archive is empty or off."
+
+
+def failure(found: Transaction) -> str | None:
+    """Why a transaction failed: its call's error, or the code of the first operation at fault, or else its own."""
+    if found.successful:
+        return None
+    for call in found.calls():
+        return call.error
+    codes = ((one, operation_code(one)) for one in found.operations())
+    faults = (f"{code} in operation {one.index} ({one.type})" for one, code in codes if code not in (None, "success"))
+    return next(faults, found.result_code)
 
 
 def operation_code(operation: Operation) -> str | None:
@@ -59,16 +62,19 @@ def operation_code(operation: Operation) -> str | None:
 
 
 def operation_body(operation: Operation) -> str:
+    """Empty for an operation that has no fields, and for a call, which is shown in its own words."""
     if isinstance(operation.body, str):
         return ""
     body = xdr_to_json("OperationBody", operation.body_xdr).partition(":")[2][:-1]
+    if body.startswith('{"host_function":{"invoke_contract"'):
+        return ""
     if len(body) > _MAX_BODY_CHARACTERS:  # such as a contract's whole code
         body = f"{body[:_MAX_BODY_CHARACTERS]}… ({len(body) - _MAX_BODY_CHARACTERS:,} more characters)"
     return printable(body)
 
 
 def call_outcome(call: Call) -> str:
-    return f"gave {python_value(call.result)}" if call.successful else f"failed: {call.error}"
+    return f"returned {python_value(call.result)}" if call.successful else f"failed: {call.error}"
 
 
 class Movement(NamedTuple):

@@ -10,7 +10,9 @@ from headerlast.consumers import Store
 from headerlast.consumers.archive.history import id_of
 from headerlast.consumers.archive.paging import Limit
 from headerlast.consumers.json_forms import row_json
+from headerlast.consumers.text_forms import failure, memo_text
 from headerlast.stream import Transaction, Transfer
+from headerlast.stream.text import printable
 from headerlast.stream.times import format_time
 
 _PAGE_ROWS = 100
@@ -74,6 +76,8 @@ def history(
 
 
 def _line(row: Transfer | Transaction) -> str:
+    """Text that a stranger chose comes last, where it can't be taken for another part of the line."""
     if isinstance(row, Transfer):
-        return printing.transfer_line(row)
-    return f"{row.hash.hex()} {row.result_code} by {row.source}"
+        memo = "" if row.memo is None else f" memo {memo_text(row.memo)}"
+        return f"{printing.transfer_line(row)} in {row.tx_hash.hex()}{memo}"
+    return printable(f"{row.hash.hex()} by {row.source} {'succeeded' if row.successful else f'failed: {failure(row)}'}")

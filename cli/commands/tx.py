@@ -1,15 +1,21 @@
 """`tx`."""
 
+from collections.abc import Iterator, Sequence
+
 import click
 import msgspec
 
 from headerlast.cli import options, printing
 from headerlast.consumers import Store, text_forms
-from headerlast.consumers.json_forms import to_json
-from headerlast.stream import Operation, RefusedError, xdr_to_json
-from headerlast.stream.text import exact
+from headerlast.consumers.json_forms import b64, row_json
+from headerlast.stream import RefusedError, Transaction, xdr_to_json
+from headerlast.stream.text import printable
 
 _PARTS = {"envelope": "TransactionEnvelope", "result": "TransactionResult", "meta": "TransactionMeta"}
+_FIELDS = (
+    *("hash", "inner_hash", "ledger", "close_time", "position", "successful", "result_code", "error"),
+    *("source", "sequence", "fee_source", "fee_charged", "base_fee", "memo_type", "memo"),
+)
 
 
 @click.command()
@@ -25,31 +31,31 @@ def tx(tx_hash: str, db: str, as_json: bool, xdr_json: bool) -> None:
     with Store(db) as store:
         found = store.transaction(tx_hash)
         if found is None:
-            held = store.status()
-            first, last = held.archive_first_ledger, held.last_ledger
-            hint = f"The archive holds ledgers {first} to {last}." if first else "The store's archive is empty or off."
-            raise RefusedError(f"no transaction has the hash {tx_hash}", hint=hint)
-    row = to_json(found) | text_forms.sender_fields(found)
-    row["error"] = next((call.error for call in found.calls()), None)
-    if xdr_json:
-        row |= {part: msgspec.Raw(xdr_to_json(kind, getattr(found.record, part))) for part, kind in _PARTS.items()}
+            status = store.status()
+            held = range(first, (status.last_ledger or 0) + 1) if (first := status.archive_first_ledger) else range(0)
+            raise RefusedError(f"no transaction has the hash {tx_hash}", hint=text_forms.archive_reach(held))
+    known = row_json(found) | {"base_fee": found.record.base_fee}
+    row = {name: known[name] for name in _FIELDS}
     if as_json or xdr_json:
+        row |= {f"{part}_xdr": b64(getattr(found.record, part)) for part in _PARTS}
+        if xdr_json:
+            row |= {part: msgspec.Raw(xdr_to_json(kind, getattr(found.record, part))) for part, kind in _PARTS.items()}
         printing.json_line(row)
         return
-    row["memo"] = row["memo"] and exact(row["memo"])
-    printing.fields({name: value for name, value in row.items() if not name.endswith("_xdr") and name != "error"})
-    for operation in found.operations():
-        print(_operation_line(operation))
-    for call in found.calls():
-        print("call", call.contract, call.function, text_forms.python_value(call.args), text_forms.call_outcome(call))
-    for transfer in found.transfers():
-        print(printing.transfer_line(transfer))
-    for event in found.events():
-        print(f"event {event.contract} {printing.event_values(event)}" + " (not proven)" * (not event.proven))
+    printing.fields(row | {"memo": None if found.memo is None else text_forms.memo_text(found.memo)})
+    for words in _lines(found):
+        print(printable(" ".join(filter(None, words))))
     print("For all of it, pass --xdr-json, or --json for its XDR.")
 
 
-def _operation_line(operation: Operation) -> str:
-    code, body = text_forms.operation_code(operation), text_forms.operation_body(operation)
-    words = f"operation {operation.index} {operation.type} by {operation.source}", code and f"({code})", body
-    return " ".join(filter(None, words))
+def _lines(found: Transaction) -> Iterator[Sequence[str | None]]:
+    for operation in found.operations():
+        code, body = text_forms.operation_code(operation), text_forms.operation_body(operation)
+        yield [f"operation {operation.index} {operation.type} by {operation.source}", code and f"({code})", body]
+    for call in found.calls():
+        yield ["call", call.contract, call.function, text_forms.python_value(call.args), text_forms.call_outcome(call)]
+        yield from (["authorised by", signer] for signer in call.signers)
+    for transfer in found.transfers():
+        yield [printing.transfer_line(transfer)]
+    for event in found.events():
+        yield ["event", event.contract or "-", printing.event_values(event), None if event.proven else "(not proven)"]

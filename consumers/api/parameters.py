@@ -1,10 +1,13 @@
 """The parameters of a GET request, and the error that names a bad one."""
 
 import contextlib
-from collections.abc import Container, Iterator, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from datetime import UTC, tzinfo
 from urllib.parse import parse_qs
 
 from headerlast.stream.errors import UsageError, reworded
+from headerlast.stream.times import parse_time
 
 _RENAMED = {"start": "from", "end": "to", "True": "true", "False": "false"}
 
@@ -52,3 +55,20 @@ def named(name: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise ParameterError(name, str(error)) from None
+
+
+def choice(query: QueryParams, name: str, choices: Sequence[str], default: str) -> str:
+    if (text := query.get(name, default)) not in (*choices, default):
+        raise ParameterError(name, f"it must be {', '.join(choices[:-1])} or {choices[-1]}")
+    return text
+
+
+def limit_in(query: QueryParams, default: int, most: int) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,8}", text := query.get("limit", str(default))) or int(text) > most:
+        raise ParameterError("limit", f"it must be between 1 and {most}")
+    return int(text)
+
+
+def time_in(query: QueryParams, name: str, zone: tzinfo = UTC) -> int | None:
+    with named(name):  # a + that was not percent-encoded arrives as a space
+        return parse_time(re.sub(r"(T\S+) ", r"\1+", query[name]), zone) if name in query else None

@@ -6,7 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, named
+from headerlast.consumers.api.parameters import (
+    ParameterError,
+    QueryParams,
+    check_names,
+    choice,
+    limit_in,
+    named,
+    time_in,
+)
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.json_forms import to_json
@@ -17,30 +25,26 @@ from headerlast.consumers.metering.query.selection import Selection
 from headerlast.consumers.metering.query.volume import Answers, Volume
 from headerlast.consumers.metering.registry import stored_meters
 from headerlast.consumers.metering.stored import Series
-from headerlast.stream.times import parse_time, parse_zone
+from headerlast.stream.times import parse_zone
 
 DEFAULT_ROWS, MAX_ROWS = 1000, 10_000
 _PARAMETERS = ("device", "meter", "contract", "from", "to", "by", "tz", "partial", "window", "final", "limit", "cursor")
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
-def _choice(query: QueryParams, name: str, pattern: str, default: str, expected: str) -> str:
-    if not re.fullmatch(pattern, query.get(name, default)):
-        raise ParameterError(name, f"it must be {expected}")
-    return query.get(name, default)
+def _flag(query: QueryParams, name: str) -> bool:
+    if (text := query.get(name, "false")) not in _FLAGS:
+        raise ParameterError(name, "it must be true or false")
+    return _FLAGS[text]
 
 
 def question_in(query: QueryParams) -> Question:
     with named("tz"):
         zone = parse_zone(query.get("tz", "UTC"))
-    times = []
-    for name in ("from", "to"):
-        with named(name):  # a + that was not percent-encoded arrives as a space
-            times.append(parse_time(re.sub(r"(T\S+) ", r"\1+", query[name]), zone) if name in query else None)
-    by: Any = _choice(query, "by", "15m|hour|day|month|", "", "15m, hour, day or month") or None
-    partial, final = (_FLAGS[_choice(query, n, "|".join(_FLAGS), "0", "true or false")] for n in ("partial", "final"))
+    start, end = time_in(query, "from", zone), time_in(query, "to", zone)
+    by: Any = choice(query, "by", ("15m", "hour", "day", "month"), "") or None
     with named("to"):
-        question = make_question(times[0], times[1], zone, by, partial=partial, final=final)
+        question = make_question(start, end, zone, by, partial=_flag(query, "partial"), final=_flag(query, "final"))
     with named("window"):
         return replace(question, windows=Windows(query.getlist("window"), zone)) if "window" in query else question
 
@@ -53,17 +57,15 @@ def _sort_key(question: Question, series: Series, volume: Volume) -> tuple[int, 
     return series.id, start
 
 
-def volume_page(db: Database, state: State, query: QueryParams, customers: bool) -> dict[str, Any]:
+def volume_page(db: Database, state: State, query: QueryParams, customers: bool = False) -> dict[str, Any]:
     """Series come in the order of their first readings, so new ones don't disturb the pages.
 
     The cursor is the last row's series, the start of its period and, if there are windows, the number of its own.
     """
     check_names(query, _PARAMETERS, repeatable=("device", "window"))
-    question = question_in(query)
-    limit = int(_choice(query, "limit", r"[1-9][0-9]{0,3}|10000", str(DEFAULT_ROWS), f"between 1 and {MAX_ROWS}"))
-    cursor = _choice(
-        query, "cursor", r"[0-9]{1,12}_-?[0-9]{1,12}(_[0-9]{1,3})?", "0_0", "the cursor of an earlier page"
-    )
+    question, limit = question_in(query), limit_in(query, DEFAULT_ROWS, MAX_ROWS)
+    if not re.fullmatch(r"[0-9]{1,12}_-?[0-9]{1,12}(_[0-9]{1,3})?", cursor := query.get("cursor", "0_0")):
+        raise ParameterError("cursor", "it must be the cursor of an earlier page")
     last = tuple(map(int, cursor.split("_")))
     if "contract" in query:
         with named("contract"):
@@ -72,8 +74,8 @@ def volume_page(db: Database, state: State, query: QueryParams, customers: bool)
     if "meter" in query and query["meter"] not in names:
         raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
 
-    choice = query.getlist("device"), query.get("meter"), query.get("contract")
-    chosen = Selection(db, state, *choice, question.start, customers=customers)
+    asked = query.getlist("device"), query.get("meter"), query.get("contract")
+    chosen = Selection(db, state, *asked, question.start, customers=customers)
     rows: list[tuple[tuple[int, ...], Volume]] = []
     after = max(last[0] - 1, 0)
     while True:  # a series may have no row, so it can take more series than rows to fill a page

@@ -6,10 +6,10 @@ from headerlast.consumers.api.site.meters import MANY_SERIES
 from headerlast.consumers.api.site.search import devices_like
 from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Visit
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import contract_address
 from headerlast.consumers.metering.registry import list_meters
 from headerlast.consumers.store.store import status_of
+from headerlast.consumers.text_forms import archive_reach
 from headerlast.stream.errors import RefusedError, UsageError
 
 _NEWEST_LEDGERS = 10
@@ -19,11 +19,6 @@ _HISTORIES = {
     "fees": ("transfers", None),
     "transactions": ("transactions", None),
 }
-
-
-def reach(state: State) -> str:
-    held = state.archived
-    return f"The archive holds ledgers {held.start} to {held[-1]}." if held else "The store's archive is empty or off."
 
 
 def overview(visit: Visit) -> Context:
@@ -42,7 +37,7 @@ def ledger(visit: Visit) -> Context:
         raise UsageError(f"{visit.name!r} is not a ledger's sequence number")
     with visit.store.snapshot() as (db, state):
         if not (found := state.ledger(db, int(visit.name))):
-            raise RefusedError(f"the store does not hold ledger {visit.name}", hint=reach(state))
+            raise RefusedError(f"the store does not hold ledger {visit.name}", hint=archive_reach(state.archived))
         archived = found.sequence in state.archived
         rows = visit.rows(found.opened.tx_count * archived)
         batches = lookup.batches_from(db, state, found.sequence, rows.start) if rows else ()
@@ -53,7 +48,7 @@ def transaction(visit: Visit) -> Context:
     if found := visit.store.transaction(visit.name):
         return {"tx": found}
     with visit.store.snapshot() as (_, state):
-        raise RefusedError(f"no transaction has the hash {visit.name}", hint=reach(state))
+        raise RefusedError(f"no transaction has the hash {visit.name}", hint=archive_reach(state.archived))
 
 
 def account(visit: Visit) -> Context:

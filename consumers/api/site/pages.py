@@ -26,7 +26,7 @@ from headerlast.consumers.metering.meter import is_valid_address
 from headerlast.consumers.metering.query.queries import STALE_SECONDS
 from headerlast.stream.errors import DataError, HeaderlastError, RefusedError, UnavailableError
 from headerlast.stream.networks import name_of
-from headerlast.stream.text import exact, printable
+from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND, format_duration
 
 _log = logging.getLogger("headerlast")
@@ -84,12 +84,10 @@ _TEMPLATES.filters.update(
     duration=format_duration,
     number="{:,}".format,
     amount=meters.amount,
-    exact=exact,
     network=name_of,
 )
 _TEMPLATES.globals.update(
     link=link,
-    reach=ledgers.reach,
     is_address=is_valid_address,
     words=text_forms,
     page_rows=PAGE_ROWS,
