@@ -13,7 +13,7 @@ import trio
 
 from headerlast.cli import options
 from headerlast.cli.running import run
-from headerlast.consumers.api.cors import parse_origin
+from headerlast.consumers.api.access import parse_host, parse_origin
 from headerlast.stream.errors import require_extra
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.transport import Endpoint
@@ -21,13 +21,6 @@ from headerlast.stream.transport import Endpoint
 _log = logging.getLogger("headerlast")
 
 _Serve = Callable[[list[socket.socket]], Awaitable[None]]
-
-
-def _parse_host(text: str) -> str:
-    require_extra("serve", "aiohttp", "jinja2")
-    from headerlast.consumers.api.access import parse_host
-
-    return parse_host(text)
 
 
 @click.command()
@@ -53,7 +46,7 @@ def _parse_host(text: str) -> str:
     "--allow-host",
     "hosts",
     multiple=True,
-    type=options.parsed("name", _parse_host),
+    type=options.parsed("name", parse_host),
     help="Also answer to this name, such as the one that a proxy passes on. Repeatable.",
 )
 @click.option("--show-customers", is_flag=True, help="Show customers' names to every client, not only to local ones.")

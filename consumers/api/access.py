@@ -1,4 +1,4 @@
-"""Which requests are answered, and which of those are shown customers' names.
+"""Which requests are answered, which are shown customers' names, and which other sites' scripts may read replies.
 
 Any site that a browser has open can point a name of its own at a private address, and then read the replies from
 there as its own. So a server that is private, or that shows customers, answers only to the names that it knows.
@@ -7,14 +7,17 @@ there as its own. So a server that is private, or that shows customers, answers 
 import ipaddress
 import re
 import socket
-from collections.abc import Collection, Sequence
-
-from aiohttp import HttpVersion11, web
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from headerlast.stream.errors import UsageError
 
+if TYPE_CHECKING:  # the command line parses its flags here, before it knows that aiohttp is installed
+    from aiohttp.web import BaseRequest
+
 # A request with one of these was made for someone else: by a proxy, or by the script of another site.
 _RELAYED = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via", "Origin")
+_PREFLIGHT_SECONDS = 600
 
 
 def _name_in(host: str) -> str:
@@ -48,18 +51,44 @@ class Access:
         self._checks_host = self._on_loopback or bool(hosts) or (customers and bool(bound))
         self._names, self._customers = {own.lower(), *hosts}, customers
 
-    def answers(self, request: web.BaseRequest) -> bool:
+    def answers(self, request: "BaseRequest") -> bool:
         """A browser always sends a Host."""
         name = _name_in(request.headers.get("Host", "localhost"))
         if not self._checks_host or name in self._names:
             return True
         return _is_loopback(name) if self._on_loopback else _address(name) is not None
 
-    def shows_customers(self, request: web.BaseRequest) -> bool:
+    def shows_customers(self, request: "BaseRequest") -> bool:
         """Unless told otherwise, only to this machine's own users. A bare nginx shows itself only by HTTP/1.0."""
         return self._customers or (
             self._on_loopback
             and _is_loopback(_name_in(request.headers.get("Host", "")))
-            and request.version >= HttpVersion11
+            and request.version >= (1, 1)
             and not any(name in request.headers for name in _RELAYED)
         )
+
+
+def parse_origin(text: str) -> str:
+    """An origin as browsers send it."""
+    origin = text.strip().lower().removesuffix("/")
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
+        raise UsageError(f"{text!r} is not an origin", hint="Write it as https://app.example, or * for any")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin)
+
+
+def cors_headers(allowed: Collection[str], method: str, asked: Mapping[str, str]) -> dict[str, str]:
+    """What to add to the reply to a request with this method and these headers."""
+    if not allowed:
+        return {}
+    headers = {"Vary": "Origin"}
+    origin = "*" if "*" in allowed else asked.get("Origin", "")
+    if origin in allowed:
+        headers |= {"Access-Control-Allow-Origin": origin, "Access-Control-Expose-Headers": "Retry-After"}
+        if method == "OPTIONS":
+            names = re.findall(r"[A-Za-z0-9_-]+", asked.get("Access-Control-Request-Headers", ""))
+            headers |= {
+                "Access-Control-Allow-Methods": "GET, HEAD, POST",
+                "Access-Control-Allow-Headers": ", ".join(names),
+                "Access-Control-Max-Age": str(_PREFLIGHT_SECONDS),
+            }
+    return headers

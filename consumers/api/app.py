@@ -13,9 +13,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from headerlast.consumers.api import history_page, streams
-from headerlast.consumers.api.access import Access
+from headerlast.consumers.api.access import Access, cors_headers
 from headerlast.consumers.api.connections import BusyError, Connections
-from headerlast.consumers.api.cors import cors_headers
 from headerlast.consumers.api.feed import Feed
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, in_query_words
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
@@ -58,9 +57,9 @@ class _Route(Struct, frozen=True):
     subscribe: streams.Subscribe | None = None
 
 
-def _json(content: Any, status: int = 200) -> web.Response:
+def _json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     body = content if isinstance(content, bytes) else msgspec.json.encode(content)
-    return web.Response(body=body, status=status, content_type="application/json")
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")
 
 
 def _query(request: web.BaseRequest) -> QueryParams:
@@ -76,9 +75,7 @@ def _explain(error: Exception) -> web.Response:
     if isinstance(error, RefusedError):
         return _json({"error": in_query_words(error.message), "hint": error.hint and in_query_words(error.hint)}, 422)
     if isinstance(error, BusyError):
-        reply = _json({"error": str(error)}, 503)
-        reply.headers["Retry-After"] = "1"
-        return reply
+        return _json({"error": str(error)}, 503, {"Retry-After": "1"})
     assert isinstance(error, DataError | UnavailableError)
     _log.error("%s", error.message)
     if isinstance(error, DataError):
@@ -128,12 +125,12 @@ class App:
         if request.method in _READING and (route is None or request.path == "/") and Pages.wanted(request):
             route, shared = self._pages, {}  # no other site's script has a use for a page
         if route is None:
-            return web.Response(status=404, text="Not Found", headers=shared)
+            return _json({"error": "there is no such route"}, 404, shared)
         if request.method == "OPTIONS" and shared:
             return web.Response(status=204, headers=shared)
         if request.method not in route.methods:
-            allowed = {"Allow": ", ".join(route.methods)}
-            return web.Response(status=405, text="Method Not Allowed", headers=shared | allowed)
+            allowed = ", ".join(route.methods)
+            return _json({"error": f"this route takes only {allowed}"}, 405, shared | {"Allow": allowed})
         if route.subscribe:
             subscription = route.subscribe(_query(request), request.headers.get("Last-Event-ID"))
             return await self._streams.serve(request, subscription, shared)

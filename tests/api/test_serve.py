@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from headerlast.consumers.api.cors import parse_origin
+from headerlast.consumers.api.access import parse_origin
 from headerlast.producers import Emulator
 from headerlast.stream import RefusedError, UsageError
 from tests.release.recorded import released_store
