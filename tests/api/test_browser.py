@@ -10,7 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 from tests.conftest import missing
 from tests.support import site
 from tests.support.browser import DESKTOP, PHONE, chromium, emulate, programs
-from tests.support.building import DAY, T0, run_ingest
+from tests.support.building import DAY, T0, Bytes, Ledgers, encode, reading, run_ingest
 from tests.support.processes import wait_until
 from tests.support.servers import Proxy
 from tests.support.serving import served
@@ -109,6 +109,26 @@ def test_a_days_bar_leads_to_its_hours(browser):
         browser.get(f"{root}device/water?device=gone&from=2026-01-01")
         browser.find_element("css selector", ".chart .bar").click()
         wait_until(lambda: "Use by hour" in text(browser) and "Total in the range\n1.04" in text(browser))
+
+
+def test_the_csv_is_of_the_range_that_the_form_holds(browser, tmp_path):
+    site.fill("store.db")
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    with prefixed("store.db") as root:
+        browser.get(f"{root}device/water?device=gone&from=2026-01-01&to=2026-01-02")
+        browser.find_element("css selector", "[name=by] [value=hour]").click()
+        browser.find_element("css selector", "[formaction]").click()
+        wait_until((saved := tmp_path / "water_gone_2026-01-01.csv").exists)
+    assert len(saved.read_text().splitlines()) == 1 + 24
+
+
+def test_an_empty_overview_fills_as_the_first_ledger_arrives(browser):
+    run_ingest(Bytes(encode([])), "store.db")
+    with served("store.db") as url:
+        browser.get(url)
+        assert "holds no ledger yet" in text(browser)
+        run_ingest(Ledgers().close(T0, reading("a", T0, 1)).source(), "store.db")
+        wait_until(lambda: "2026-01-01" in text(browser, "#meters") and text(browser, "#network") == "standalone")
 
 
 def test_the_overview_shows_new_ledgers_and_that_its_server_has_gone(browser):

@@ -55,6 +55,6 @@ def test_a_failed_transaction_says_why(pubnet_store):
             assert error in row["error"]
             assert row["error"] in said(history, one.source, "--transactions", db=pubnet_store)
             assert f"\nerror        {row['error']}\n" in said(tx, row["hash"], db=pubnet_store)
-            assert f"<dd>{row['error']}</dd>" in http.get(f"{url}/tx/{row['hash']}").text
+            assert f">{row['error']}</dd>" in http.get(f"{url}/tx/{row['hash']}").text
         outcomes = Counter((one.successful, failure(one) is None) for one in ledger)
     assert outcomes.keys() == {(True, True), (False, False)}

@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urljoin
 import pytest
 
 from headerlast.consumers import Store
-from headerlast.consumers.api.site import meters
+from headerlast.consumers.api.site import ledgers, meters
 from headerlast.consumers.api.site.chart import Bar, Chart
 from headerlast.producers.emulator import values
 from tests.support import site
@@ -89,7 +89,7 @@ def test_a_meter_lists_every_device_once_with_those_that_need_attention_first(st
 def test_a_device_has_the_rows_of_the_command_and_marks_what_went_wrong(store, url):
     asked = {"from": "2026-01-01", "to": "2026-01-04", "by": "hour", "tz": "Asia/Kolkata"}
     markup = page(f"{url}{DEVICE_PAGE}&{urlencode(asked)}")
-    download = http.get(url + html.unescape(re.search(r'href="(csv/[^"]*)"', markup)[1]))
+    download = http.get(url + re.search(r'formaction="([^"]*)"', markup)[1], params={"device": DEVICE} | asked)
     flags = [f"--{name}={value}" for name, value in asked.items()]
     assert download.text == cli("volume", DEVICE, "--db", store, "--partial", "--csv", *flags).stdout
     assert ",\"'=1+1" in download.text
@@ -101,6 +101,10 @@ def test_a_device_has_the_rows_of_the_command_and_marks_what_went_wrong(store, u
     assert rejected[:2] == ["2026-01-03 05:30:00", "rejected"]
     assert silence[:3] == ["2026-01-01 05:30:00", "silent", "no reading for 36 h, up to 2026-01-02 17:30:00"]
     assert [row[1] for row in rows(markup, "Single readings")] == ["1.09", "1.08", "1.07", "1.04"]
+    assert re.findall(r'<li class="(\w+)">', markup) == ["silent", "rejected", "unseen"]
+    assert "silent now" not in markup and "silent now" in page(f"{url}device/water?device=gone")
+    december = html.unescape(re.search(r'href="([^"]*)">December', page(url + DEVICE_PAGE))[1])
+    assert "Total in the range 4.06 " in words(page(url + december))
 
 
 def test_a_search_leads_to_what_it_means(store, url):
@@ -118,7 +122,8 @@ def test_a_search_leads_to_what_it_means(store, url):
         *["/device/water"] * 3,
         "/",
     ]
-    assert "The ledger 11" in words(page(f"{url}search?q=11")) and len(all_rows(url, "search?q=flat", "Devices")) == 60
+    assert "The ledger 11" in words(page(f"{url}search?q=11")) and lands("59") == "/device/water"
+    assert len(all_rows(url, "search?q=flat", "Devices")) == 60
     hidden = http.get(f"{url}search?q=anna", headers={"Via": "1.1 proxy"})
     assert "not searched at this address" in hidden.text
     assert "No device matches" in http.get(f"{url}meter/water?q=anna", headers={"Via": "1.1 proxy"}).text
@@ -180,6 +185,23 @@ def test_a_store_that_is_empty_stale_bare_or_gone_says_so():
         assert "The store is unavailable." in page(url, 503) and "store.db" not in page(url, 503)
 
 
+def test_a_large_meter_of_payments_hides_neither_silent_devices_nor_an_account(monkeypatch):
+    monkeypatch.setattr(ledgers, "MANY_SERIES", 1)
+    chain = Ledgers()
+    chain.ledgers.append(chain.chain.close(T0, [chain.draft(reading("a", T0, 1)), site.payment(chain.builder.token)]))
+    run_ingest(chain.close(T0 + 2 * DAY).source(), "store.db", meters=["readings", "inflow"])
+    with served("store.db") as url:
+        assert {row[0]: row[3] for row in rows(page(url), "Meters")} == {"readings": "1 silent", "inflow": "counting"}
+        bob = page(f"{url}/search?q={address('bob')}")
+        assert rows(bob, "Transfers")[0][1:6:2] == ["transfer", "native", "this one"]
+        assert [rows(one, "Transfers")[0][2] for one in (bob, page(f"{url}/account/{address('alice')}"))] == [
+            "+1.5000000",
+            "-1.5000000",
+        ]
+        metered = html.unescape(re.search(r'href="([^"]*)">see it in the meters', bob)[1])
+        assert rows(page(f"{url}/{metered}"), "Devices")[0][1:] == ["inflow", "native"]
+
+
 def test_the_units_of_two_contracts_are_never_added():
     readings = reading("a", T0, MAX), reading("b", T0, MAX), reading("a", T0, 7, where="other")
     run_ingest(Ledgers().close(T0, *readings).source(), "store.db")
@@ -215,8 +237,8 @@ def test_a_real_transaction_shows_what_the_command_does(pubnet_store):
         for tx_hash in {one.proven: one.tx_hash.hex() for one in events}.values():
             markup, lines = page(f"{url}/tx/{tx_hash}"), cli("tx", tx_hash, "--db", pubnet_store).stdout.splitlines()
             moved = [line for line in lines if re.match(r"(transfer|mint|burn|fee|refund) \d", line)]
-            assert [(row[0].split()[0], row[1].split()[0], row[-1]) for row in rows(markup, "Transfers")] == [
-                (*line.split()[:2], "not proven" if line.endswith("(not proven)") else "proven") for line in moved
+            assert [(row[1].split()[0].replace(",", ""), row[-1]) for row in rows(markup, "Transfers")] == [
+                (line.split()[1], "not proven" if line.endswith("(not proven)") else "proven") for line in moved
             ]
             assert all(one in markup for one in re.findall(r"\b[GC][A-Z2-7]{55}\b", "\n".join(lines)))
         largest = max(one.total for one in store.volume(contract="native"))

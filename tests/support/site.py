@@ -30,12 +30,12 @@ def used(device, value):
     return emit([values.symbol("used"), values.string(device)], value)
 
 
-def _payment(token):
+def payment(token):
     ends = (values.account(key(name)) for name in ("alice", "bob"))
     data = values.mapping(amount=values.i128(15_000_000), to_muxed_id=values.string(MEMO))
     event = values.event(token, [values.symbol("transfer"), *ends, values.string("native")], data)
-    payment = sdk.Payment(address("bob"), sdk.Asset.native(), "1.5")
-    return classic.draft(payment, b"", classic.gains("bob", 15_000_000), memo=sdk.TextMemo(MEMO), events=[event])
+    operation = sdk.Payment(address("bob"), sdk.Asset.native(), "1.5")
+    return classic.draft(operation, b"", classic.gains("bob", 15_000_000), memo=sdk.TextMemo(MEMO), events=[event])
 
 
 def fill(db):
@@ -45,7 +45,7 @@ def fill(db):
         devices = [*QUIET, *[DEVICE] * (turn not in (5, 6)), *["gone"] * (turn < 5)]
         drafts = [chain.draft(used(device, values.i128(100 + turn))) for device in devices]
         if turn == 8:
-            drafts.append(_payment(chain.builder.token))
+            drafts.append(payment(chain.builder.token))
             drafts.append(chain.draft(used(DEVICE, values.string(MEMO))))
         chain.ledgers.append(chain.chain.close(time, drafts))
     run_ingest(chain.source(), db, meters=[METER])

@@ -8,6 +8,14 @@ from typing import NamedTuple
 _LABELS, _GRID_STEPS = 5, 5
 # So that labels fall on like hours, or on like days of the week.
 _LABEL_STEPS = (1, 2, 3, 6, 7, 12, 24, 48, 96, 168, 336)
+_LEGEND = {
+    "earlier": "month before",
+    "silent": "silent",
+    "held": "held",
+    "reset": "reset",
+    "rejected": "rejected",
+    "unseen": "no ledgers seen",
+}
 
 
 class Bar(NamedTuple):
@@ -30,6 +38,7 @@ class Chart:
         steps = range(math.floor(min(values) / step), math.ceil((max(values) or step * (not min(values))) / step) + 1)
         self._low, self._high = steps[0] * step, steps[-1] * step
         self.grid = [(self.y(number * step), _rounded(number * step)) for number in steps]
+        self.legend = [(mark, text) for mark, text in _LEGEND.items() if any(mark in bar.marks for bar in bars)]
         self.label_every = next((step for step in _LABEL_STEPS if step * _LABELS >= len(bars)), len(bars))
 
     def y(self, value: Decimal | float) -> float:

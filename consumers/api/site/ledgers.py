@@ -1,13 +1,19 @@
 """The overview, and the views of what the archive holds."""
 
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from headerlast.consumers.api.site.meters import MANY_SERIES
-from headerlast.consumers.api.site.search import devices_like
+from headerlast.consumers.api.site.search import asset_names, devices_like
 from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Visit
 from headerlast.consumers.archive import lookup
+from headerlast.consumers.archive.history import Party
+from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.meter import contract_address
-from headerlast.consumers.metering.registry import list_meters
+from headerlast.consumers.metering.query import audit
+from headerlast.consumers.metering.query.selection import Selection
+from headerlast.consumers.metering.registry import list_meters, stored_meters
 from headerlast.consumers.store.store import status_of
 from headerlast.consumers.text_forms import archive_reach
 from headerlast.stream.errors import RefusedError, UsageError
@@ -21,6 +27,15 @@ _HISTORIES = {
 }
 
 
+def _silent_devices(db: Database, state: State) -> Iterator[tuple[str, int]]:
+    """For each running meter of devices that has some, and few enough to be counted at once."""
+    for number, meter in stored_meters(db).items():
+        if number in state.metering.coverage and not (meter.counts_payments or state.metering.is_retired(number)):
+            series = db.value("SELECT count(*) FROM series WHERE meter = ?", number)
+            if (series or meter.devices) and series <= MANY_SERIES:
+                yield meter.name, audit.silent_devices(db, state, Selection(db, state, (), meter.name, None))
+
+
 def overview(visit: Visit) -> Context:
     """With `live` it leaves out the meters, which cost more than is worth spending on every ledger."""
     with visit.store.snapshot() as (db, state):
@@ -28,7 +43,7 @@ def overview(visit: Visit) -> Context:
         newest = [one for back in range(_NEWEST_LEDGERS) if (one := state.ledger(db, tip - back))]
         oldest = state.ledger(db, state.archived.start) if state.archived else None
         meters = [] if "live" in visit.query else list_meters(db, state)
-    silent = visit.store.silent_devices() if meters and 0 < status.series <= MANY_SERIES else {}
+        silent = dict(_silent_devices(db, state)) if meters else {}
     return {"status": status, "newest": newest, "oldest": oldest, "meters": meters, "silent": silent}
 
 
@@ -57,12 +72,13 @@ def account(visit: Visit) -> Context:
     history = visit.store.history(visit.name, of, limit=PAGE_ROWS, kinds=kinds, after=visit.query.get("after"))
     with visit.store.snapshot() as (db, state):
         metered = any(devices_like(db, state, visit.name, customers=False))
-    return {"show": show, "history": history, "metered": metered}
+    return {"show": show, "history": history, "metered": metered, "party": Party.of(visit.name)}
 
 
 def contract(visit: Visit) -> Context:
-    with visit.store.snapshot() as (_, state):
+    with visit.store.snapshot() as (db, state):
         address = contract_address(visit.name, state.network or "")
+        asset = visit.name if ":" in visit.name else asset_names(db, state, [address]).get(address)
     found = visit.store.events(address, types=("contract", "system"), newest_first=True, after=visit.query.get("after"))
     events = list(islice(found, PAGE_ROWS + 1))
-    return {"address": address, "events": events[:PAGE_ROWS], "more": len(events) > PAGE_ROWS}
+    return {"address": address, "asset": asset, "events": events[:PAGE_ROWS], "more": len(events) > PAGE_ROWS}

@@ -187,7 +187,8 @@ def device(visit: Visit) -> Context:
         status = next(audit.series_statuses(db, state, chosen, None), None)
     incidents += [(m.start, m) for m in sums.marks if m.kind in FLAGS and m.start < times.stop and m.stop > times.start]
     rows, (seen,) = visit.rows(len(readings)), chosen.seen.values()
-    decimals = seen.meter.decimals_of(sums.asset)
+    decimals, now = seen.meter.decimals_of(sums.asset), seen.closes[-1]
+    heard = status.last_timestamp.timestamp() if status and status.last_timestamp else 0
     return {
         "query": query,
         "zone": question.zone,
@@ -195,6 +196,8 @@ def device(visit: Visit) -> Context:
         "seen": seen,
         "sums": sums,
         "status": status,
+        "silent_now": not seen.retired and any(m.kind == "silent" and m.stop >= now > heard for m in sums.marks),
+        "ranges": _ranges(datetime.fromtimestamp(now, question.zone).date()),
         "decimals": decimals,
         "volumes": volumes,
         "chart": Chart([_bar(visit, query, volume, decimals) for volume in volumes]),
@@ -202,6 +205,18 @@ def device(visit: Visit) -> Context:
         "readings": readings,
         "rows": rows,
         "listed_from": listed.start,
+    }
+
+
+def _ranges(today: date) -> dict[str, dict[str, object]]:
+    """By their names, the parameters of the ranges that are asked for most."""
+    month, tomorrow = today.replace(day=1), today + timedelta(1)
+    before = (month - timedelta(1)).replace(day=1)
+    return {
+        "3 days by hour": {"from": tomorrow - timedelta(3), "to": tomorrow, "by": "hour"},
+        f"{month:%B}": {"from": month, "to": tomorrow, "by": "day"},
+        f"{before:%B}": {"from": before, "to": month, "by": "day"},
+        "A year by month": {"from": month.replace(year=month.year - 1), "to": tomorrow, "by": "month"},
     }
 
 

@@ -5,9 +5,10 @@ not printable spelled out, and the policy lets the browser run or load nothing b
 """
 
 import logging
+import re
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from importlib.resources import files
 from typing import Any
@@ -22,7 +23,7 @@ from headerlast.consumers.api.parameters import ParameterError, QueryParams, in_
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.site import ledgers, meters, search
 from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Download, Redirect, Visit, link
-from headerlast.consumers.metering.meter import is_valid_address
+from headerlast.consumers.metering.meter import STELLAR_DECIMALS, is_valid_address
 from headerlast.consumers.metering.query.queries import STALE_SECONDS
 from headerlast.stream.errors import DataError, HeaderlastError, RefusedError, UnavailableError
 from headerlast.stream.networks import name_of
@@ -65,6 +66,16 @@ def _roughly(seconds: float) -> str:
     return next((f"{seconds // size:,.0f} {unit}" for unit, size in units if seconds >= 2 * size), f"{seconds:.0f} s")
 
 
+def _around_addresses(text: str) -> Iterator[tuple[str, bool]]:
+    """The parts of a text, and whether each is an address. Those that stand between quotes lose them."""
+    at = 0
+    for found in re.finditer(r"""(['"])([GCMLB][A-Z2-7]{55,68})\1""", text):
+        if is_valid_address(found[2]):
+            yield from ((text[at : found.start()], False), (found[2], True))
+            at = found.end()
+    yield text[at:], False
+
+
 def _as_text(value: Any) -> Any:
     return value if isinstance(value, Markup) else "" if value is None else printable(str(value))
 
@@ -85,11 +96,14 @@ _TEMPLATES.filters.update(
     number="{:,}".format,
     amount=meters.amount,
     network=name_of,
+    python=text_forms.python_value,
+    around_addresses=_around_addresses,
 )
 _TEMPLATES.globals.update(
     link=link,
     is_address=is_valid_address,
     words=text_forms,
+    asset_decimals=STELLAR_DECIMALS,
     page_rows=PAGE_ROWS,
     zones=sorted(available_timezones()),
     version=zlib.crc32(b"".join(_FILES.values())),

@@ -1,13 +1,16 @@
 // Keeps the overview fresh. The server draws the parts that are marked `data-live`, and this only swaps them in.
+// Those that cost more to draw are marked `seldom`, and are not asked for with every ledger.
 "use strict";
-const PAUSE_MS = 500, QUIET_MS = 5000;
-let stream, wake = () => {};
+const PAUSE_MS = 500, QUIET_MS = 5000, SELDOM_MS = 30000;
+let stream, wholeAt = Date.now(), wake = () => {};
 
 async function refresh() {
-  const reply = await fetch("./?live=1", { signal: AbortSignal.timeout(2 * QUIET_MS) });
+  const whole = Date.now() - wholeAt > SELDOM_MS || !document.querySelector("#newest table");
+  if (whole) wholeAt = Date.now();
+  const reply = await fetch(whole ? "./" : "./?live=1", { signal: AbortSignal.timeout(2 * QUIET_MS) });
   if (!reply.ok) throw new Error(reply.statusText);
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-  for (const part of document.querySelectorAll("[data-live]")) {
+  for (const part of document.querySelectorAll(whole ? "[data-live]" : "[data-live='']")) {
     const next = fresh.getElementById(part.id);
     // A part stays as it is while the keyboard is in it, or some of it is selected.
     const inUse = part.querySelector(":focus-visible") || (!getSelection().isCollapsed && getSelection().containsNode(part, true));
