@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import sys
 from typing import Any
 
@@ -27,7 +26,7 @@ _log = logging.getLogger("headerlast")
 @with_source
 @click.option("-o", "--output", default="-", metavar="FILE|FOLDER", help="A path, or an s3:// or gs:// URL.")
 @click.option("--format", "form", type=click.Choice(FORMATS), help="Usually the file's name gives it.")
-@click.option("--contract", "contracts", multiple=True, metavar="C…", help="Only rows of this contract.")
+@click.option("--contract", "contracts", multiple=True, metavar="C…|ASSET", help="Only rows of this contract.")
 @click.option("--account", "accounts", multiple=True, metavar="G…", help="Only rows of this account.")
 @click.option(
     "--file-size",
@@ -43,8 +42,8 @@ def export(
 ) -> None:
     """Write verified ledgers as a table: JSON Lines, CSV or Parquet.
 
-    TABLE is ledgers, transactions, operations, changes, events or transfers. A folder takes several, with commas
-    between them, or `all`. It holds Parquet files, and the same command goes on where it ended.
+    TABLE is ledgers, transactions, operations, changes, events, transfers, calls or trades. A folder takes several,
+    with commas between them, or `all`. It holds Parquet files, and the same command goes on where it ended.
 
     Example: headerlast export transfers ledgers/ -o transfers.parquet
     """
@@ -71,10 +70,6 @@ def _check_file(source: Source, output: str, form: str, flags: dict[str, Any]) -
             raise UsageError("a file is whole only at the source's end", hint="To follow, pass -o FOLDER/ or --end.")
         if not source.repeatable and any("://" in name for name in typed("sources")):
             _log.warning("the file appears only once the server ends its stream: pass --end or a folder")
-    if os.path.isfile(output) and any(
-        os.path.exists(one) and os.path.samefile(one, output) for one in typed("sources")
-    ):
-        raise UsageError(f"{output} is a source, and the export would replace it")
     if output == "-" and form == "parquet" and sys.stdout.isatty():
         raise UsageError("Parquet is not for a terminal", hint="Pass -o FILE.")
 

@@ -11,8 +11,8 @@ import pytest
 import trio
 
 from headerlast.consumers import export as export_tables
-from headerlast.producers import Emulator
-from headerlast.stream import DataError, HeaderlastError
+from headerlast.producers import Emulator, open_source
+from headerlast.stream import DataError, HeaderlastError, UsageError
 from tests.support.building import address, emulated, encode
 from tests.support.exports import export, query, saved
 from tests.support.processes import cli, json_lines, started, wait_until
@@ -137,3 +137,14 @@ def test_what_makes_no_sense_is_refused_and_writes_nothing(arguments, message):
     with pytest.raises(HeaderlastError, match=message):
         export(table, saved(CHAIN), *flags)
     assert os.listdir() == ["ledgers.bin"]
+
+
+@pytest.mark.parametrize(("name", "fill_from"), [("folder", ()), ("other", "folder/reply.json")])
+async def test_an_export_never_replaces_a_file_that_it_reads(name, fill_from):
+    Path("folder").mkdir()
+    saved(CHAIN, "other")
+    before = Path(saved(CHAIN, "folder/reply.json")).read_bytes()
+    source = open_source(name, fill_from=fill_from)
+    with pytest.raises(UsageError, match="is a source"):
+        await export_tables(source, "events", "folder/reply.json")
+    assert Path("folder/reply.json").read_bytes() == before
