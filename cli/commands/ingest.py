@@ -13,8 +13,10 @@ from headerlast.cli import consent, options, printing
 from headerlast.cli.running import caveats, describe, run_on
 from headerlast.cli.sources import with_source
 from headerlast.cli.streams import OutputError
-from headerlast.consumers import Committed, Meter, Store, Summary, load_meters
+from headerlast.consumers import Committed, Meter, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
+from headerlast.consumers.store.backups import snapshot_as_it_is
+from headerlast.consumers.store.migration.steps import state_of
 from headerlast.consumers.store.retentions import parse_retention
 from headerlast.stream import Source, UnavailableError
 from headerlast.stream.errors import require_extra
@@ -83,10 +85,10 @@ def _serve_metrics(stack: contextlib.ExitStack, address: str, source: Source, su
 
     exporter = stack.enter_context(contextlib.closing(Metrics(Endpoint.parse(address), source, summary, db)))
     _log.info("metrics on %s/metrics", str(exporter.endpoint).replace("tcp", "http", 1))
-    with contextlib.suppress(UnavailableError), Store(db) as store:  # a new store has no tip
-        status = store.status()
-        if status.last_ledger and status.last_close_time:
-            exporter.stand_at(status.last_ledger, status.last_close_time.timestamp())
+    # The store may be new. An older one is read as it is, since the command may yet be refused.
+    with contextlib.suppress(UnavailableError), snapshot_as_it_is(db) as store:
+        if tip := state_of(store).tip:
+            exporter.stand_at(tip.sequence, tip.close_time)
     return exporter.observe
 
 
@@ -121,7 +123,7 @@ def _outcome(summary: Summary, trusted: bool, unverified: bool) -> list[str]:
         lines.append(f"skipped {printing.count(summary.predating, 'ledger')} from before the store's first")
     if summary.rejected_readings:
         lines.append(f"rejected {printing.count(summary.rejected_readings, 'reading')}: see `headerlast rejected`")
-    if trusted:
+    if trusted and summary.uncovered_readings:
         lines.append(
             f"no hash covers {summary.uncovered_readings:,} of the {readings}: for those you rely on the source"
         )

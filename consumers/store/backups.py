@@ -34,7 +34,7 @@ def backup(file: str | os.PathLike[str], db: Location = DEFAULT_DB) -> Status:
         raise UsageError("a backup is a file", hint="To copy a store into PostgreSQL, use `headerlast restore`.")
     path = _other_file(file, db)
     with contextlib.ExitStack() as stack, _file_failures(file):
-        with _snapshot(db) as source:
+        with snapshot_as_it_is(db) as source:
             if kind_of(path) not in (Kind.ABSENT, Kind.BACKUP):
                 raise UsageError(f"{file} exists and is not a backup, so it is left alone", hint="Name another file.")
             draft = stack.enter_context(_draft(source, path))
@@ -54,7 +54,7 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
     """
     with contextlib.ExitStack() as stack, _file_failures(db):
         try:
-            with _snapshot(file) as source:
+            with snapshot_as_it_is(file) as source:
                 state_of(source)
         except (NoStoreError, ForeignError, DataError) as error:
             hint = "Name a file that `headerlast backup` wrote, or a store. Nothing was restored."
@@ -71,7 +71,7 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
             raise foreign(os.fspath(db))
         stack.enter_context(writers_lock(path, os.fspath(db)))
         _refuse_to_overwrite(db, file, replace)
-        with _snapshot(file) as source:
+        with snapshot_as_it_is(file) as source:
             draft = stack.enter_context(_draft(source, path))
         with contextlib.closing(lock(draft)) as drafted:
             migrate(drafted)
@@ -82,7 +82,8 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
 
 
 @contextlib.contextmanager
-def _snapshot(location: Location) -> Iterator[Database]:
+def snapshot_as_it_is(location: Location) -> Iterator[Database]:
+    """A store of any format as of one moment. It is not migrated."""
     with contextlib.closing(connect(location, write=False, outdated=True)) as db, db.transaction():
         yield db
 
@@ -92,9 +93,10 @@ def _checked(location: Location, name: str, outcome: str) -> Iterator[tuple[Data
     """A store that has passed its check. An older one is left as it is, and a migrated copy stands in for it."""
     with contextlib.ExitStack() as stack:
         try:
-            if (db := stack.enter_context(_snapshot(location))).outdated:
+            if (db := stack.enter_context(snapshot_as_it_is(location))).outdated:
+                _log.info("the backup keeps its older store format, so a passing copy is migrated to check it")
                 beside = None if is_postgres(location) else os.path.dirname(real_path(location))
-                db = stack.enter_context(_snapshot(stack.enter_context(migrated_copy(db, beside))))
+                db = stack.enter_context(snapshot_as_it_is(stack.enter_context(migrated_copy(db, beside))))
             problems = problems_of(db, state := State.load(db))
         except DataError as error:
             problems = [error.message]
@@ -120,10 +122,10 @@ def _other_file(target: Location, source: Location) -> str:
 
 def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
     try:
-        with _snapshot(db) as old:
+        with snapshot_as_it_is(db) as old:
             if not state_of(old).tip:
                 return
-        with _snapshot(file) as new:
+        with snapshot_as_it_is(file) as new:
             lost = _lost_ledgers(db, new, state_of(new))
     except NoStoreError:
         return
@@ -138,7 +140,7 @@ def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
 
 def _lost_ledgers(location: Location, new_db: Database, new: State) -> str | None:
     """In words, the ledgers that the store at a location has seen and the new one has not."""
-    with contextlib.suppress(NoStoreError), _snapshot(location) as old_db:
+    with contextlib.suppress(NoStoreError), snapshot_as_it_is(location) as old_db:
         if not ((old := state_of(old_db)).tip and old.first_ledger):
             return None
         first, last = old.first_ledger, old.tip.sequence

@@ -13,6 +13,7 @@ from headerlast.cli.program import program
 from headerlast.consumers import Meter
 from headerlast.producers.emulator import values
 from headerlast.stream import Goodbye, Network, Unknown
+from tests.release.recorded import released_store
 from tests.support.building import (
     DAY,
     T0,
@@ -279,3 +280,10 @@ def test_the_demo_shows_its_results_and_replaces_its_own_store():
     assert all(text in shown for text in ("2026-01-10T00:00:00Z", "equal the emulator's own", "p99"))
     for line in shown.partition("Try next:\n")[2].splitlines()[:2]:
         assert cli(*line.split()[1:]).stdout.count("\n") > 3
+
+
+def test_an_ingest_with_metrics_that_is_refused_does_not_migrate_the_store():
+    before = Path(released_store("977d1fc/store", "old.db")).read_bytes()
+    flags = "--db", "old.db", "--raw-retention", 0, "--metrics", "127.0.0.1:0"
+    assert "nothing was changed" in cli("ingest", "-", *flags, expect=2).stderr
+    assert Path("old.db").read_bytes() == before
