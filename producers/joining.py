@@ -121,6 +121,7 @@ class InTurn(Source):
         self.sources = sources
         self.repeatable = all(source.repeatable for source in sources)
         self.seeks = any(source.seeks for source in sources)
+        self.named_network = next(filter(None, (source.named_network for source in sources)), None)
         self._current = sources[0]
         self._stopping = False
 

@@ -1,16 +1,20 @@
 """A network's name as a source. Each name points at a stand-in on loopback."""
 
+import gzip
+import re
 from pathlib import Path
 
 import pytest
 
+from headerlast.consumers import read
 from headerlast.producers import open_source, remote, retrying
-from headerlast.stream import DataError, UnavailableError
+from headerlast.producers.lake.source import Lake
+from headerlast.stream import DataError, UnavailableError, UsageError
 from tests.producers.test_lake import upload
 from tests.producers.test_pipes import following
 from tests.support.building import emulated, encode, run_consume, run_ingest
 from tests.support.fake_rpc import FakeRpc
-from tests.support.lakes import lake_objects, lcms_of
+from tests.support.lakes import lake_objects, lcms_of, write_lake
 from tests.support.processes import free_port
 from tests.support.stores import status
 
@@ -41,6 +45,39 @@ def test_a_test_network_is_its_rpc_server_which_gets_no_header(name):
         with pytest.raises(DataError, match=f"wrong network: the source is {name}, not pubnet"):
             span(name, end=9, network="mainnet")
     assert {headers["x-key"] for headers in server.headers} == {None}
+
+
+def test_a_name_among_several_sources_chooses_its_validators():
+    Path("past").write_bytes(encode(emulated(2, txs=1, network="testnet")))
+    with FakeRpc(chain("testnet", 2, 9), "testnet") as server:
+        remote.PUBLIC_SERVERS["testnet"] = server.url
+        with pytest.raises(UsageError, match="`signers=2` can never be met"):  # testnet's list has one organisation
+            next(iter(read(open_source("past", "testnet"), trust="validators", signers=2)))
+
+
+def test_the_readmes_first_program_prints_a_real_payment(ledgers, monkeypatch):
+    """The lake gets its second ledger, which vouches for the first, once the program has begun at the first."""
+    first, second = (
+        {int(re.findall(r"\d+", path.name)[0]): gzip.decompress(path.read_bytes())}
+        for path in sorted((ledgers / "pubnet").iterdir())[:2]
+    )
+    remote.PUBLIC_LAKE = lake = write_lake(Path("lake"), first, network="pubnet")
+    fetch, printed = Lake._fetch, []
+
+    def fetch_and_grow(self, ledger):
+        write_lake(lake, second, network="pubnet")
+        return fetch(self, ledger)
+
+    def print_once(*values):
+        printed.extend(values)
+        raise SystemExit
+
+    monkeypatch.setattr(Lake, "_fetch", fetch_and_grow)
+    monkeypatch.setattr("headerlast.producers.lake.source._POLL_SECONDS", 0.01)
+    (program,) = re.findall(r"(?s)```py\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text())
+    with pytest.raises(SystemExit):
+        exec(program, {"print": print_once})
+    assert printed[2:] == [128722860, "native", True]
 
 
 def test_a_server_of_another_network_is_refused():
