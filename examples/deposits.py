@@ -1,10 +1,11 @@
 """Credits what some accounts receive to a SQLite database of your own, with memos, exactly once.
 
-    python examples/deposits.py [--network NAME] SOURCE DATABASE ACCOUNT...
+    python examples/deposits.py [--network NAME] [--trust FILE] SOURCE DATABASE ACCOUNT...
 
 A ledger's deposits and its token are written in one transaction. So however the program ends, the next run goes on
 after the last ledger that the database holds, and no deposit is lost or counted twice. On pubnet and testnet, a ledger
-counts only once a validator has vouched for it, so the source can't invent a deposit.
+counts only once a validator has vouched for it, so the source can't invent a deposit. For any other network, list its
+validators with --trust.
 """
 
 import argparse
@@ -20,6 +21,7 @@ PUBNET, TESTNET = stellar_sdk.Network.PUBLIC_NETWORK_PASSPHRASE, stellar_sdk.Net
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--network", help="pubnet by default, or for files on this machine their own")
+parser.add_argument("--trust", metavar="FILE", help="the validators, as core's configuration lists them")
 parser.add_argument("source")
 parser.add_argument("database")
 parser.add_argument("accounts", nargs="+")
@@ -30,7 +32,7 @@ network, path = arguments.network, Path(arguments.source)
 if not network and (path.is_file() or path.is_dir()):
     network = next(iter(read(open_source(path)))).network
 network = network or (TESTNET if arguments.source == "testnet" else PUBNET)
-trust = "validators" if network in ("pubnet", "mainnet", "testnet", PUBNET, TESTNET) else None
+trust = arguments.trust or ("validators" if network in ("pubnet", "mainnet", "testnet", PUBNET, TESTNET) else None)
 
 db = sqlite3.connect(arguments.database)
 db.executescript(

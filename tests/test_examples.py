@@ -1,9 +1,12 @@
+import contextlib
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from headerlast.consumers import read
 from headerlast.producers import Emulator
 from tests.support.building import emulated, encode
 from tests.support.processes import listening
@@ -71,3 +74,15 @@ def test_latency_takes_a_source(ledgers):
     assert [row[1] for row in others] == ["one-by-one", "burst"]
     for row in others:
         assert float(row[-1]) == pytest.approx(float(first[1]) - float(row[2]), abs=0.2)
+
+
+def test_deposits_are_credited_only_from_ledgers_that_the_listed_validators_vouch_for():
+    emulator = Emulator(ledgers=12, signed=True)
+    Path("validators.toml").write_text(emulator.validators())
+    Path("chain").write_bytes(encode([list(emulator.records())[1:]]))
+    paid = [one for ledger in read(emulator) for one in ledger.transfers(kinds="transfer") if ledger.sequence < 13]
+    assert (
+        example("deposits.py", "--trust", "validators.toml", "chain", "mine.db", paid[0].recipient)[-1] == "ledger 12"
+    )
+    with contextlib.closing(sqlite3.connect("mine.db")) as db:
+        assert db.execute("SELECT id, amount FROM deposits").fetchall() == [(one.id, str(one.amount)) for one in paid]
