@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import click
 
 from headerlast.consumers.db.locations import DEFAULT_DB
+from headerlast.producers.sockets.server import MAX_SUBSCRIBERS, WINDOW_BYTES
 from headerlast.stream.errors import UsageError
+from headerlast.stream.limits import MIB
 from headerlast.stream.source import Bound
 from headerlast.stream.times import parse_duration, parse_time
 
@@ -104,11 +106,17 @@ target = together(
     click.option(
         "--window",
         type=click.IntRange(1),
-        default=256,
+        default=WINDOW_BYTES // MIB,
         metavar="MIB",
-        help="A server's memory for recent ledgers (256).",
+        help=f"A server's memory for recent ledgers ({WINDOW_BYTES // MIB}).",
     ),
-    click.option("--max-subscribers", type=click.IntRange(1), default=64, metavar="N", help="A server's limit (64)."),
+    click.option(
+        "--max-subscribers",
+        type=click.IntRange(1),
+        default=MAX_SUBSCRIBERS,
+        metavar="N",
+        help=f"A server's limit ({MAX_SUBSCRIBERS}).",
+    ),
 )
 series = together(
     db,

@@ -17,7 +17,8 @@ Row = Mapping[str, Any]
 
 
 def json_line(row: Row) -> None:
-    print(printable_json(msgspec.json.encode(row)).decode(), flush=True)
+    json_lines([row])
+    sys.stdout.flush()
 
 
 def json_lines(rows: Iterable[Row]) -> None:
@@ -68,8 +69,7 @@ def for_machines(rows: Iterable[Row], columns: Sequence[str], as_json: bool, as_
     """Print the rows if JSON or CSV is wanted, and return whether it is."""
     check_one_format(as_json, as_csv)
     if as_json:
-        for row in rows:
-            json_line(row)
+        json_lines(rows)
     elif as_csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(columns)
