@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from headerlast.consumers.metering.meter import STELLAR_DECIMALS
 from headerlast.consumers.metering.query.timetable import MAX_PERIODS
 from headerlast.consumers.metering.query.volume import Volume, to_decimal
-from headerlast.stream import Call, Operation, Transaction, Transfer, xdr_to_json
+from headerlast.stream import Operation, Transaction, Transfer, xdr_to_json
 from headerlast.stream.text import exact, printable, spreadsheet_text
 from headerlast.stream.times import format_time
 
@@ -71,10 +71,6 @@ def operation_body(operation: Operation) -> str:
     if len(body) > _MAX_BODY_CHARACTERS:  # such as a contract's whole code
         body = f"{body[:_MAX_BODY_CHARACTERS]}… ({len(body) - _MAX_BODY_CHARACTERS:,} more characters)"
     return printable(body)
-
-
-def call_outcome(call: Call) -> str:
-    return f"returned {python_value(call.result)}" if call.successful else f"failed: {call.error}"
 
 
 class Movement(NamedTuple):

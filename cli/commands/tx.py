@@ -53,7 +53,8 @@ def _lines(found: Transaction) -> Iterator[Sequence[str | None]]:
         code, body = text_forms.operation_code(operation), text_forms.operation_body(operation)
         yield [f"operation {operation.index} {operation.type} by {operation.source}", code and f"({code})", body]
     for call in found.calls():
-        yield ["call", call.contract, call.function, text_forms.python_value(call.args), text_forms.call_outcome(call)]
+        outcome = f"returned {text_forms.python_value(call.result)}" if call.successful else f"failed: {call.error}"
+        yield ["call", call.contract, call.function, text_forms.python_value(call.args), outcome]
         yield from (["authorised by", signer] for signer in call.signers)
     for transfer in found.transfers():
         yield [printing.transfer_line(transfer)]

@@ -14,7 +14,7 @@ _LEGEND = {
     "held": "held",
     "reset": "reset",
     "rejected": "rejected",
-    "unseen": "no ledgers seen",
+    "unseen": "not seen",
 }
 
 
