@@ -2,7 +2,7 @@
 
     python examples/token_transfers.py SOURCE CONTRACT
 
-Delivery is at least once: after a crash, a ledger's lines may come again, with the same event ids.
+Delivery is at least once: after a crash, a ledger's lines may come again, with the same ids.
 """
 
 import sys
@@ -23,11 +23,8 @@ class Transfers(Consumer):
         self.staged: list[str] = []  # which also drops what an aborted ledger left
 
     def transactions(self, batch: TxBatch) -> None:
-        for tx in batch:
-            for event in tx.events(contract=self.token, topics=["transfer", None, None]):
-                _, sender, recipient, *_ = event.topics
-                amount = event.data.get("amount") if isinstance(event.data, dict) else event.data
-                self.staged.append(f"{event.id} {sender} {recipient} {amount}\n")
+        for transfer in batch.transfers(contracts=self.token, kinds="transfer"):
+            self.staged.append(f"{transfer.id} {transfer.sender} {transfer.recipient} {transfer.amount}\n")
 
     def commit(self, ledger: Ledger) -> None:
         print("".join(self.staged), end="", flush=True)
