@@ -61,7 +61,7 @@ async def publish(
     require_trio("publish")
     if isinstance(target, str) and re.fullmatch(r"([\w.-]*:)?\d{1,5}", target):
         raise UsageError(f"{target} could be a port or a file", hint=f"Write tcp://{target} or ./{target}")
-    request, target = Request.of(network, start, end), os.fspath(target)
+    request, target = Request.of(network, start, end), os.path.expanduser(target)  # noqa: ASYNC240
     if (tls_client_ca or tls_cert) and not target.startswith("tls://"):
         raise UsageError(f"`{'tls_client_ca' if tls_client_ca else 'tls_cert'}=` guards only a tls:// target")
     if target.startswith(("tcp://", "tls://", "unix://")):

@@ -133,6 +133,8 @@ def _open_one(given: str, follow: bool, options: _Options) -> Source | Path:
     # A store's own code reads it. This is the one place where a producer reaches into the consumers.
     from headerlast.consumers.store.source import ArchiveSource, names_store
 
+    if not given:  # as a path it would be the current folder
+        raise UsageError("a source's name is empty")
     if names_store(given):
         return ArchiveSource(given, follow=follow)
     scheme = scheme_of(given)

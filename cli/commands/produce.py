@@ -108,7 +108,9 @@ def convert(source: Source, output: str, **flags: Any) -> None:
 
     Example: headerlast convert ledgers/ -o ledgers.records
     """
-    refuse_if_read(source, output)
+    refuse_if_read(source, output := os.path.expanduser(output))
+    if os.path.isdir(output):
+        raise UsageError(f"{output} is a folder", hint="Name a file.")
     # What a pipe or a live source has delivered may not come again, so that is written as it arrives, and is kept.
     whole = source.repeatable and (source.finite or flags["end"]) and not ("://" in output or is_stream(output))
     with drafted(output) if whole else contextlib.nullcontext(output) as target:

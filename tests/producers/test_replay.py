@@ -6,10 +6,10 @@ import trio.testing
 from click.testing import CliRunner
 
 from headerlast.cli.commands import produce
-from headerlast.producers import Paced, open_source, publish
+from headerlast.producers import Emulator, Paced, open_source, publish
 from headerlast.stream import Close, Open, Request, TxRun, UsageError
 from headerlast.stream.lcm.to_lcm import mark
-from tests.support.building import emulated
+from tests.support.building import emulated, encode
 from tests.support.lakes import lcms_of, write_lake
 
 
@@ -69,3 +69,25 @@ async def test_no_output_replaces_a_file_that_its_source_reads():
         with pytest.raises(UsageError, match="is also a source"):
             await publish(source, target)
         assert Path(target).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["chain", "--end", "2", "-o", "~/chain"], "is also a source"),
+        (["chain", "-o", "~"], "is a folder"),
+        (["", "-o", "other"], "name is empty"),
+    ],
+)
+def test_a_convert_that_makes_no_sense_changes_nothing(arguments, message, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    Path("chain").write_bytes(before := encode(emulated(3)))
+    with pytest.raises(UsageError, match=message):
+        CliRunner().invoke(produce.convert, arguments, catch_exceptions=False, standalone_mode=False)
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"chain": before}
+
+
+async def test_a_target_may_start_with_a_tilde(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    await publish(Emulator(ledgers=2), "~/chain")
+    assert Path("chain").read_bytes() == encode(emulated(2))
