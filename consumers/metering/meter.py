@@ -4,6 +4,7 @@ import binascii
 import functools
 import re
 import string
+import unicodedata
 from typing import Literal, NoReturn
 
 import msgspec
@@ -31,6 +32,7 @@ _MAX_PATHS = 16
 _PATH_KEYS = ("device", "value", "timestamp", "source")
 _HAS_ADDRESS = re.compile(r"[GC][A-Z2-7]{39}", re.IGNORECASE)
 _PLAIN_ADDRESS = re.compile(r"[GC][A-D][A-Z2-7]{54}")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _BASE32 = str.maketrans(string.ascii_uppercase + "234567", string.digits + string.ascii_lowercase[:22])
 # For the kinds that a user describes: the key that says what to match, where paths start, and some paths.
 _DESCRIBED = {
@@ -148,7 +150,9 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
             self._refuse("devices", "is empty, so that no reading could count: leave it out to take any device")
         try:
             devices = {self.normal_device(device) for device in self.devices or ()}
-            customers = {self.normal_device(device): name for device, name in self.customers or () if name}
+            customers = {
+                self.normal_device(device): normal_customer(name) for device, name in self.customers or () if name
+            }
         except UsageError as error:
             self._refuse("devices", error.message)
         if strangers := customers.keys() - devices:
@@ -185,6 +189,10 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
                 hint="Choose readings, transfers, inflow or outflow, or define it in a file of meters.",
             )
         return cls(name, contracts=tuple(contracts.split(",")) if limited else ())
+
+    def leaves_out(self, key: str) -> bool:
+        """An empty list of customers is given: it says that no device has one."""
+        return bool(getattr(self, key) == (() if key in ("contracts", "topics") else None))
 
     def paths(self, key: str) -> tuple[str, ...]:
         """The paths of `device`, `value`, `timestamp` or `source`, in the order in which they are tried."""
@@ -238,6 +246,13 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     def contract_addresses(self, network: str) -> frozenset[str]:
         return _addresses(self.contracts, network)
+
+
+def normal_customer(name: str) -> str:
+    name = unicodedata.normalize("NFC", " ".join(name.split()))
+    if _CONTROL.search(name):
+        raise UsageError(f"the customer {name!r} has a control character")
+    return name
 
 
 def normal_contract(text: str) -> str:

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import tomllib
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from headerlast.consumers.metering.meter import BUILT_IN, Meter
+from headerlast.consumers.metering.meter import BUILT_IN, Meter, normal_customer
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.limits import MIB
 
@@ -101,7 +100,7 @@ def _with_devices(meter: Meter, path: Path) -> Meter:
                     " A name that has a comma goes in double quotes.",
                 )
             cell = dict[int | None, str](enumerate(cells))
-            device, customer = _device(meter, cell.get(device_at, "")), _name(cell.get(customer_at, ""))
+            device, customer = _device(meter, cell.get(device_at, "")), normal_customer(cell.get(customer_at, ""))
             first, known = found.setdefault(device, (number, customer))
             if known != customer:
                 raise UsageError(f"the device {device} has another customer in line {first}")
@@ -122,30 +121,40 @@ def _device(meter: Meter, cell: str) -> str:
     return meter.normal_device(cell)
 
 
-def _name(cell: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(cell.split()))
-
-
 def _table(path: Path) -> tuple[list[str], list[_Line]]:
     """The heading and the lines below it. A file that has no heading is taken as one column of devices."""
     text = _read(path)
-    ways = {delimiter: list(_lines(path, text, delimiter, strict=False)) for delimiter in _DELIMITERS}
+    ways = {
+        delimiter: [line for line in _lines(path, text, delimiter, strict=False) if not _is_comment(line[1])]
+        for delimiter in _DELIMITERS
+    }
     headings = [
-        (cells, at, delimiter)
+        (cells, number, delimiter)
         for delimiter, lines in ways.items()
-        for at, (_, cells) in enumerate(lines)
+        for number, cells in lines
         if _column(cells, _DEVICE_HEADINGS) is not None
     ]
     if headings:
-        heading, at, delimiter = max(headings, key=lambda found: len(found[0]))
+        heading, first, delimiter = max(headings, key=lambda found: len(found[0]))
     else:  # the delimiter that takes most out of the lines shows any second cell, and drops an empty one
-        heading, at = ["device"], -1
+        heading, first = ["device"], 0
         delimiter = min(ways, key=lambda one: sum(len(cell) for _, cells in ways[one] for cell in cells))
-    return heading, [line for line in list(_lines(path, text, delimiter, strict=True))[at + 1 :] if line[1] != heading]
+    device_at = _column(heading, _DEVICE_HEADINGS) or 0
+    return heading, [
+        (number, cells)
+        for number, cells in _lines(path, text, delimiter, strict=True)
+        # In another column than the device's, # may well begin a name, such as #4 High Street.
+        if number > first and cells != heading and (0 < device_at < len(cells) or not _is_comment(cells))
+    ]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A lone # before other cells heads a column of numbers."""
+    return cells[0].startswith("#") and (len(cells) == 1 or cells[0] != "#")
 
 
 def _lines(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[_Line]:
-    """Blank lines, comments and the empty cells at a line's end are left out."""
+    """Blank lines and the empty cells at a line's end are left out."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 1
     try:
@@ -153,7 +162,7 @@ def _lines(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[_
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not (cells[0].startswith("#") and (len(cells) == 1 or cells[0] != "#")):
+            if cells:
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
