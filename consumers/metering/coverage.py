@@ -29,6 +29,14 @@ class Seen(Struct, frozen=True):
         """The time from which no reading can lie in a ledger before the meter's first."""
         return self.closes.start + self.meter.earliness * (self.ledgers.start > FIRST_LEDGER)
 
+    @property
+    def whole_until(self) -> int:
+        """A retired meter misses the readings that were late at its last ledger."""
+        return self.closes.stop - (self.meter.lateness or 0) * self.retired
+
+    def is_whole(self, times: range) -> bool:
+        return self.whole_from <= times.start and times.stop <= self.whole_until
+
 
 def final_until(meter: Meter, last_close: int, kept_until: int) -> int:
     return kept_until if meter.lateness is None else max(kept_until, last_close - meter.lateness)

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.state import State
@@ -103,7 +103,7 @@ def unknown_meter(name: str, meters: dict[int, Meter], advice: str = "") -> Refu
 
 def completed(meter: Meter, kept: dict[str, Any] | None = None) -> Meter:
     """A meter whose left-out keys have these values, or else their defaults for a new meter."""
-    keys = asdict(meter) | {key: value for key, value in (kept or {}).items() if getattr(meter, key) in (None, ())}
+    keys = asdict(meter) | {key: value for key, value in (kept or {}).items() if meter.leaves_out(key)}
     if keys["sources"] is None and meter.names_source:
         keys["sources"] = (DEVICE,)
     if keys["decimals"] is None and meter.kind == "readings":
@@ -167,10 +167,11 @@ def with_meters(db: Database, state: State, wanted: Sequence[Meter], yes: bool) 
         number = number_for(meter.name, meters, state)
         known = meters.get(number)
         if known and (seen := seen_by(state, number, known)):
+            if seen.retired:  # all its statements are final, so a list that it shares must not reach them
+                _log.warning("the meter %s is retired, and counts nothing until it is rebuilt", meter.name)
+                meter = replace(known, decimals=meter.decimals)
             meters[number] = _changed(known, meter, network)
             require_consent(rescaling(db, seen, meters[number]), yes)
-            if seen.retired:
-                _log.warning("the meter %s is retired, and counts nothing until it is rebuilt", meter.name)
             continue
         meters[number] = completed(meter)
         if state.tip and known != meters[number]:
@@ -180,12 +181,8 @@ def with_meters(db: Database, state: State, wanted: Sequence[Meter], yes: bool) 
 
 def _changed(old: Meter, given: Meter, network: str) -> Meter:
     """A shorter `max_lateness` leaves final totals final, and a longer one would not."""
-    refused = [
-        key for key in changes(old, given, network) if key not in _FREE_KEYS and getattr(given, key) not in (None, ())
-    ]
-    if given.max_lateness is not None and int(given.max_lateness) < int(
-        2**62 if old.max_lateness is None else old.max_lateness
-    ):
+    refused = [key for key in changes(old, given, network) if key not in _FREE_KEYS and not given.leaves_out(key)]
+    if "max_lateness" in refused and (old.max_lateness is None or int(given.max_lateness or 0) < int(old.max_lateness)):
         refused.remove("max_lateness")
     if refused:
         cause = "Its totals would mix two rules."
@@ -213,9 +210,19 @@ def change_meters(db: Database, state: State, meters: dict[int, Meter]) -> None:
             marks.write_out(db, state, seen, fleet, seen.closes.stop, ["silent"])
             state.metering.coverage[number].silences_from = seen.closes.stop
         if (new.devices, new.customers) != (old.devices, old.customers):
-            heard = {one.device for one in stored.series_of(db, number)}
-            fleet.changed(new, seen.closes.stop, heard).save(db, number)
+            final_until = seen.closes.stop if old.lateness is None else seen.final_until
+            fleet.changed(new, seen.closes.stop, _last_heard(db, state, number), final_until).save(db, number)
     save_meters(db, meters)
+
+
+def _last_heard(db: Database, state: State, meter: int) -> dict[str, int]:
+    """By device, the timestamp up to which it has reported in all of its series."""
+    series, found = stored.series_of(db, meter), dict[str, int]()
+    spans = stored.spans(db, state, [one.id for one in series])
+    for one in series:
+        heard = spans[one.id].heard if one.id in spans else 0
+        found[one.device] = min(heard, found.get(one.device, heard))
+    return found
 
 
 def save_meters(db: Database, meters: dict[int, Meter]) -> None:

@@ -39,16 +39,16 @@ def losses(db: Database, state: State, draft: Database, built: State, plan: Rebu
         )
     elif relisted := _relisted(Fleet.load(db, state, old.number, old.meter), plan.fleet, range(since, until)):
         found.append(f"closed periods of the meter {new.name} will have other lines, for {relisted:,} of its devices")
-    elif old.meter.contracts and since < until and (old.meter.silence != new.silence or since < old.unchecked_until):
-        found.append(f"statements of the meter {new.name} up to {format_time(until)} may get other flags")
+    elif old.meter.contracts and max(since, old.closes.start) < until:
+        # Those follow from every rule that the meter has had, and from when it had each.
+        found.append(f"statements of the meter {new.name} up to {format_time(until)} may get other flags or dials")
     return found
 
 
 def final_by(old: Seen, built: State) -> int:
     """The end of the old meter's final totals, as far as a draft has come."""
     assert built.tip
-    until = old.closes.stop if old.retired else final_until(old.meter, built.tip.close_time, 0)
-    return until if old.meter.lateness is not None or old.retired else old.final_until
+    return old.closes.stop if old.retired else final_until(old.meter, built.tip.close_time, old.final_until)
 
 
 class _Buckets:
@@ -104,6 +104,6 @@ def _relisted(old: Fleet, new: Fleet, times: range) -> int:
     """How many devices would be listed otherwise, or for other customers, in some of these times."""
 
     def listed(fleet: Fleet, device: str) -> list[tuple[int, str | None]]:
-        return [(max(one.start, times.start), one.customer) for one in fleet.listed_in(device, times)]
+        return [(max(one.start, times.start), one.customer) for one in fleet.during(device, times, ["listed"])]
 
     return sum(listed(old, one) != listed(new, one) for one in old.ever_listed() | new.ever_listed()) if times else 0

@@ -151,6 +151,12 @@ def _check_since(state: State, since: int, old: Seen | None) -> None:
         raise RefusedError(
             f"a rebuild can't be from {format_time(since)}: the last ledger closed at {format_time(last)}"
         )
+    if old and since > max(old.whole_until, old.closes.start):
+        raise RefusedError(
+            f"a rebuild can't be from {format_time(since)}: the meter {old.meter.name} is retired, and may lack late"
+            f" readings from {format_time(old.whole_until)} on",
+            hint="Give an earlier `since=`.",
+        )
     horizons = Horizons.of(state)
     if old and since > old.closes.start and (since % QUARTER or not horizons.exact(since)):
         nearest = since - since % QUARTER if since >= horizons.hours else since - since % DAY

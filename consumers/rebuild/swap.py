@@ -187,6 +187,8 @@ class _Merger:
         shifts = {one: before[one] - totals.get(self.ids[one], 0) for one in self._registers}
         for source, register in self._registers.items():
             register.shift(shifts[source])
+            if register.hold:  # like a written mark, it must flag nothing before the cut
+                register.hold.start = max(register.hold.start, since)
         stored.save_registers(db, {self.ids[one]: register for one, register in self._registers.items()})
         # Each series of either side, under its id in the store, and what it is in the draft.
         in_draft = {number: one for one, number in self.ids.items()}

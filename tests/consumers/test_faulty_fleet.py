@@ -7,9 +7,9 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from headerlast.consumers import Meter, Store
+from headerlast.consumers import Meter, Store, retire_meter
 from headerlast.consumers.metering.rollup import folding
-from headerlast.stream import RefusedError
+from headerlast.stream import ConsentError, RefusedError
 from tests.consumers.test_billing_model import seeds
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
 from tests.support.marks import slow_on_postgres
@@ -130,10 +130,7 @@ def test_totals_and_flags_are_the_models_and_what_is_closed_never_changes(db, se
     statements = [statement for (_, what), statement in closed.items() if what == "statement"]
     assert len(statements) > 2 and any(line.flags for one in statements for line in one.lines)
     for night, other in (pair for one in statements for pair in zip(one.lines[::2], one.lines[1::2]) if cumulative):
-        assert "reset" in night.flags or (night.closing - night.opening) % ROLLOVER % ROLLOVER in (
-            (night.total + other.total) % ROLLOVER,
-            night.total + other.total - ROLLOVER,
-        )
+        assert "reset" in night.flags or night.total + other.total - (night.closing - night.opening) in (0, ROLLOVER)
 
 
 def any_list(random):
@@ -164,6 +161,55 @@ def test_nothing_that_is_closed_changes_with_the_fleet_or_with_a_later_rebuild(d
             rebuilds += bool(earlier)
         closed = now
     assert rebuilds and answers(db) and any(what == "statement" for _, what in closed)
+
+
+def closed_hours(db):
+    """By their ends, the final totals of hours and the statements of every six. Only those wait for silences."""
+    with Store(db) as store:
+        rows = store.volume(by="hour", start=T0, end=T0 + 5 * DAY, partial=True)
+        found = {
+            (row.end.timestamp(), row.device): (row.units, row.complete, row.customer, {*row.flags} - {"silent"})
+            for row in rows
+            if row.final and row.units
+        }
+        for start in range(T0, int(store.status().last_close_time.timestamp()), 6 * HOUR):
+            with contextlib.suppress(RefusedError):
+                found[start + 6 * HOUR, ""] = store.statement(
+                    "readings", start=start, end=start + 6 * HOUR, accept=True
+                )
+    return found
+
+
+@pytest.mark.parametrize("seed", seeds(1, 12))
+@slow_on_postgres
+def test_nothing_that_is_closed_changes_without_consent_among_late_readings_and_changing_rules(db, seed):
+    random, chain, now, dials, closed = Random(seed), Ledgers(), T0, dict.fromkeys(NAMES, 5000), {}
+    keys = any_list(random) | {"cumulative": bool(seed % 2), "rollover": None, "max_lateness": 5 * HOUR}
+    for turn in range(8):
+        for _ in range(random.randrange(2, 7)):
+            now, made = now + random.choice((1, 900, HOUR, 2 * HOUR, 4 * HOUR)), []
+            for name in random.sample(NAMES, 4):
+                dials[name] += random.randrange(10, 30)
+                time, value = now - random.choice((0, 0, -200, HOUR, 4 * HOUR, 6 * HOUR)), dials[name]
+                made.append(reading(name, time, random.choice([value] * 8 + [0, 900_000])))
+            chain.close(now, *made)
+        run_ingest(chain.source(), db, meters=[dial_meter(**keys)])
+        earlier, closed = closed, closed_hours(db)
+        assert earlier.items() <= closed.items()
+        silence, shorter = random.choice(("1h", "3h", "9h")), keys["max_lateness"] // 2
+        keys |= random.choice((any_list(random), {"max_silence": silence}, {"max_lateness": shorter}))
+        if turn == 3:
+            since = max(T0 + 5 * HOUR, (now - random.randrange(20 * HOUR)) // 900 * 900)
+            keys |= random.choice(({}, {"max_lateness": 9 * HOUR}, {"cumulative": not keys["cumulative"]}))
+            try:
+                run_rebuild(dial_meter(**keys), db, since=since)
+            except ConsentError:
+                run_rebuild(dial_meter(**keys), db, since=since, yes=True)
+                closed = {key: one for key, one in closed.items() if key[0] <= since}
+        elif turn == 6 and seed % 3 == 0:
+            retire_meter("readings", db)
+            closed = closed_hours(db)
+    assert answers(db) and {bool(device) for _, device in closed} == {False, True}
 
 
 @pytest.mark.parametrize("seed", seeds(1, 5))

@@ -1,15 +1,18 @@
 """Lists of devices as people save them, and what becomes of a meter whose list or other keys change."""
 
+from collections import Counter
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from headerlast.consumers import Meter, Store, load_meters
+from headerlast.consumers import Meter, Store, load_meters, retire_meter
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator import values
-from headerlast.stream import ConsentError, UsageError
+from headerlast.stream import ConsentError, RefusedError, UsageError
+from tests.consumers.test_billing_model import view
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, emit, key, reading, run_ingest
+from tests.support.rebuilds import run_rebuild
 
 WATER = '[meters.water]\ntopics = ["use"]\ndevice = "topics[1]"\nvalue = "data"\ndevices = "fleet.csv"\n'
 
@@ -52,6 +55,7 @@ def test_a_list_is_read_as_a_spreadsheet_saves_it(text):
         ("device\n1.23457E+11\n", "line 2: .* a spreadsheet has rounded"),
         (f"device\n{address('a')[:-1]}\n", "line 2: .* is not a valid address"),
         ("device,customer\nWM-1,Müller\n".encode("cp1252"), "line 2 is not UTF-8"),
+        ("device,customer\nWM-1,Anna\0\n", "line 2: .* has a control character"),
         ("device,customer\n", "it lists no device"),
     ],
 )
@@ -80,6 +84,42 @@ def test_a_restart_takes_added_and_removed_devices_from_the_next_ledger_on(db, c
         "c": [("Cleo", 0, "part"), ("Cleo", 3, "all")],
         "d": [("Dan", 0, "all", "silent"), ("Dan", 0, "all", "silent")],
     }
+
+
+def test_a_customer_may_start_with_a_hash_and_a_device_may_be_commented_out():
+    assert listed("customer,device\n# new\n#4 High St,WM-1\n") == {"WM-1": "#4 High St"}
+    assert listed("device,customer\n#WM-1,Anna\nWM-2,#4\n") == {"WM-2": "#4"}
+
+
+@pytest.mark.parametrize("retired", [False, True])
+def test_a_total_is_not_complete_if_late_readings_were_cut_off(db, retired):
+    """Both devices are cut off an hour into the second day, when b is three hours behind with its readings."""
+    chain, keys = Ledgers(), {"max_lateness": "6h"}
+    for time in range(T0, T0 + 26 * HOUR, HOUR):
+        chain.close(time, reading("a", time, 1), reading("b", time - 3 * HOUR, 1))
+    run_ingest(chain.source(), db, meters=[fleet("a", "b", "c", **keys)])
+    if retired:
+        retire_meter("readings", db)
+    run_ingest(chain.close(T0 + 27 * HOUR, reading("b", T0 + 23 * HOUR, 1)).source(), db, meters=[fleet("c", **keys)])
+    run_ingest(chain.close(T0 + 2 * DAY).source(), db)
+    for _ in range(1 if retired else 2):
+        with Store(db) as store:
+            hours = store.volume([address("a"), address("b")], end=T0 + DAY, start=T0, by="hour", final=True)
+            flags = {
+                one.device: one.flags for one in store.statement("readings", start=T0, end=T0 + DAY, accept=True).lines
+            }
+        whole = Counter(row.device for row in hours if row.complete)
+        assert (whole[address("a")], whole[address("b")]) == ((19, 19) if retired else (24, 22))
+        assert (flags[address("a")], flags[address("b")]) == (("incomplete",) * retired, ("incomplete",))
+        day = "start >= '2026-01-01 00:00:00' AND start < '2026-01-02 00:00:00'"
+        assert (
+            dict(view(db, f"SELECT device, count(*) FROM hourly_totals WHERE complete AND {day} GROUP BY 1")) == whole
+        )
+        if retired:
+            with pytest.raises(RefusedError, match="may lack late readings from 2026-01-01T19:00:01Z"):
+                run_rebuild("readings", db, since=T0 + DAY)
+        else:
+            run_rebuild("readings", db, yes=True)
 
 
 def test_other_accounts_payments_are_not_listed_as_rejected_and_an_asset_names_a_contract():

@@ -209,6 +209,13 @@ def test_final_totals_are_changed_or_deleted_only_with_consent(db):
     assert sum(units for units, _ in totals(db).values()) == 18_190
 
 
+def test_totals_that_an_earlier_rebuild_kept_final_are_changed_only_with_consent():
+    run_ingest(part(chain()), "store.db", meters=[replace(WRONG, max_lateness=HOUR)])
+    run_rebuild(replace(WRONG, max_lateness="9h"), "store.db", since=T0 + 18 * HOUR)
+    with pytest.raises(ConsentError, match="final totals of the meter readings will change"):
+        run_rebuild(replace(RIGHT, max_lateness="9h"), "store.db", since=T0 + 15 * HOUR)
+
+
 def test_a_rebuild_from_a_time_needs_only_recent_ledgers(db):
     run_ingest(part(chain()), db, meters=[WRONG], ledger_retention="5h")
     for since, cause in {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from headerlast.consumers import Meter, Store, load_meters
+from headerlast.consumers import Meter, Store, load_meters, retire_meter
 from headerlast.producers import open_source
 from headerlast.stream import ConsentError, RefusedError, UsageError
 from tests.consumers.test_fleet import fleet
@@ -78,7 +78,8 @@ def test_it_is_refused_until_nothing_in_it_can_change():
 
 def test_a_rebuild_that_would_change_only_its_lines_or_flags_needs_consent():
     run_ingest(report(Ledgers(), range(30), a=steady), "store.db", meters=[fleet("a")])
-    for loss, meter in {"other lines, for 1": fleet("a", "b"), "other flags": fleet("a", max_silence="1m")}.items():
+    run_ingest(Ledgers().source(), "store.db", meters=[fleet("a", max_silence="1m")])
+    for loss, meter in {"other lines, for 1": fleet("a", "b"), "other flags": "readings"}.items():
         with pytest.raises(ConsentError, match=loss):
             run_rebuild(meter, "store.db")
 
@@ -94,11 +95,39 @@ def test_each_customer_gets_what_was_used_in_their_time(db):
     run_ingest(report(chain, range(-1, 7), **dials), db, meters=[fleet("aAnna", "b", "cCleo", cumulative=True)])
     run_ingest(report(chain, range(7, 30), **dials), db, meters=[fleet("aNext", "bBen")])
     assert lines(db) == [
+        ",b,,1000,1060,60,",
         "Anna,a,,1000,1060,60,",
-        "Ben,b,,1000,1240,240,",
+        "Ben,b,,1060,1240,180,",
         "Cleo,c,,1000,1060,60,incomplete",
         "Next,a,,1060,1240,180,",
     ]
+
+
+def test_nobody_is_billed_for_a_vacancy_even_after_a_rebuild():
+    chain = Ledgers()
+    for hours, device in (range(-1, 7), "aAnna"), (range(7, 37), "a"), (range(37, 50), "aBen"):
+        run_ingest(report(chain, hours, a=steady), "store.db", meters=[fleet(device, cumulative=True)])
+    for _ in range(2):
+        assert lines("store.db", start=T0 + DAY, end=T0 + 2 * DAY) == [",a,,1240,1360,120,", "Ben,a,,1360,1480,120,"]
+        with Store("store.db") as store:
+            assert [row.customer for row in store.volume(start=T0 + 12 * HOUR, end=T0 + DAY)] == [None]
+        run_rebuild("readings", "store.db", yes=True)
+
+
+def test_a_reading_that_a_rebuild_holds_flags_nothing_before_its_time():
+    source = report(Ledgers(), range(-1, 30), a=lambda hour: 0 if hour > 20 else steady(hour))
+    run_ingest(source, "store.db", meters=[fleet("a")])
+    before = lines("store.db")
+    run_rebuild(fleet("a", cumulative=True), "store.db", since=T0 + DAY, yes=True)
+    assert lines("store.db") == before == [",a,,,,23100,"]
+
+
+def test_a_list_that_changes_leaves_a_retired_meters_statement_alone():
+    chain = Ledgers()
+    run_ingest(report(chain, range(-1, 7), a=steady), "store.db", meters=[fleet("aAnna", cumulative=True)])
+    retire_meter("readings", "store.db")
+    run_ingest(report(chain, range(7, 9), a=steady), "store.db", meters=[fleet("aNext", "bBen")])
+    assert lines("store.db") == ["Anna,a,,1000,1060,60,incomplete"]
 
 
 @pytest.mark.slow

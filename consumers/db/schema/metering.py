@@ -38,7 +38,7 @@ TABLES = {
     " CREATE INDEX marks_by_device ON marks (device, meter, stop)",
     # The history of each device whose place in a meter's list has changed (fleet.py).
     "listings": "(meter {int}, device {key_text}, status TEXT NOT NULL, customer TEXT, contract TEXT NOT NULL,"
-    " start {int}, stop {int} NOT NULL, PRIMARY KEY (meter, device, start)) {clustered}",
+    " start {int}, stop {int} NOT NULL, cut_off {int} NOT NULL, PRIMARY KEY (meter, device, start)) {clustered}",
     # Those of a meter's readings in a ledger that closed at `time` (duplicates.py).
     "fingerprints": "(id {rowid}, time {int} NOT NULL, data {bytes} NOT NULL)",
     # `time` is the ledger's close.

@@ -141,10 +141,15 @@ def _sum(column: str) -> str:
     return " + ".join(f"{column}{quarter}" for quarter in _QUARTERS)
 
 
+def _missed(listing: str) -> str:
+    """Holds for a listing under which some or all of its device's readings were not taken."""
+    return f"({listing}.status = 'excluded' OR {listing}.cut_off = 1)"
+
+
 def _first_overlap(width: int) -> str:
-    """Holds for just one of the times in which a device was excluded, of those that reach into a bucket."""
-    earlier = "SELECT 1 FROM listings e WHERE (e.meter, e.device, e.status) = (l.meter, l.device, l.status)"
-    overlaps = f"l.start < b.start + {width} AND l.stop > b.start"
+    """Holds for just one of the times in which a device's readings were missed, of those that reach into a bucket."""
+    earlier = f"SELECT 1 FROM listings e WHERE (e.meter, e.device) = (l.meter, l.device) AND {_missed('e')}"
+    overlaps = f"{_missed('l')} AND l.start < b.start + {width} AND l.stop > b.start"
     return f"{overlaps} AND NOT EXISTS ({earlier} AND e.start < l.start AND e.stop > b.start)"
 
 
@@ -155,9 +160,12 @@ def _named(sql: _Dialect, width: int, totals: str) -> str:
     row would make PostgreSQL expect such a cost that it spent seconds on compiling the query.
     """
     kind, timestamp = (sql.field.format("m.definition", key) for key in ("kind", "timestamp"))
-    ahead = f"{_number(sql, sql.coverage, 'first_ledger')} > 2 AND ({kind} = 'readings' OR {timestamp} IS NOT NULL)"
+    dated, lateness = f"({kind} = 'readings' OR {timestamp} IS NOT NULL)", _number(sql, "m.definition", "max_lateness")
+    ahead = f"{_number(sql, sql.coverage, 'first_ledger')} > 2 AND {dated}"
+    retired = f"{_number(sql, sql.coverage, 'last_ledger')} IS NOT NULL"
     meters = (
-        f"SELECT m.id, m.name, m.decimals, {_last(sql, 'last_time', 'close_time')} + 1 AS whole_until,"
+        f"SELECT m.id, m.name, m.decimals, {_last(sql, 'last_time', 'close_time')} + 1"
+        f" - CASE WHEN {retired} AND {dated} THEN coalesce({lateness}, 0) ELSE 0 END AS whole_until,"
         f" {_number(sql, sql.coverage, 'first_time')}"
         f" + CASE WHEN {ahead} THEN {_AHEAD_SECONDS} ELSE 0 END AS whole_from"
         " FROM meters m, state s WHERE s.id = 1 LIMIT 1000000 OFFSET 0"
@@ -168,7 +176,7 @@ def _named(sql: _Dialect, width: int, totals: str) -> str:
              AS decimals,
            b.start >= whole_from AND b.start + {width} <= whole_until AND l.meter IS NULL AS complete
     FROM ({totals}) b JOIN series s ON s.id = b.series CROSS JOIN ({meters}) m
-    LEFT JOIN listings l ON l.meter = m.id AND l.device = b.device AND l.status = 'excluded' AND {_first_overlap(width)}
+    LEFT JOIN listings l ON l.meter = m.id AND l.device = b.device AND {_first_overlap(width)}
     WHERE m.id = s.meter
     """
 

@@ -19,6 +19,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import marks, stored
 from headerlast.consumers.metering.buckets import QUARTER, overlap
+from headerlast.consumers.metering.fleet import Listing
 from headerlast.consumers.metering.marks import Flags, Mark
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.refusals import checked_timetable
@@ -28,6 +29,7 @@ from headerlast.consumers.metering.query.timetable import Horizons, Timetable
 from headerlast.consumers.metering.query.volume import to_decimal
 from headerlast.consumers.metering.stored import Series
 from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.tables.assets import NATIVE
 from headerlast.stream.text import spreadsheet_text
 from headerlast.stream.times import LAST_SECOND
 
@@ -136,12 +138,15 @@ class _Lines:
     def _first_time(self, series: Series) -> int:
         return self._spans[series.id].earliest if series.id in self._spans else LAST_SECOND
 
+    def _listings(self, series: Series) -> list[Listing]:
+        return self._fleet.during(series.device, self._times, ["listed"])
+
     def _choose(self, series: list[Series]) -> list[Series]:
         """The series that had begun by the end. For a listed device that had none, its first stands in."""
         found = [one for one in series if self._first_time(one) < self._times.stop]
         devices = {one.device for one in found}
         for one in sorted(series, key=self._first_time):
-            if one.device not in devices and self._fleet.listed_in(one.device, self._times):
+            if one.device not in devices and self._listings(one):
                 devices.add(one.device)
                 found.append(one)
         return found
@@ -166,10 +171,10 @@ class _Lines:
             )
 
     def _tenancies(self, series: Series) -> list[_Tenancy]:
-        """The first customer that was named in the range has all of it until the next."""
+        """A time without a customer is nobody's. A time out of the list goes with the listing beside it."""
         times, changes = self._times, dict[int, str | None]()
-        for one in self._fleet.listed_in(series.device, times):
-            if one.customer != next(reversed(changes.values()), None):
+        for one in self._fleet.during(series.device, times):
+            if not changes or one.customer != next(reversed(changes.values())):
                 changes[one.start - one.start % QUARTER if changes else times.start] = one.customer
         changes = changes or {times.start: None}
         return [
@@ -210,7 +215,7 @@ class _Lines:
         if not (self._fleet.coverage(series.device, times) != "none" or any(units for _, units in tenancy.totals)):
             return
         begun = first < self._times.stop
-        decimals = seen.meter.decimals_of(asset) if begun else seen.meter.decimals or 0
+        decimals = seen.meter.decimals_of(asset if begun else NATIVE)  # a 0 must look the same once an asset is proven
         if decimals is None:
             raise RefusedError(
                 f"the meter {seen.meter.name} has no decimals, and nothing proves those of {series.contract}",
@@ -221,15 +226,14 @@ class _Lines:
         opening = marks.base_of(m for m in earlier if m.start < times.start or ("dial" in m.kind and m.start <= opened))
         closing = marks.base_of(earlier)
         dials = (None if opening is None else opening + before), (None if closing is None else closing + before + used)
-        whole = seen.whole_from <= times.start and times.stop <= seen.closes.stop
-        whole &= self._fleet.coverage(series.device, times) == "all"
+        whole = seen.is_whole(times) and self._fleet.coverage(series.device, times) == "all"
         whole &= not any(overlap(closes, times) for _, closes in self._eventless)
         flags = (
             *Flags(own).of(times),
             *["incomplete"] * (not whole),
             *["unchecked"] * (times.start < seen.unchecked_until),
         )
-        contract = series.contract if begun else self._fleet.listed_in(series.device, self._times)[0].contract
+        contract = series.contract if begun else self._listings(series)[0].contract
         for window, units in tenancy.totals:
             dial_values = to_decimal(dials[0], decimals), to_decimal(dials[1], decimals)
             total = Decimal(f"{units}e-{decimals}")

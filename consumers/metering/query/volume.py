@@ -185,7 +185,7 @@ class _Answer:
         """`shown` is the slot as widened for one series. An open end asks for no more than was seen, however wide."""
         seen, zone = self._seen, self._question.zone
         start, end = (slot.start, slot.end) if shown is None else (shown.start, shown.stop)
-        whole = seen.whole_from <= slot.start and slot.end <= seen.closes.stop
+        whole = seen.is_whole(range(slot.start, slot.end))
         return _Period(
             range(slot.start, slot.end),
             datetime.fromtimestamp(start, zone),
