@@ -8,14 +8,14 @@ import functools
 import inspect
 import os
 import types
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import trio
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.ledger.verifier import at_once
 from headerlast.stream.tasks import Wakeup
 
 _T = TypeVar("_T")
@@ -32,30 +32,55 @@ def in_trio(result: object) -> Generator[Awaitable[object], None, None]:
 
 
 class Threads:
-    """With 1 worker, the sinks' thread does the batches too. With 0, all runs in trio's own thread."""
+    """The sinks' thread counts as one of the `workers`. With 0, all runs in trio's own thread.
+
+    It works on batches whenever it would otherwise wait for one. So no more threads are busy than there are workers,
+    which matters because a thread that has to wait for the GIL costs two switches of the processor each time.
+    """
 
     def __init__(self, workers: int | None) -> None:
         workers = _DEFAULT_WORKERS if workers is None else workers
         if not 0 <= workers <= _MAX_WORKERS:
             raise UsageError(f"`workers=` must be between 0 and {_MAX_WORKERS}")
         self._main = ThreadPoolExecutor(1, "headerlast-consumers") if workers else None
-        self._pool = ThreadPoolExecutor(workers, "headerlast-worker") if workers > 1 else None
+        self._pool = ThreadPoolExecutor(workers - 1, "headerlast-worker") if workers > 1 else None
+        self._unbegun: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._done = Wakeup()
 
     def close(self) -> None:
+        self._unbegun.clear()
         for executor in filter(None, (self._main, self._pool)):
             executor.shutdown(cancel_futures=True)
 
-    def begin(self, work: Callable[[], _T]) -> Callable[[], _T]:
-        """Start `work` on the pool if there is one. The result is a blocking call for its outcome."""
-        return self._pool.submit(work).result if self._pool else work
+    def begin(self, work: Callable[[], _T], *, urgent: bool = False) -> Callable[[], _T]:
+        """Leave `work` to the next thread that is free. The result is a blocking call for its outcome.
 
-    def beside(self, work: Callable[[], bytes]) -> Callable[[], bytes]:
-        """As `begin`, for work that must not be put off: it waits neither for its caller nor behind later batches."""
-        if not self._pool:
-            return at_once(work)
-        future = self._pool.submit(work)
-        return lambda: work() if future.cancel() else future.result()
+        What is `urgent` waits neither for that call nor behind other work.
+        """
+        future = Future[_T]()
+
+        def outcome() -> _T:
+            while not future.done() and self._do_next():
+                pass
+            return future.result()
+
+        (self._unbegun.appendleft if urgent else self._unbegun.append)((work, future))
+        if self._pool:
+            self._pool.submit(self._do_next)
+        elif urgent:
+            self._do_next()
+        return outcome
+
+    def _do_next(self) -> bool:
+        try:
+            work, future = self._unbegun.popleft()
+        except IndexError:
+            return False
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+        return True
 
     async def call(self, function: Callable[[], _T]) -> _T:
         """Run `function` on the sinks' thread. Cancellation waits for it."""
