@@ -15,7 +15,6 @@ from headerlast.consumers.archive.pieces import (
     damaged,
     events_in,
     records_in,
-    table_of,
     transaction_entries,
 )
 from headerlast.consumers.db.database import Database
@@ -65,7 +64,7 @@ def _verify(db: Database, state: State, sequence: int, previous: Header | None) 
                 verifier.add(columns)
                 position += record.count
                 runs.append(transaction_entries(columns))
-                tables.append(table_of(columns)[0])
+                tables += event_table.tables_of(columns, [record.count])
             elif isinstance(record, Trailer):
                 verifier.note(record)
                 trailers += 1

@@ -13,7 +13,7 @@ from libc.string cimport memset
 
 from headerlast.stream.tables.cells cimport KEY_BYTES, Cell, Cells, Field, Link
 from headerlast.stream.xdr.decoding cimport Output, append
-from headerlast.stream.xdr.walker cimport At, hyper
+from headerlast.stream.xdr.walker cimport At, hyper, prefetch
 
 include "entry.pxi"
 
@@ -22,6 +22,7 @@ cdef enum:
     MAX_BLOCK_BYTES = 4096
     APPLYING = 1  # the stage in which transactions apply
     DIGITS = 1 << 11
+    LINKS_AHEAD = 32
 
 cdef struct Reader:
     const unsigned char* at
@@ -116,10 +117,13 @@ def of_addresses(Cells rows not None, uint64_t named, uint64_t party, uint64_t f
     cdef const Cell* ids = rows.column(Field.MUXED_ID)
     cdef Output run = Output()
     cdef Entry entry, last = Entry(0, 0)
+    cdef const Link* links = <Link*>rows.accounts.text
     cdef Link link
-    cdef size_t cell
+    cdef size_t count = rows.accounts.size // sizeof(Link), i, cell
     cdef uint64_t role, stage
-    for link in (<Link*>rows.accounts.text)[:rows.accounts.size // sizeof(Link)]:
+    for i in range(count):
+        link = links[i]
+        prefetch(links[min(i + LINKS_AHEAD, count - 1)].address.at + KEY_BYTES // 2)
         cell = link.row * rows.width
         role, stage = party if stages[cell].at else named, stages[cell].number if stages[cell].at else APPLYING
         entry = Entry(key_at(role, link.address.at, NULL), first + (stage << POSITION_BITS) + positions[cell].number)

@@ -1,18 +1,16 @@
-from array import array
 from collections.abc import Sequence
 
 from headerlast.consumers.archive.pieces import EventTable
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.cells import Cells
-from headerlast.stream.xdr.walker import Spans
 
 TYPE_FIELD: int
 CONTRACT_FIELD: int
 TOPIC_FIELD: int
 INDEXED_TOPICS: int
 
-def gather(columns: Columns, topics: Spans, fee_topics: Spans) -> tuple[bytes, array[int]]:
-    """A batch's table, and where each transaction's part of it ends. A topic's row is the index of its event."""
+def tables_of(columns: Columns, stops: Sequence[int]) -> list[bytes]:
+    """A batch's tables: one for the rows before the first of `stops`, the next from there to the second, and so on."""
 
 def key_of(field: int, value: bytes) -> int:
     """The index's key for an event's type, contract or topic, given as XDR. Topic n is field `TOPIC_FIELD + n`."""

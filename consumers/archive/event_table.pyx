@@ -7,15 +7,14 @@ topic, and the `ContractEvent`. A slot is the operation, or `FEE_SLOT` plus the 
 A table comes from a disk, so it is not trusted.
 """
 
-from array import array
-
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from headerlast.stream.tables.builder cimport add_event
+from headerlast.stream.tables.builder cimport add_event, past_topic
 from headerlast.stream.tables.cells cimport Cell, Cells, Concern, Field, event_id, null, number, span
-from headerlast.stream.xdr.walker cimport At, Machine, put_word, word
+from headerlast.stream.xdr.decoding cimport Output, append
+from headerlast.stream.xdr.walker cimport At, Column, Machine, Span, Spans, put_word, word
 
 from headerlast.stream.tables.events import EVENTS
 from headerlast.stream.xdr.plan import Plan
@@ -45,74 +44,56 @@ cdef uint64_t LAST_POSITION = (1 << POSITION_BITS) - 1
 cdef object EVENT = Plan("ContractEvent")
 cdef list FIELDS = [column.field for column in EVENTS.columns + EVENTS.hidden]
 
-cdef struct Source:  # one column of events, as rows, starts and ends, and one of their topics
-    const uint32_t* events
-    const uint32_t* events_end
-    const uint32_t* topics
-    const uint32_t* topics_end
-    uint32_t index
-
 cdef struct Event:  # a table is read by moving this from each event to the next
     At table_end, tx_hash, sizes, xdr, contract, kind, topic, end
     uint32_t row, left, slot, stage, topics
     bint successful
 
 
-cdef Source source_of(const uint32_t[::1] events, const uint32_t[::1] topics) noexcept:
-    return Source(&events[0], &events[0] + events.shape[0], &topics[0], &topics[0] + topics.shape[0], 0)
+cdef int put_event(Output table, Machine values, At xdr, At end, uint32_t slot) except -1:
+    """Write an event, unless it is diagnostic. Returns how many it wrote."""
+    cdef At at = xdr + (40 if xdr[7] else 8)
+    if word(at) == DIAGNOSTIC:
+        return 0
+    cdef uint32_t topics = word(at + 8)
+    cdef unsigned char* to = <unsigned char*>append(table, 12 + 4 * <size_t>topics + (end - xdr))
+    cdef At past
+    to, at = put_word(put_word(put_word(to, slot), end - xdr), topics), at + 12
+    for _ in range(topics):
+        past = past_topic(values, at, end)
+        to, at = put_word(to, past - at), past
+    memcpy(to, xdr, end - xdr)
+    return 1
 
 
-cdef inline unsigned char* put_event(
-    unsigned char* to, Source* source, At data, size_t skip, uint32_t slot, bint wanted
-) noexcept nogil:
-    """Move on by one event, and write it unless it is unwanted or diagnostic."""
-    cdef At xdr = data + source.events[1] + skip
-    cdef size_t size = source.events[2] - source.events[1] - skip
-    cdef unsigned char* sizes = put_word(put_word(to, slot), size) + 4
-    cdef unsigned char* at = sizes
-    while source.topics < source.topics_end and source.topics[0] == source.index:
-        at = put_word(at, source.topics[2] - source.topics[1])
-        source.topics += 3
-    put_word(sizes - 4, (at - sizes) // 4)
-    source.events, source.index = source.events + 3, source.index + 1
-    if not wanted or word(xdr + (40 if xdr[7] else 8)) == DIAGNOSTIC:
-        return to
-    memcpy(at, xdr, size)
-    return at + size
-
-
-def gather(columns, topics, fee_topics):
+def tables_of(columns, stops):
     cdef const unsigned char[::1] data = columns.data, hashes = columns.hashes, successful = columns.successful
-    cdef const uint32_t[::1] events = columns.events, fees = columns.fee_events
     cdef const int32_t[::1] operations = columns.event_operations
-    cdef Source of_operations = source_of(events, topics), own = source_of(fees, fee_topics)
-    cdef size_t rows = columns.count, row, i, count
-    cdef size_t size = (4 + HASH_BYTES) * rows + 4 * (len(topics) + len(fee_topics))
-    for i in range(0, <size_t>events.shape[0], 3):
-        size += 12 + events[i + 2] - events[i + 1]
-    for i in range(0, <size_t>fees.shape[0], 3):
-        size += 12 + fees[i + 2] - fees[i + 1]
-    cdef bytes table = PyBytes_FromStringAndSize(NULL, size)
-    cdef unsigned char* start = <unsigned char*>PyBytes_AS_STRING(table)
-    cdef unsigned char* to = start
-    cdef unsigned char* head
-    cdef unsigned char* before
-    ends = array("I", bytes(4 * rows))
-    cdef uint32_t[::1] row_ends = ends
-    for row in range(rows):
-        head, to, count = to, to + 4 + HASH_BYTES, 0
-        while of_operations.events < of_operations.events_end and of_operations.events[0] == row:
-            i, before = min(operations[of_operations.index], FEE_SLOT - 1), to
-            to = put_event(to, &of_operations, &data[0], 0, i, successful[row])
-            count += to != before
-        while own.events < own.events_end and own.events[0] == row:
-            i, before = FEE_SLOT + word(&data[own.events[1]]), to
-            to = put_event(to, &own, &data[0], 4, i, True)
-            count += to != before
-        memcpy(put_word(head, 2 * count + (successful[row] != 0)), &hashes[row * HASH_BYTES], HASH_BYTES)
-        to = to if count else head + 4
-        row_ends[row] = to - start
-    return table[:to - start], ends
+    cdef Column events = (<Spans?>columns.events).column, fees = (<Spans?>columns.fee_events).column
+    cdef Machine values = VALUE.machine
+    cdef Output table = Output()
+    cdef At base = &data[0]
+    cdef size_t row = 0, event = 0, fee = 0, stop, head, count
+    cdef uint32_t slot
+    cdef Span one
+    cdef list tables = []
+    for stop in stops:
+        if stop > <size_t>columns.count:
+            raise ValueError("no such row")
+        table.size = 0
+        while row < stop:
+            head, count = table.size, 0
+            memcpy(append(table, 4 + HASH_BYTES) + 4, &hashes[row * HASH_BYTES], HASH_BYTES)
+            while event < events.count and (one := events.spans[event]).row == row:
+                slot, event = min(operations[event], FEE_SLOT - 1), event + 1
+                count += successful[row] and put_event(table, values, base + one.start, base + one.end, slot)
+            while fee < fees.count and (one := fees.spans[fee]).row == row:
+                slot, fee = FEE_SLOT + word(base + one.start), fee + 1
+                count += put_event(table, values, base + one.start + 4, base + one.end, slot)
+            put_word(<unsigned char*>table.text + head, 2 * count + (successful[row] != 0))
+            table.size, row = table.size if count else head + 4, row + 1
+        tables.append(table.text[:table.size] if table.size else b"")
+    return tables
 
 
 cdef inline Event before_first(bytes table) noexcept:

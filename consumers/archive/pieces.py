@@ -28,7 +28,6 @@ from headerlast.stream.tables.cells import Concern, Field
 from headerlast.stream.tables.ids import Stage
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.records import Open, Record
-from headerlast.stream.xdr.plan import Plan
 
 # A lookup decompresses one piece. Half this size makes the archive 6% larger, and twice it makes it 4% smaller.
 PIECE_BYTES = 128 * 1024
@@ -46,8 +45,6 @@ _SEAL, _MARK = struct.Struct(">4sI"), b"HLET"
 # The table's size, compressed and not, and then the fields of `EventTable` that follow the table.
 _LABEL = struct.Struct(">IIQII")
 _FRAME_START = _SEAL.size + _LABEL.size
-_TOPICS = Plan("ContractEvent", "body.v0.topics.*")
-_FEE_TOPICS = Plan("TransactionEvent", "event.body.v0.topics.*")
 _ADDRESS_FIELDS = Field["POSITION"], Field["REASON"], Field["RECIPIENT"], Field["MUXED_ID"]
 
 # A row of `pieces`: its id, and what is stored.
@@ -89,9 +86,9 @@ class Frame(Struct, frozen=True):
     head: bytes
     rest: bytes
     table_size: int
+    entries: bytes
     fees: int
     refunds: int
-    entries: bytes
 
 
 class Archived(Struct, frozen=True):
@@ -104,12 +101,6 @@ class Archived(Struct, frozen=True):
 def piece_id(sequence: int, position: int) -> int:
     """The position is that of the piece's first record. Those that follow the transactions count on from them."""
     return sequence << POSITION_BITS | position
-
-
-def table_of(columns: Columns) -> tuple[bytes, "array[int]"]:
-    (topics,) = _TOPICS.walk(columns.data, columns.events)
-    (fee_topics,) = _FEE_TOPICS.walk(columns.data, columns.fee_events)
-    return event_table.gather(columns, topics, fee_topics)
 
 
 def transaction_entries(columns: Columns) -> bytes:
@@ -126,30 +117,36 @@ def transaction_entries(columns: Columns) -> bytes:
 
 
 def take_batch(columns: Columns) -> Archived:
-    run, (table, table_ends), view = columns.run, table_of(columns), memoryview(columns.run.buffer)
-    starts, zero = [run.start, *run.bodies().ends()], run.start - columns.bytes_before
-    table_ends.insert(0, 0)
-    shares: list[Frame | Cut] = []
-    row = 0
-    while row < run.count:
-        number = (starts[row] - zero) // PIECE_BYTES
-        stop = min(bisect_left(starts, zero + (number + 1) * PIECE_BYTES), run.count)
-        whole = (row or not columns.first) and (stop < run.count or columns.first + stop == columns.ledger.tx_count)
-        records, events = view[starts[row] : starts[stop]], table[table_ends[row] : table_ends[stop]]
-        cut = Cut(number, columns.first + row, records if whole else bytes(records), events)
-        shares.append(_frame(columns.ledger, cut) if whole else cut)
-        row = stop
-    return Archived(transaction_entries(columns), shares)
+    run, view = columns.run, memoryview(columns.run.buffer)
+    starts, zero, rows = [run.start, *run.bodies().ends()], run.start - columns.bytes_before, [0]
+    while rows[-1] < run.count:
+        number = (starts[rows[-1]] - zero) // PIECE_BYTES
+        rows.append(min(bisect_left(starts, zero + (number + 1) * PIECE_BYTES), run.count))
+    cuts = [
+        Cut((starts[row] - zero) // PIECE_BYTES, columns.first + row, view[starts[row] : starts[stop]], table)
+        for row, stop, table in zip(rows, rows[1:], event_table.tables_of(columns, rows[1:]))
+    ]
+    before = [_copied(cuts.pop(0))] if columns.first else []
+    after = [_copied(cuts.pop())] if cuts and columns.first + run.count < columns.ledger.tx_count else []
+    return Archived(transaction_entries(columns), [*before, *_frames(columns.ledger, cuts), *after])
 
 
-def _frame(ledger: Open, cut: Cut) -> Frame:
-    found, fees, refunds = event_table.entries_of(cut.table, place_of(ledger.sequence, cut.first))
-    compressor, head = _thread.compressor, b""
-    if found:
-        compressor.set_pledged_input_size(len(cut.table) + len(cut.records))
-        head = compressor.compress(cut.table, compressor.FLUSH_BLOCK)
-    rest = compressor.compress(cut.records, compressor.FLUSH_FRAME)
-    return Frame(cut.first, head, rest, len(cut.table), fees, refunds, found)
+def _copied(cut: Cut) -> Cut:
+    """One that does not keep its whole batch alive."""
+    return Cut(cut.number, cut.first, bytes(cut.records), cut.table)
+
+
+def _frames(ledger: Open, cuts: list[Cut]) -> list[Frame]:
+    """Each call of the compressor gives the GIL up, so little is done between two of them."""
+    compressor, packed = _thread.compressor, []
+    found = [event_table.entries_of(cut.table, place_of(ledger.sequence, cut.first)) for cut in cuts]
+    for cut, (has_events, _, _) in zip(cuts, found):
+        head = b""
+        if has_events:
+            compressor.set_pledged_input_size(len(cut.table) + len(cut.records))
+            head = compressor.compress(cut.table, compressor.FLUSH_BLOCK)
+        packed.append((head, compressor.compress(cut.records, compressor.FLUSH_FRAME)))
+    return [Frame(cut.first, *parts, len(cut.table), *own) for cut, parts, own in zip(cuts, packed, found)]
 
 
 class LedgerPieces:
@@ -178,7 +175,7 @@ class LedgerPieces:
         if not cuts:
             return []
         records, table = b"".join(cut.records for cut in cuts), b"".join(cut.table for cut in cuts)
-        return [self._labelled(_frame(self._ledger, Cut(cuts[0].number, cuts[0].first, records, table)))]
+        return list(map(self._labelled, _frames(self._ledger, [Cut(cuts[0].number, cuts[0].first, records, table)])))
 
     def _labelled(self, frame: Frame) -> Piece:
         ledger, data = self._ledger, frame.rest

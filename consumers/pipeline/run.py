@@ -16,6 +16,7 @@ from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
 from headerlast.stream.lcm.sections import build_plans
+from headerlast.stream.limits import MIB
 from headerlast.stream.source import Bound, Request, Source
 from headerlast.stream.tables.token import parse_token
 from headerlast.stream.tasks import ByteQueue
@@ -79,10 +80,11 @@ class Run:
     async def into(self, sinks: Sequence[Sink]) -> None:
         """Call this through `uninterrupted`, together with whatever opens and closes the sinks."""
         source, trust = self.source, self._new_trust() if self._new_trust else None
+        _keep_buffers_mapped()
         with contextlib.closing(Threads(1 if self.scheduler else self._workers)) as threads:
             resume = functools.partial(Resumption, sinks, self.request, self._token, live=not source.finite)
             resumption = await threads.call(resume)
-            engine = Engine(resumption, self._verify, self.summary, trust, threads.beside)
+            engine = Engine(resumption, self._verify, self.summary, trust, functools.partial(threads.begin, urgent=True))
             request = await trust.start(source, engine, threads) if trust else resumption.request
             if request is None or (not source.finite and _has_all(resumption.request)):
                 return
@@ -106,6 +108,15 @@ class Run:
                 if not tail and (self.source.finite or _has_all(request)):
                     return
         await take_in(self.source, request, engine, threads, queue)
+
+
+@functools.cache
+def _keep_buffers_mapped() -> None:
+    """glibc maps each buffer afresh that is larger than any that it has freed, and each page of it then costs a fault.
+
+    That doubles the time to read a ledger. So one large buffer is freed first, whose pages are never touched.
+    """
+    bytes(16 * MIB)
 
 
 def _has_all(request: Request) -> bool:

@@ -16,8 +16,9 @@ from headerlast.stream.xdr.walker import Spans, Walk, WalkError
 
 # Enough for a ledger's header, so that a folder can be sorted without reading much of each file.
 _LEAST_READ_BYTES = 16 * 1024
-# What is walked at once. Half as much costs more in Python, and twice as much leaves more for after the LCM's end.
-_RUN_CHUNKS = 2
+# The most that is walked at once. Long runs cost less Python, and short ones leave less for after the LCM's end. So
+# a run is a third of what is left, where that is known.
+_RUN_CHUNKS = 4
 
 
 class Window:
@@ -99,8 +100,9 @@ class Arrival:
 
     def gather(self) -> int:
         """Wait for about a run's bytes, and return their number. A short remainder goes with the run before it."""
-        window, left, size = self._window, self._left(), _RUN_CHUNKS * limits.CHUNK_BYTES
-        size = left if left <= size + limits.CHUNK_BYTES else size
+        window, left, chunk = self._window, self._left(), limits.CHUNK_BYTES
+        size = 2 * chunk if self._size is None else min(max(left // 3, chunk), _RUN_CHUNKS * chunk)
+        size = left if left <= size + chunk else size
         # With no size, the window may hold many LCMs, and to top it up for each would copy it as many times.
         if self._patient and (self._size is not None or len(window.data) - window.at < size // 4):
             window.fill(size)

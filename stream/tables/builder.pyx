@@ -18,7 +18,7 @@ from headerlast.stream.tables.cells cimport (
 from headerlast.stream.xdr.decoding cimport (
     MAX_DIGITS, Output, append, prepare_strkeys, strkey_length, write_digits, write_strkey,
 )
-from headerlast.stream.xdr.walker cimport Span, Spans, hyper, put_word, word
+from headerlast.stream.xdr.walker cimport Span, Spans, hyper, prefetch, put_word, word
 
 from hashlib import sha256
 
@@ -37,6 +37,8 @@ cdef enum:
     SPARE_BYTES = 8192
     # So few transactions take less time than it takes to get the GIL back.
     FEW_ROWS = 32
+    # A batch outgrows the cache, and its envelopes lie in no order. So the start of each span is fetched early.
+    SPANS_AHEAD = 3
 
 CHANGE, CLAIMANT = Plan("LedgerEntryChange"), Plan("Claimant")
 AUTHORIZATION, DIAGNOSTIC = Plan("SorobanAuthorizationEntry"), Plan("DiagnosticEvent")

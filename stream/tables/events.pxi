@@ -22,6 +22,10 @@ cdef inline Cell emitter_of(At event) noexcept nogil:
     return address(C_CONTRACT, event + 8) if word(event + 4) else null()
 
 
+cdef At past_topic(Machine values, At topic, At end) except NULL nogil:
+    return past_value(values, topic, end)
+
+
 cdef int add_event(Cells table, Machine values, At event, At end, bint of_fee) except -1 nogil:
     """Emit a well-formed `ContractEvent`, whose id and the like are set already."""
     cdef At topics = type_of(event) + 8

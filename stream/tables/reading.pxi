@@ -155,12 +155,18 @@ cdef int put_memo(Builder b, At memo) noexcept nogil:
 
 cdef int read_transaction(Builder b, size_t row) except -1 nogil:
     cdef Run* run
+    cdef At ahead
     cdef int part
     for part in range(PARTS):
         run = &b.runs[part]
         run.at = run.end
         while run.end < run.last and run.end.row == row:
             run.end += 1
+        if run.end + SPANS_AHEAD < run.last:
+            ahead = (b.envelopes if part <= BODIES else b.data) + run.end[SPANS_AHEAD].start
+            prefetch(ahead)
+            prefetch(ahead + 64)
+            prefetch(ahead + 128)
     cdef At envelope = nth(b, ENVELOPES, 0).at
     cdef Transaction* tx = &b.tx
     tx.row, tx.successful, tx.memo = row, b.successful[row], nth(b, MEMOS, 0).at

@@ -4,6 +4,9 @@ from libc.stdint cimport uint32_t, uint64_t
 
 ctypedef const unsigned char* At
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void*) nogil  # a hint: any address is safe
+
 cpdef enum Fault:
     OK, TRUNCATED, BAD_VALUE, BAD_PADDING, TOO_LONG, TOO_DEEP, TRAILING, TOO_MANY, NO_MEMORY
 

@@ -17,7 +17,6 @@ cdef extern from *:
     #define keep_branch() __asm__ volatile("")
     """
     void keep_branch() nogil  # stops the compiler from turning a branch into arithmetic
-    void prefetch "__builtin_prefetch"(const void*) nogil  # a hint: any address is safe
 
 cpdef enum Op:
     DONE, EXPECT, SWITCH, OPAQUE, PADDED, COUNT, LOOP, CALL, RETURN, BEGIN, MARK, NO_ARM

@@ -16,7 +16,7 @@ import trio.testing
 from headerlast.consumers import Consumer, Meter, consume
 from headerlast.consumers.archive import entries, event_table
 from headerlast.consumers.archive.index import place_of
-from headerlast.consumers.archive.pieces import EventTable, table_of, transaction_entries
+from headerlast.consumers.archive.pieces import EventTable, transaction_entries
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.meters import reading_key, reading_value
@@ -70,7 +70,7 @@ def read_all(batch):
     """All that compiled code does with transactions that have passed the walker."""
     assert COMPILED.extract(batch.columns) == PLAIN.extract(batch.columns)
     transaction_entries(batch.columns)
-    search(table_of(batch.columns)[0])
+    search(*event_table.tables_of(batch.columns, [len(batch)]))
     for method in (batch.events, batch.operations, batch.changes, batch.transfers, batch.calls, batch.trades):
         list(method())
 
@@ -188,7 +188,7 @@ def _pairs(run):
 
 def archive_seeds():
     for body in BODIES:
-        yield (table := table_of(batch_of(body).columns)[0])
+        yield (table := event_table.tables_of(batch_of(body).columns, [1])[0])
         yield from (block for *_, block in entries.pack(entries.ordered([search(table)]), 4096))
 
 

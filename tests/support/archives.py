@@ -91,7 +91,7 @@ def execute(db, sql, *parameters):
 
 def store_sizes(source, folder):
     """The bytes of a store of these ledgers, and of one with no event tables and so no entries for events."""
-    no_tables = mock.patch.object(pieces, "table_of", lambda columns: (b"", array("I", bytes(4 * columns.count))))
+    no_tables = mock.patch.object(pieces.event_table, "tables_of", lambda columns, stops: [b""] * len(stops))
     return _sizes(source, folder, no_tables)
 
 
