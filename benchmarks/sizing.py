@@ -4,11 +4,14 @@ Sizes are those of the tables' pages, with their indexes, once every reading is 
 """
 
 import contextlib
+import subprocess
 import tempfile
 from collections import Counter
+from pathlib import Path
 
 import apsw
 
+from benchmarks import release
 from benchmarks.inputs import InMemory, ledgers_in, pubnet_records, sac_records
 from benchmarks.report import show
 from headerlast.stream import Framer
@@ -58,7 +61,17 @@ def measure(name: str, data: bytes, path: str) -> None:
         show(f"  one of a series' {table}", sizes[table] / count(path, table), "bytes")
 
 
+def against_the_release(data: bytes, path: str) -> None:
+    Path(f"{path}.records").write_bytes(data)
+    ingest = [*release.command(), "ingest", f"{path}.records", "--db", f"{path}.earlier", "--meter", "transfers"]
+    subprocess.run(ingest, check=True, capture_output=True)
+    ours, theirs = (sum(sizes[table] for table in ARCHIVE) for sizes in map(table_bytes, (path, f"{path}.earlier")))
+    show("  the archive and its index against the release's", ours / theirs, "times", at_most=1.15)
+
+
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, data in {"pubnet": pubnet_records(), "6,000 transfers": sac_records(4)}.items():
-            measure(name, data, f"{folder}/{name}.db")
+            measure(name, data, path := f"{folder}/{name}.db")
+            if release.is_given():
+                against_the_release(data, path)

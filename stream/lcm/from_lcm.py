@@ -11,7 +11,7 @@ from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.lcm.pairing import Pairing
 from headerlast.stream.lcm.sections import sections
-from headerlast.stream.lcm.window import Arrival, Piece, Window
+from headerlast.stream.lcm.window import Arrival, Values, Window
 from headerlast.stream.ledger.walked import WalkedRun
 from headerlast.stream.networks import PASSPHRASES, name_of
 from headerlast.stream.wire.header import Header, Tip
@@ -42,10 +42,10 @@ class Lcm:
         self.header = Header.parse(self._head["header"][0])
         if self._head["stated_hash"] != [self.header.hash]:
             raise self.refused("its stated ledger hash is not the hash of its header")
-        self._tx_set: Piece | None = None
+        self._tx_set: Values | None = None
         self._found: Pairing | None = None  # which told its network, and saves hashing the envelopes again
         self._unread = 0  # outcomes
-        self._read_ahead: list[Piece] = []
+        self._read_ahead: list[Values] = []
         self._tail: dict[str, list[bytes]] = {}
         if not isinstance(xdr, Arrival):
             self.read_to_end()
@@ -56,10 +56,10 @@ class Lcm:
 
     @property
     def tx_count(self) -> int:
-        piece = self._read_tx_set()
-        return read_u32(piece.data, piece.end - 4)
+        values = self._read_tx_set()
+        return read_u32(values.data, values.end - 4)
 
-    def _read_tx_set(self) -> Piece:
+    def _read_tx_set(self) -> Values:
         if self._tx_set is None:
             self._input.gather()
             self._tx_set = self._input.value(self._sections.tx_set.plan)
@@ -72,12 +72,12 @@ class Lcm:
                 raise self.refused(f"it has more than the limit of {limits.MAX_LEDGER_TRANSACTIONS:,} transactions")
         return self._tx_set
 
-    def _read_outcomes(self) -> Piece:
-        piece = self._input.values(self._sections.outcome.plan, self._unread)
-        self._unread -= piece.count
-        return piece
+    def _read_outcomes(self) -> Values:
+        values = self._input.values(self._sections.outcome.plan, self._unread)
+        self._unread -= values.count
+        return values
 
-    def _outcomes(self) -> Iterator[Piece]:
+    def _outcomes(self) -> Iterator[Values]:
         """Those that were read ahead, and then the rest, which are not kept."""
         taken = 0
         while taken < len(self._read_ahead) or self._unread:
@@ -108,7 +108,7 @@ class Lcm:
             self._read_ahead.append(self._read_outcomes())
         return self._network_of(self._read_ahead[0]) if self._read_ahead else None
 
-    def _network_of(self, outcomes: Piece) -> str | None:
+    def _network_of(self, outcomes: Values) -> str | None:
         stated = self._sections.outcome.spans(outcomes)["hashes"].slice(outcomes.data, 0)
         self._found = next((one for one in map(self._pairing, PASSPHRASES.values()) if stated in one.unclaimed), None)
         return self._found.network if self._found else None
@@ -151,7 +151,7 @@ class Lcm:
             return self.header.version
         return previous.version if previous and previous.hash == self.header.previous_hash else 0
 
-    def _run(self, pairing: Pairing, network: str, outcomes: Piece) -> WalkedRun:
+    def _run(self, pairing: Pairing, network: str, outcomes: Values) -> WalkedRun:
         try:
             run = WalkedRun.of(pairing.claim(outcomes.data, self._sections.outcome.spans(outcomes)))
         except KeyError:

@@ -4,7 +4,7 @@ The set is not in apply order and holds no hashes. So each envelope is hashed, o
 the envelope that has the hash which it states.
 """
 
-from headerlast.stream.lcm.window import Piece
+from headerlast.stream.lcm.window import Values
 from headerlast.stream.ledger.hashing import Unclaimed, tx_hashes
 from headerlast.stream.ledger.walked import Walked, WholeTxSet, network_id
 from headerlast.stream.wire.records import TxSet
@@ -14,20 +14,20 @@ from headerlast.stream.xdr.walker import Spans, interleave
 
 
 class Pairing:
-    """`piece` is the tx set's section of an LCM, with these `spans`."""
+    """`values` is the tx set's section of an LCM, with these `spans`."""
 
-    def __init__(self, piece: Piece, spans: dict[str, Spans], network: str, *, legacy: bool) -> None:
-        self._data, self._spans, self.network, self._legacy = piece.data, spans, network, legacy
-        self.unclaimed = Unclaimed(tx_hashes(network_id(network), piece.data, spans["signed"]))
+    def __init__(self, values: Values, spans: dict[str, Spans], network: str, *, legacy: bool) -> None:
+        self._data, self._spans, self.network, self._legacy = values.data, spans, network, legacy
+        self.unclaimed = Unclaimed(tx_hashes(network_id(network), values.data, spans["signed"]))
         _, _, self._lists_start = spans["previous_hash"][0]
         self._base_fees: list[bytes] = []
         for component in self._layout(tuple(range(len(spans["envelopes"])))).components():
             self._base_fees += [optional_i64(component.base_fee)] * len(component.positions)
-        view, end = memoryview(piece.data), piece.end - 4
+        view, end = memoryview(values.data), values.end - 4
         if legacy:  # which is hashed without its count
-            self._whole = WholeTxSet([view[piece.start : self._lists_start], view[self._lists_start + 4 : end]])
+            self._whole = WholeTxSet([view[values.start : self._lists_start], view[self._lists_start + 4 : end]])
         else:
-            self._whole = WholeTxSet([view[piece.start : end]])
+            self._whole = WholeTxSet([view[values.start : end]])
 
     def claim(self, data: bytes, outcomes: dict[str, Spans]) -> Walked:
         """The next outcomes with their envelopes. Raises KeyError if one has none."""

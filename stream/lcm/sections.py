@@ -7,7 +7,7 @@ import functools
 
 from msgspec import Struct
 
-from headerlast.stream.lcm.window import Piece
+from headerlast.stream.lcm.window import Values
 from headerlast.stream.ledger.walked import RECORD, envelope_paths, outcome_paths
 from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.schema import Array, Fields, Fixed, Type, definitions
@@ -25,11 +25,11 @@ class Section:
         self.plan = Plan("LedgerCloseMeta", *paths.values(), part=kind)
         self.names = tuple(paths)
 
-    def spans(self, piece: Piece) -> dict[str, Spans]:
-        return dict(zip(self.names, piece.columns))
+    def spans(self, values: Values) -> dict[str, Spans]:
+        return dict(zip(self.names, values.columns))
 
-    def parts(self, piece: Piece) -> dict[str, list[bytes]]:
-        return {name: spans.slices(piece.data) for name, spans in zip(self.names, piece.columns)}
+    def parts(self, values: Values) -> dict[str, list[bytes]]:
+        return {name: spans.slices(values.data) for name, spans in zip(self.names, values.columns)}
 
 
 class Sections(Struct, frozen=True):

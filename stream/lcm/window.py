@@ -1,7 +1,7 @@
-"""Bytes that are still arriving, and how one LCM is taken from them piece by piece.
+"""Bytes that are still arriving, and how one LCM is taken from them, some values at a time.
 
-A piece is walked where it lies in the window, and keeps the window's buffer. So a buffer is never changed:
-reading on makes a new one, of about a run, which the allocator can use again once its pieces are done with.
+Values are walked where they lie in the window, and keep the window's buffer. So a buffer is never changed:
+reading on makes a new one, of about a run, which the allocator can use again once its values are done with.
 """
 
 import io
@@ -63,7 +63,7 @@ class Window:
         self.offset += size
 
 
-class Piece(Struct, frozen=True):
+class Values(Struct, frozen=True):
     """`count` values that lie in `data` from `start` to `end`, with the columns of the plan that walked them."""
 
     data: bytes
@@ -108,7 +108,7 @@ class Arrival:
             window.fill(size)
         return size
 
-    def values(self, plan: Plan, most: int) -> Piece:
+    def values(self, plan: Plan, most: int) -> Values:
         """As many whole values as a run holds, and at least one."""
         size, window = min(self.gather() + limits.CHUNK_BYTES, self._left()), self._window
         data, start = window.data, window.at
@@ -119,9 +119,9 @@ class Arrival:
         if not count:
             return self.value(plan)
         window.skip(end - start)
-        return Piece(data, start, end, count, columns)
+        return Values(data, start, end, count, columns)
 
-    def value(self, plan: Plan) -> Piece:
+    def value(self, plan: Plan) -> Values:
         """One value, however long. It is walked as it arrives, and no byte of it twice."""
         window, walk = self._window, Walk(plan.machine)
         size = self._advance(plan, walk, memoryview(window.data)[window.at :])
@@ -136,7 +136,7 @@ class Arrival:
             window.data, window.at = held.getvalue(), 0
         start = window.at
         window.skip(size)
-        return Piece(window.data, start, start + size, 1, walk.marks(start))
+        return Values(window.data, start, start + size, 1, walk.marks(start))
 
     def finish(self) -> None:
         """The LCM has ended: fail if its stated size says otherwise."""

@@ -124,9 +124,6 @@ class Columns:
     def hash(self, row: int) -> bytes:
         return self.hashes[row * HASH_BYTES : (row + 1) * HASH_BYTES]
 
-    def inner_hashes_by_row(self) -> dict[int, bytes]:
-        return {row: self.inner_hashes[n * HASH_BYTES : (n + 1) * HASH_BYTES] for n, row in enumerate(self.inner_rows)}
-
     def classic_events(self) -> bool | None:
         """Whether core had classic events on, which gives every transaction a fee event; None if unclear."""
         if self.fee_events:

@@ -30,7 +30,6 @@ _Paths = tuple[tuple[tuple[str, ...], int], ...]
 class ShapeError(DataError):
     """Bytes are not the XDR type that they should be. `row` is the index of the value among those walked."""
 
-    truncated = False
     row = 0
 
 
@@ -208,7 +207,7 @@ class Plan:
             Fault.TOO_MANY: "it has more parts than the limit",
         }[fault]
         explained = ShapeError(f"malformed {self._root}: {cause}", offset=at)
-        explained.truncated, explained.row = fault == Fault.TRUNCATED, row
+        explained.row = row
         if fault == Fault.BAD_VALUE:
             explained.hint = NEWER_HEADERLAST if isinstance(choice, Narrowed) else _NEWER_SDK
         return explained

@@ -38,7 +38,7 @@ def outcome(source):
         columns = Columns(record, opened, len(rows), network.passphrase)
         verifier.add(columns)
         events += zip([len(rows) + row for row in columns.events.rows()], columns.events.slices(columns.data))
-        inner = columns.inner_hashes_by_row()
+        inner = {row: columns.inner_hashes[32 * n : 32 * n + 32] for n, row in enumerate(columns.inner_rows)}
         rows += [(columns.hash(n), inner.get(n), columns.proven[n], columns.record(n)) for n in range(columns.count)]
     verifier.close(close.header)
     return b"".join(record.encode() for record in records), rows, events

@@ -47,7 +47,7 @@ def test_transaction_hashes_are_the_sdks(pubnet_lcms):
     opened, run = (next(r for r in records if isinstance(r, kind)) for kind in (Open, TxRun))
     network, kinds = PASSPHRASES["pubnet"], set()
     columns = Columns(TxRun(run.buffer, run.start, run.end, run.count), opened, 0, network)
-    inner = columns.inner_hashes_by_row()
+    inner = {row: columns.inner_hashes[32 * n : 32 * n + 32] for n, row in enumerate(columns.inner_rows)}
     for row, tx in enumerate(run):
         kind = FeeBumpTransactionEnvelope if tx.envelope[3] == 5 else TransactionEnvelope
         envelope = kind.from_xdr_object(xdr.TransactionEnvelope.from_xdr_bytes(tx.envelope), network)

@@ -5,7 +5,6 @@ import functools
 import gzip
 import random
 import subprocess
-from array import array
 from pathlib import Path
 from unittest import mock
 
