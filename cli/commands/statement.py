@@ -43,6 +43,8 @@ def statement(meter: str, db: str, output: str, **query: Any) -> None:
 def _write(path: Path, data: bytes) -> None:
     """An earlier statement may be the only record of what was billed, so no other file is ever replaced."""
     refuse_to_replace(path)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder", hint="Name a file in it.")
     if path.is_file() and path.stat().st_size:
         if path.stat().st_size != len(data) or path.read_bytes() != data:
             raise UsageError(f"{path} exists and is not this statement, so it is left alone", hint="Name another file.")

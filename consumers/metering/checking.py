@@ -1,9 +1,10 @@
 """Compares all that the store keeps about meters with whatever else says the same.
 
-The days must be the sums of their hours, and the quarters, with what is unfolded, those of their raw readings. Names
+With what is unfolded, the days must be the sums of their hours, and the quarters those of their raw readings. Names
 and definitions have checksums, counters are counted again, and a register must be its jumps plus its series' total.
 """
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -13,24 +14,22 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks, marks, stored
-from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER
 from headerlast.consumers.metering.registry import damaged_meters, stored_meters
 from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, LIGHT_UNITS
-from headerlast.consumers.metering.rollup.series import checksum
 from headerlast.stream.errors import DataError
 from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND, format_time
 
 _SERIES_AT_ONCE = 20_000
-_QUARTERS = "SELECT series, units0, count0, units1, count1, units2, count2, units3, count3 FROM hours WHERE start = ?"
 
 
 class _Sum(Struct, gc=False):
     units: int = 0
     count: int = 0
 
-    def add(self, units: Any, count: int = 1) -> None:
-        self.units += int(units)
+    def add(self, units: int, count: int = 1) -> None:
+        self.units += units
         self.count += count
 
 
@@ -57,6 +56,10 @@ class _Check:
         self._state = state
         self._metering = state.metering
 
+    @functools.cached_property
+    def _buckets(self) -> stored.Buckets:
+        return stored.Buckets(self._db, self._state)
+
     def _name(self, series: int) -> str:
         rows = self._db.query("SELECT device, contract FROM series WHERE id = ?", series)
         return printable("{} in {}".format(*rows[0])) if rows else f"series {series}"
@@ -76,7 +79,7 @@ class _Check:
         checksums: Counter[int] = Counter()
         for rows in self._series():
             for number, meter, contract, device in rows:
-                checksums[meter] += checksum(number, meter, contract, device)
+                checksums[meter] += stored.checksum(number, meter, contract, device)
         for meter in checksums.keys() | self._metering.series_checksums.keys():
             if checksums[meter] != self._metering.series_checksums.get(meter, 0):
                 yield f"the names of the series of meter {meter} are not the ones that were saved"
@@ -86,10 +89,9 @@ class _Check:
         totals: dict[int, _Sum] = defaultdict(_Sum)
         first_days, last_days = dict[int, int](), dict[int, int]()
         heavy = {one for (one,) in db.query("SELECT series FROM weights WHERE weight = ?", HEAVY_WEIGHT)}
-        hours = starts_between(db, "hours", metering.hour_horizon, LAST_SECOND)
-        for start in sorted({*starts_between(db, "days", 0, LAST_SECOND), *(hour - hour % DAY for hour in hours)}):
-            rows = db.query("SELECT series, units, count FROM days WHERE start = ?", start)
-            days = {series: _Sum(int(units), count) for series, units, count in rows}
+        hours = self._buckets.starts(HOUR, range(metering.hour_horizon, LAST_SECOND))
+        for start in sorted(self._buckets.starts(DAY, range(LAST_SECOND)) | {hour - hour % DAY for hour in hours}):
+            days = {series: _Sum(*sums) for series, sums in self._buckets.at(DAY, start).items()}
             for series, day in days.items():
                 totals[series].add(day.units, day.count)
                 first_days.setdefault(series, start)
@@ -98,13 +100,8 @@ class _Check:
                     yield f"{self._name(series)}: its sums are near the limit of i128, and it is not marked so"
             if start >= metering.hour_horizon:
                 yield from self._day(start, days)
-        unfolded = list(stored.unfolded(db, self._state))
-        if len(unfolded) != metering.backlog.readings:
-            yield f"there are {len(unfolded)} unfolded readings, and the counters say {metering.backlog.readings}"
-        for series, time, units in unfolded:
-            totals[series].add(units)
-            first_days[series] = min(first_days.get(series, time), time - time % DAY)
-            last_days[series] = max(last_days.get(series, 0), time - time % DAY)
+        if (unfolded := sum(1 for _ in stored.unfolded(db, self._state))) != metering.backlog.readings:
+            yield f"there are {unfolded} unfolded readings, and the counters say {metering.backlog.readings}"
         if (count := sum(total.count for total in totals.values())) != metering.readings:
             yield f"the days count {count} readings, and the store has had {metering.readings}"
         cumulative = {number for number, meter in stored_meters(db).items() if meter.cumulative}
@@ -116,10 +113,8 @@ class _Check:
                     counts = f"{totals[number].count} readings, and it has had {had}"
                     yield f"{self._name(number)}: its days count {counts}"
             for number, span in spans.items():
-                if (span.earliest // DAY * DAY, span.latest // DAY * DAY) != (
-                    first_days.get(number),
-                    last_days.get(number),
-                ):
+                outer_days = span.earliest // DAY * DAY, span.latest // DAY * DAY
+                if outer_days != (first_days.get(number), last_days.get(number)):
                     yield f"{self._name(number)}: its first and last readings are not on its first and last days"
             yield from self._registers([stored.Series(*row) for row in rows if row[1] in cumulative], totals)
             for number in ids:
@@ -138,8 +133,8 @@ class _Check:
     def _quarters(self, hour: int) -> dict[tuple[int, int], _Sum]:
         """By series and start."""
         quarters: dict[tuple[int, int], _Sum] = defaultdict(_Sum)
-        for series, *sums in self._db.query(_QUARTERS, hour):
-            for start, units, count in zip(range(hour, hour + HOUR, QUARTER), sums[::2], sums[1::2]):
+        for series, sums in self._buckets.at(HOUR, hour).items():
+            for start, units, count in zip(range(hour, hour + HOUR, QUARTER), sums, sums[HOUR // QUARTER :]):
                 if units or count:
                     quarters[series, start].add(units, count)
         return quarters
@@ -158,14 +153,9 @@ class _Check:
     def raw(self) -> Iterator[str]:
         """Each quarter against its raw readings, found as a query finds them; and that none is astray."""
         db, metering, horizon = self._db, self._metering, self._metering.raw_horizon
-        unfolded = defaultdict(list)
-        for series, time, units in stored.unfolded(db, self._state):
-            unfolded[time - time % HOUR].append((series, time, units))
-        first, reached = horizon - horizon % HOUR, 0
-        for hour in sorted({*starts_between(db, "hours", first, LAST_SECOND), *(h for h in unfolded if h >= first)}):
+        reached = 0
+        for hour in sorted(self._buckets.starts(HOUR, range(horizon - horizon % HOUR, LAST_SECOND))):
             quarters, summed = self._quarters(hour), defaultdict[tuple[int, int], _Sum](_Sum)
-            for series, time, units in unfolded[hour]:
-                quarters[series, time - time % QUARTER].add(units)
             for one in stored.raw(db, self._state, {series for series, _ in quarters}, [(hour, hour + HOUR)]):
                 summed[one.series, one.time - one.time % QUARTER].add(one.units)
                 reached += 1

@@ -18,6 +18,9 @@ from headerlast.consumers.metering.buckets import QUARTER, overlap
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.times import LAST_SECOND
 
+# For how much of a period readings were taken.
+Extent = Literal["none", "part", "all"]
+
 
 class Listing(Struct, frozen=True, gc=False):
     """A device's place in the list during [start, stop). It is `admitted` while the meter has no list at all.
@@ -40,8 +43,7 @@ _TAKEN = ("listed", "admitted")
 
 @functools.lru_cache(maxsize=16)
 def _listed_now(meter: Meter, network: str) -> dict[str, Listing]:
-    contracts, customers = meter.contract_addresses(network), dict(meter.customers or ())
-    contract = min(contracts) if len(contracts) == 1 else ""
+    contract, customers = meter.only_contract(network), dict(meter.customers or ())
     return {device: Listing("listed", customers.get(device), contract) for device in meter.devices or ()}
 
 
@@ -85,11 +87,11 @@ class Fleet:
         """The last one within these times."""
         return next((one.customer for one in reversed(self.during(device, times)) if one.customer), None)
 
-    def coverage(self, device: str, times: range) -> Literal["all", "part", "none"]:
+    def taken(self, device: str, times: range) -> Extent:
         """For how much of these times the device's readings were taken."""
-        taken = self.during(device, times)
-        missed = self.during(device, times, ["excluded"]) or any(one.cut_off for one in taken)
-        return "none" if not taken else "part" if missed else "all"
+        own = self.during(device, times)
+        missed = self.during(device, times, ["excluded"]) or any(one.cut_off for one in own)
+        return "none" if not own else "part" if missed else "all"
 
     def ever_listed(self) -> set[str]:
         former = (device for device, own in self.history.items() if any(one.status == "listed" for one in own))

@@ -247,6 +247,11 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     def contract_addresses(self, network: str) -> frozenset[str]:
         return _addresses(self.contracts, network)
 
+    def only_contract(self, network: str) -> str:
+        """The one contract that its devices can report to, or else empty."""
+        contracts = self.contract_addresses(network)
+        return min(contracts) if len(contracts) == 1 else ""
+
 
 def normal_customer(name: str) -> str:
     name = unicodedata.normalize("NFC", " ".join(name.split()))

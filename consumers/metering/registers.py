@@ -15,7 +15,7 @@ from msgspec import Struct
 # A rise at over this many times the series' highest rate is a leap.
 LEAP_FACTOR = 100
 # So many falls are remembered, each until the register has passed its value again.
-_MAX_FORMERS = 4
+_MAX_FALLS = 4
 
 
 class Shown(Struct, array_like=True, gc=False):
@@ -36,7 +36,7 @@ class Hold(Struct, array_like=True, gc=False):
     start: int
 
 
-class Former(Struct, array_like=True, gc=False):
+class Fall(Struct, array_like=True, gc=False):
     """Where a register stood before it fell, in case it comes back."""
 
     value: int
@@ -44,7 +44,7 @@ class Former(Struct, array_like=True, gc=False):
 
 
 class Register(Struct, array_like=True, omit_defaults=True, gc=False):
-    """A series' last good reading, and its highest rate as a rise in so many seconds. `formers` are oldest first.
+    """A series' last good reading, and its highest rate as a rise in so many seconds. `falls` are oldest first.
 
     A rebuild that takes over a dial from the old meter has had the readings up to `taken_until` already.
     """
@@ -55,7 +55,7 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
     peak_rise: int = 0
     peak_seconds: int = 1
     hold: Hold | None = None
-    formers: list[Former] = []
+    falls: list[Fall] = []
     taken_until: int = -1
 
     @property
@@ -65,8 +65,8 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
     def shift(self, units: int) -> None:
         """So many of the units that it has risen by are not in its series' total."""
         self.base += units
-        for former in self.formers:
-            former.base += units
+        for fall in self.falls:
+            fall.base += units
 
     def is_leap(self, rise: int, seconds: int) -> bool:
         """While no rate is known, a rise that doubles the register is one."""
@@ -76,25 +76,25 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
 
     def falls_undone(self, value: int) -> int:
         """For how many of its last falls a value is near or above what the dial would show without them."""
-        return sum(10 * value >= 9 * (self.value - self.base + former.base) for former in self.formers)
+        return sum(10 * value >= 9 * (self.value - self.base + fall.base) for fall in self.falls)
 
 
 class Step:
     """Moves a register by one reading, and says what became of that and of any that was held.
 
-    `frontier` is the earliest time at which units may still count. `listed` are the readings for the list of
+    `final_until` is the earliest time at which units may still count. `listed` are the readings for the list of
     rejections, and `marks` have a kind, a start, a stop and a jump of the base.
     """
 
-    def __init__(self, register: Register, rollover: int | None, silence: int, frontier: int) -> None:
-        self._register, self._rollover, self._silence, self._frontier = register, rollover, silence, frontier
+    def __init__(self, register: Register, rollover: int | None, silence: int, final_until: int) -> None:
+        self._register, self._rollover, self._silence, self._final_until = register, rollover, silence, final_until
         self.counted: list[tuple[Shown, int]] = []
         self.listed: list[tuple[Shown, str]] = []
         self.marks: list[tuple[Literal["held", "reset", "wrap"], int, int, int]] = []
 
     def counts_at(self, shown: Shown) -> int:
         """A rise was used before its reading."""
-        return max(shown.time - 1, self._frontier)
+        return max(shown.time - 1, self._final_until)
 
     def take(self, new: Shown) -> None:
         register, hold = self._register, self._register.hold
@@ -119,7 +119,7 @@ class Step:
 
     def _is_ordinary(self, new: Shown) -> bool:
         register, rise = self._register, new.value - self._register.value
-        if any(2 * register.value < former.value <= new.value for former in register.formers):
+        if any(2 * register.value < fall.value <= new.value for fall in register.falls):
             return False
         return rise >= 0 and not register.is_leap(rise, new.time - register.time)
 
@@ -136,8 +136,8 @@ class Step:
         if new.value < held.value or register.falls_undone(new.value) > undone:
             return "glitch"
         if undone:  # what was counted since those falls is not counted again
-            self._jump("reset", held, register.formers[-undone].base - register.base)
-            del register.formers[-undone:]
+            self._jump("reset", held, register.falls[-undone].base - register.base)
+            del register.falls[-undone:]
             if held.value < register.value:
                 return "glitch"
         self._count(held, held.value - register.value)
@@ -151,7 +151,7 @@ class Step:
             return "glitch"
         if not (deep or new.time - hold.since >= self._silence):
             return "glitch"
-        register.formers = [*register.formers, Former(good, register.base)][-_MAX_FORMERS:]
+        register.falls = [*register.falls, Fall(good, register.base)][-_MAX_FALLS:]
         if rollover and 10 * good >= 9 * rollover and 10 * held.value < rollover:
             rise = held.value + rollover - good
             if rise >= 0 and not register.is_leap(rise, held.time - register.time):
@@ -173,5 +173,5 @@ class Step:
         if rise * register.peak_seconds > register.peak_rise * seconds:
             register.peak_rise, register.peak_seconds = rise, seconds
         register.time, register.value = shown.time, shown.value
-        register.formers = [former for former in register.formers if shown.value < former.value]
+        register.falls = [fall for fall in register.falls if shown.value < fall.value]
         self.counted.append((shown, rise))

@@ -1,12 +1,13 @@
-"""Reads what the store keeps of series, besides their buckets.
+"""Reads and writes what the store keeps of series: their names, spans, registers, readings and rejections.
 
-A total is its buckets plus the readings that are not folded into them yet. Call these inside one snapshot.
+A total is its buckets plus the readings that are not folded into them yet. Read all of them inside one snapshot.
 """
 
 import re
+import zlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 
@@ -14,10 +15,11 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database, damaged
+from headerlast.consumers.db.schema.metering import MeteringState
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.blocks import Raw
-from headerlast.consumers.metering.buckets import QUARTER
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
 from headerlast.consumers.metering.registers import Register
 from headerlast.stream.times import LAST_SECOND
 
@@ -66,8 +68,22 @@ class Unfolded(Struct, array_like=True, gc=False):
 
 
 # By series, the times and units of its unfolded readings, as they arrived.
-Waiting = Mapping[int, Sequence[tuple[int, int]]]
+UnfoldedBySeries = Mapping[int, Sequence[tuple[int, int]]]
 _UNFOLDED, _REGISTER = msgspec.json.Decoder(list[Unfolded]), msgspec.json.Decoder(Register)
+
+
+def create_series(db: Database, state: MeteringState, names: Iterable[tuple[int, str, str]]) -> range:
+    """Give the next ids to series of these meters, contracts and devices."""
+    rows = [(number, *name) for number, name in enumerate(names, state.series + 1)]
+    for row in rows:
+        state.series_checksums[row[1]] = state.series_checksums.get(row[1], 0) + checksum(*row)
+    db.insert("series", rows)
+    state.series += len(rows)
+    return range(state.series + 1 - len(rows), state.series + 1)
+
+
+def checksum(number: int, meter: int, contract: str, device: str) -> int:
+    return zlib.crc32(f"{number} {meter} {contract} {device}".encode())
 
 
 def series_of(db: Database, meter: int) -> list[Series]:
@@ -95,11 +111,39 @@ def unfolded(db: Database, state: State, series: Collection[int] | None = None) 
     return ((r.series, r.time, int(r.units)) for r in readings if wanted is None or r.series in wanted)
 
 
-def waiting(db: Database, state: State, series: Collection[int] | None = None) -> Waiting:
+def unfolded_by_series(db: Database, state: State, series: Collection[int] | None = None) -> UnfoldedBySeries:
     found: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for one, time, units in unfolded(db, state, series):
         found[one].append((time, units))
     return found
+
+
+class Buckets:
+    """Whole days and hours of all series or of some, with their unfolded readings added in."""
+
+    def __init__(self, db: Database, state: State, series: Collection[int] | None = None) -> None:
+        self._db, self._series = db, series
+        self._unfolded: dict[tuple[int, int], list[tuple[int, int, int]]] = defaultdict(list)
+        for one in unfolded(db, state, series):
+            for width in (DAY, HOUR):
+                self._unfolded[width, one[1] - one[1] % width].append(one)
+
+    def starts(self, width: int, times: range) -> set[int]:
+        """Those of the days or hours, by their `width`, that have a reading."""
+        pending = (start for own, start in self._unfolded if own == width and start in times)
+        return {*starts_between(self._db, "days" if width == DAY else "hours", times.start, times.stop), *pending}
+
+    def at(self, width: int, start: int) -> dict[int, list[int]]:
+        """By series, a day's units and count, or the units of an hour's four quarters and then their counts."""
+        (table, size), found = ("days", DAY) if width == DAY else ("hours", QUARTER), {}
+        for _, series, *sums in self._db.query(f"SELECT * FROM {table} WHERE start = ?", start):
+            if self._series is None or series in self._series:
+                found[series] = list(map(int, sums))
+        for series, time, units in self._unfolded.get((width, start), ()):
+            sums = found.setdefault(series, [0, 0] * (width // size))
+            sums[time % width // size] += units
+            sums[(width + time % width) // size] += 1
+        return found
 
 
 def raw(db: Database, state: State, series: Collection[int], ranges: Sequence[tuple[int, int]]) -> Iterator[Raw]:
@@ -124,13 +168,15 @@ def oldest_sequences(db: Database, state: State, series: Collection[int]) -> dic
     return oldest
 
 
-def spans(db: Database, state: State, series: Collection[int], known: Waiting | None = None) -> dict[int, Span]:
+def spans(
+    db: Database, state: State, series: Collection[int], known: UnfoldedBySeries | None = None
+) -> dict[int, Span]:
     """The span of each series that has had a reading. A caller that has their unfolded readings gives those."""
     rows = db.query("SELECT * FROM spans WHERE series = ANY(?)", list(series))
     found = {
         one: Span(count, first, last, None if units is None else int(units)) for one, count, first, last, units in rows
     }
-    known = waiting(db, state, series) if known is None else known
+    known = unfolded_by_series(db, state, series) if known is None else known
     found |= {one: joined(found.get(one), span_of(known[one])) for one in series if one in known}
     for one, register in registers(db, list(found)).items():
         found[one].register = register
@@ -143,11 +189,10 @@ def span_of(readings: Sequence[tuple[int, int]]) -> Span:
 
 
 def joined(first: Span | None, then: Span) -> Span:
-    last = first if first and first.latest > then.latest else then
-    count, earliest = (
-        (first.count + then.count, min(first.earliest, then.earliest)) if first else (then.count, then.earliest)
-    )
-    return Span(count, earliest, last.latest, last.last_units)
+    if first is None:
+        return then
+    last = first if first.latest > then.latest else then
+    return Span(first.count + then.count, min(first.earliest, then.earliest), last.latest, last.last_units)
 
 
 def registers(db: Database, series: list[int]) -> dict[int, Register]:

@@ -1,19 +1,17 @@
 """Finds what a rebuild would take back of the totals that were final."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from itertools import count
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
-from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
+from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER
 from headerlast.consumers.metering.coverage import Seen, final_until
 from headerlast.consumers.metering.fleet import Fleet
 from headerlast.consumers.metering.registry import rescaling
 from headerlast.consumers.rebuild.plan import DRAFTED, RebuildPlan
 from headerlast.stream.times import format_time
 
-_UNITS = {DAY: ("days", "units"), HOUR: ("hours", "units0, units1, units2, units3")}
 # A contract and a device.
 _Name = tuple[str, str]
 
@@ -30,7 +28,7 @@ def losses(db: Database, state: State, draft: Database, built: State, plan: Rebu
         times = f"from {format_time(start)} to {format_time(until)}"
         found.append(f"the totals of the meter {new.name} {times} will no longer be final")
     horizon = max(state.metering.hour_horizon, built.metering.hour_horizon)
-    sides = _Buckets(db, state, old.number), _Buckets(draft, built, DRAFTED)
+    sides = _Units(db, state, old.number), _Units(draft, built, DRAFTED)
     if changed := _changed(*sides, range(max(since, checked - checked % QUARTER), until), horizon):
         (_, device), (start, before, after) = next(iter(changed.items()))
         found.append(
@@ -39,9 +37,10 @@ def losses(db: Database, state: State, draft: Database, built: State, plan: Rebu
         )
     elif relisted := _relisted(Fleet.load(db, state, old.number, old.meter), plan.fleet, range(since, until)):
         found.append(f"closed periods of the meter {new.name} will have other lines, for {relisted:,} of its devices")
-    elif old.meter.contracts and max(since, old.closes.start) < until:
+    elif old.meter.contracts and (start := max(since, old.closes.start)) < until:
         # Those follow from every rule that the meter has had, and from when it had each.
-        found.append(f"statements of the meter {new.name} up to {format_time(until)} may get other flags or dials")
+        times = f"from {format_time(start)} to {format_time(until)}"
+        found.append(f"statements of the meter {new.name} {times} may get other flags or dials")
     return found
 
 
@@ -51,53 +50,31 @@ def final_by(old: Seen, built: State) -> int:
     return old.closes.stop if old.retired else final_until(old.meter, built.tip.close_time, old.final_until)
 
 
-class _Buckets:
-    """One meter's days and hours, with its unfolded readings added in."""
+class _Units:
+    """One meter's units in each day, or in each quarter of an hour, by the names of its series."""
 
     def __init__(self, db: Database, state: State, meter: int) -> None:
-        self._db, self._names = db, {one.id: (one.contract, one.device) for one in stored.series_of(db, meter)}
-        self._unfolded: dict[tuple[int, int], list[tuple[int, int, int]]] = defaultdict(list)
-        for one in stored.unfolded(db, state, self._names):
-            for width in _UNITS:
-                self._unfolded[width, one[1] - one[1] % width].append(one)
-
-    def starts(self, width: int, times: range) -> set[int]:
-        waiting = (start for own, start in self._unfolded if own == width and start in times)
-        return {*starts_between(self._db, _UNITS[width][0], times.start, times.stop), *waiting}
+        self._names = {one.id: (one.contract, one.device) for one in stored.series_of(db, meter)}
+        self.buckets = stored.Buckets(db, state, self._names)
 
     def at(self, width: int, start: int) -> dict[_Name, list[int]]:
-        """The units of each series in a day, or in each quarter of an hour."""
-        (table, columns), names = _UNITS[width], self._names
-        rows = self._db.query(f"SELECT series, {columns} FROM {table} WHERE start = ?", start)
-        found = {names[one]: list(map(int, units)) for one, *units in rows if one in names}
-        size = DAY if width == DAY else QUARTER
-        for one, time, units in self._unfolded.get((width, start), ()):
-            found.setdefault(names[one], [0] * (width // size))[time % width // size] += units
-        return found
+        return {self._names[one]: sums[: len(sums) // 2] for one, sums in self.buckets.at(width, start).items()}
 
 
-def _changed(old: _Buckets, new: _Buckets, times: range, horizon: int) -> dict[_Name, tuple[int, int, int]]:
+def _changed(old: _Units, new: _Units, times: range, horizon: int) -> dict[_Name, tuple[int, int, int]]:
     """The first bucket that differs in each series, with both its totals. Hours are read only if all days agree."""
     found: dict[_Name, tuple[int, int, int]] = {}
-    for width, first in (DAY, times.start), (HOUR, max(times.start - times.start % HOUR, horizon)):
-        starts = range(first, times.stop)
-        for start in sorted(old.starts(width, starts) | new.starts(width, starts)) if not found else ():
-            for name, difference in _differences(old.at(width, start), new.at(width, start), start, width, times):
-                found.setdefault(name, difference)
+    for width, size, first in (DAY, DAY, times.start), (HOUR, QUARTER, max(times.start // HOUR * HOUR, horizon)):
+        starts, nothing = range(first, times.stop), [0] * (width // size)
+        for start in sorted(old.buckets.starts(width, starts) | new.buckets.starts(width, starts)):
+            had, has = old.at(width, start), new.at(width, start)
+            for name in sorted(had.keys() | has.keys()) if had != has else ():
+                for time, before, after in zip(count(start, size), had.get(name, nothing), has.get(name, nothing)):
+                    if before != after and times.start <= time and time + size <= times.stop:
+                        found.setdefault(name, (time, before, after))
+        if found:
+            break
     return found
-
-
-def _differences(
-    old: dict[_Name, list[int]], new: dict[_Name, list[int]], start: int, width: int, times: range
-) -> Iterator[tuple[_Name, tuple[int, int, int]]]:
-    size = DAY if width == DAY else QUARTER
-    nothing = [0] * (width // size)
-    for name in sorted(old.keys() | new.keys()) if old != new else ():
-        for time, before, after in zip(
-            range(start, start + width, size), old.get(name, nothing), new.get(name, nothing)
-        ):
-            if before != after and times.start <= time and time + size <= times.stop:
-                yield name, (time, before, after)
 
 
 def _relisted(old: Fleet, new: Fleet, times: range) -> int:

@@ -20,7 +20,6 @@ from headerlast.consumers.metering.query.sums import sums_between, totals_before
 from headerlast.consumers.metering.query.timetable import Horizons
 from headerlast.consumers.metering.registers import Register
 from headerlast.consumers.metering.registry import completed, number_for, save_meters, sound_meters, unknown_meter
-from headerlast.consumers.metering.rollup.series import create_series
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.source import Bound
 from headerlast.stream.times import format_time
@@ -57,7 +56,7 @@ class RebuildPlan(Struct, kw_only=True):
             state = State.load(db)
             save_meters(db, {DRAFTED: self.meter})
             self.fleet.save(db, DRAFTED)
-            ids = create_series(db, state.metering, ((DRAFTED, *name) for name in self.registers))
+            ids = stored.create_series(db, state.metering, ((DRAFTED, *name) for name in self.registers))
             stored.save_registers(db, dict(zip(ids, self.registers.values())))
             time = self.dials_at - 1
             dials = (marks.Mark(*name, "dial", time, time + 1, str(r.base)) for name, r in self.registers.items())

@@ -180,16 +180,16 @@ def retire_meter(name: str, db: Location = DEFAULT_DB, *, delete: bool = False, 
         with store.transaction(write=True):
             state = State.load(store)
             number, meters = review(store, state), sound_meters(store)
-            seen = None if delete else state.metering.coverage.get(number)
-            if not (seen and state.tip):
+            coverage = None if delete else state.metering.coverage.get(number)
+            if not (coverage and state.tip):
                 require_consent(_deletion(store, state, number, meters.pop(number)), yes)
                 delete_meter(store, state, number)
                 save_meters(store, meters)
-            elif seen.last_ledger is None:
-                seen.last_ledger, seen.last_time = state.tip.sequence, state.tip.close_time
+            elif coverage.last_ledger is None:
+                coverage.last_ledger, coverage.last_time = state.tip.sequence, state.tip.close_time
                 duplicates.forget(store, number)
             state.save(store)
-    return seen.last_ledger if seen else None
+    return coverage.last_ledger if coverage else None
 
 
 def _deletion(db: Database, state: State, number: int, meter: Meter) -> list[str]:

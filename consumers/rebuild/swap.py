@@ -2,30 +2,40 @@
 
 The caller holds the writer's lock and one transaction, so queries see the old meter or the new, and a kill leaves
 the old. If the time is 0, the store's counters end up as those of a store that never had the old meter.
+
+Raw readings and rejections are logs that all meters share, numbered without gaps in the order of their ledgers, which
+is how they are pruned. So each is written anew, as it would be had the store always had the meters that it has now.
 """
 
+import heapq
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from operator import attrgetter
 
 from msgspec.structs import astuple, replace
 
 from headerlast.consumers.db.database import Database
+from headerlast.consumers.db.schema.metering import Log, MeteringState
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import marks, stored
+from headerlast.consumers.metering import blocks, marks, stored
+from headerlast.consumers.metering.blocks import Block, Raw
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
 from headerlast.consumers.metering.fleet import Fleet
 from headerlast.consumers.metering.marks import Mark
 from headerlast.consumers.metering.query.sums import sums_between, totals_before
 from headerlast.consumers.metering.rollup import duplicates, folding
 from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT
-from headerlast.consumers.metering.rollup.series import checksum, create_series
 from headerlast.consumers.metering.stored import Series, Span
-from headerlast.consumers.rebuild.logs import rewrite_raw, rewrite_rejections
 from headerlast.consumers.rebuild.plan import DRAFTED, RebuildPlan
 from headerlast.stream.times import LAST_SECOND
 
 _ITS_SERIES = "series IN (SELECT id FROM series WHERE meter = ?)"
 _QUARTERS = HOUR // QUARTER
+_BLOCKS_AT_ONCE = 64
+# Rejections that are being merged in wait at ids from here on, which no store reaches.
+_WAITING = 2**61
 
 
 def delete_meter(db: Database, state: State, meter: int) -> None:
@@ -34,8 +44,8 @@ def delete_meter(db: Database, state: State, meter: int) -> None:
     old = stored.series_of(db, meter)
     _cut(db, state, meter, old, 0)
     if old:
-        rewrite_raw(db, state, {one.id for one in old}, 0, None, {})
-    rewrite_rejections(db, state.metering, meter, 0, None)
+        _rewrite_raw(db, state, {one.id for one in old}, 0, None, {})
+    _rewrite_rejections(db, state.metering, meter, 0, None)
     duplicates.forget(db, meter)
     db.query("DELETE FROM listings WHERE meter = ?", meter)
     state.metering.coverage.pop(meter, None)
@@ -58,8 +68,8 @@ def replace_meter(db: Database, state: State, plan: RebuildPlan, draft: Database
     merger = _Merger(db, state, plan, draft, built, [one for one in old if one.id in kept], drafted)
     merger.copy_marks(fleet, totals, kept)
     merger.copy_buckets()
-    rewrite_raw(db, state, {one.id for one in old}, since, draft, merger.ids)
-    rewrite_rejections(db, state.metering, meter, since, draft)
+    _rewrite_raw(db, state, {one.id for one in old}, since, draft, merger.ids)
+    _rewrite_rejections(db, state.metering, meter, since, draft)
     duplicates.forget(db, meter, built.metering.coverage[DRAFTED].first_ledger * bool(since))
     duplicates.copy(draft, db, meter, merger.ids)
     for rows in draft.scan("assets"):
@@ -100,7 +110,7 @@ def _cut(db: Database, state: State, meter: int, series: list[Series], since: in
         db.query(f"DELETE FROM {table} WHERE {column} = ANY(?)", [one.id for one in gone])
     state.metering.deleted_series += len(gone)
     if gone:
-        state.metering.series_checksums[meter] -= sum(checksum(*astuple(one)) for one in gone)
+        state.metering.series_checksums[meter] -= sum(stored.checksum(*astuple(one)) for one in gone)
     db.query("DELETE FROM marks WHERE meter = ? AND start >= ?", meter, since)
     db.query("UPDATE marks SET stop = ? WHERE meter = ? AND stop > ?", since, meter, since)
     db.query("DELETE FROM eventless_runs WHERE meter = ? AND first_time >= ?", meter, since)
@@ -149,7 +159,7 @@ class _Merger:
         self.ids = {one.id: number for one in drafted if (number := named.get((one.contract, one.device)))}
         new = [o for o in drafted if o.id not in self.ids and (self._counts.get(o.id) or o.id in self._registers)]
         names = ((plan.number, one.contract, one.device) for one in new)
-        self.ids |= zip((one.id for one in new), create_series(db, state.metering, names))
+        self.ids |= zip((one.id for one in new), stored.create_series(db, state.metering, names))
 
     def copy_buckets(self) -> None:
         db, draft, ids, since = self._db, self._draft, self.ids, self._plan.since
@@ -224,3 +234,86 @@ class _Merger:
                 unchecked_until=min(since, old.unchecked_until),
             )
         self._state.metering.coverage[plan.number] = replace(coverage, rebuilt_at=int(time.time()), rebuilt_from=since)
+
+
+def _rewrite_raw(
+    db: Database, state: State, cut: set[int], since: int, draft: Database | None, ids: Mapping[int, int]
+) -> None:
+    """The series that are `cut` lose their readings from a time on. A draft's series have these `ids` in the store."""
+    metering, horizon, start = state.metering, state.metering.raw_horizon, state.metering.raw.end
+
+    def merged(own: Iterable[Block]) -> Iterator[Block]:
+        drafted = (block for _, block in blocks.following(draft, 0, max(horizon, since))) if draft else ()
+        later = (block.where([time >= max(horizon, since) for time in block.times]) for block in drafted)
+        added = (replace(block, series=[ids[one] for one in block.series]) for block in later)
+        kept = (_without(block, cut, range(horizon, since)) for block in own)
+        return (block for block in heapq.merge(kept, added, key=attrgetter("ledger")) if block.series)
+
+    found = merged(_take_all(db, start))
+    if since:
+        preview = merged(block for _, block in blocks.following(db, 0, horizon))
+        found = _renumbered(found, _first_sequences(db, state, preview, {*cut, *ids.values()}))
+    while some := list(islice(found, _BLOCKS_AT_ONCE)):
+        db.insert("blocks", [blocks.numbered(block, metering.raw) for block in some])
+    db.query("DELETE FROM block_index")
+    metering.raw.watermark = metering.unindexed_raw = start
+    folding.finish(db, metering)
+
+
+def _take_all(db: Database, end: int) -> Iterator[Block]:
+    """The blocks are deleted on the way, so that their room is used again."""
+    first, sql = 0, "SELECT id, data FROM blocks WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+    while rows := db.query(sql, first, end, _BLOCKS_AT_ONCE):
+        db.query("DELETE FROM blocks WHERE id >= ? AND id <= ?", first, rows[-1][0])
+        first = rows[-1][0] + 1
+        yield from (blocks.decode(db, data) for _, data in rows)
+
+
+def _without(block: Block, cut: set[int], kept: range) -> Block:
+    """Nothing stays from before the kept times, and of the series that are cut nothing from after them."""
+    if min(block.times) >= kept.start and cut.isdisjoint(block.series):
+        return block
+    return block.where(
+        [t >= kept.start and (t < kept.stop or one not in cut) for one, t in zip(block.series, block.times)]
+    )
+
+
+def _first_sequences(db: Database, state: State, log: Iterable[Block], series: set[int]) -> dict[int, int]:
+    """Where each series' numbers must begin so as to end at its count. Its span learns its last reading on the way."""
+    counts, latest = Counter[int](), dict[int, Raw]()
+    for one in (one for block in log for one in block.readings_of(series)):
+        counts[one.series] += 1
+        if one.time >= latest.get(one.series, one).time:
+            latest[one.series] = one
+    spans = stored.spans(db, state, list(latest))
+    db.save("spans", [(n, spans[n].count, spans[n].earliest, one.time, one.units) for n, one in sorted(latest.items())])
+    return {one: spans[one].count - count for one, count in counts.items()}
+
+
+def _renumbered(log: Iterable[Block], following: dict[int, int]) -> Iterator[Block]:
+    for block in log:
+        for at, one in enumerate(block.series):
+            if one in following:
+                block.sequences[at] = following[one]
+                following[one] += 1
+        yield block
+
+
+def _rewrite_rejections(db: Database, state: MeteringState, meter: int, since: int, draft: Database | None) -> None:
+    """The ids go on counting every rejection that the store's meters have had, pruned or not."""
+    db.query("DELETE FROM rejected WHERE meter = ? AND time >= ?", meter, since)
+    db.query("DELETE FROM rejection_counts WHERE meter = ? AND start >= ?", meter, since)
+    if draft:
+        for rows in draft.scan("rejected"):
+            db.insert("rejected", [(_WAITING + n, meter, *rest) for n, _, *rest in rows if rest[2] >= since])
+        for rows in draft.scan("rejection_counts"):
+            db.insert("rejection_counts", [(*row[:2], meter, *row[3:]) for row in rows if row[3] >= since])
+    db.query(
+        "INSERT INTO rejected SELECT -row_number() OVER (ORDER BY ledger, id), meter, contract, device, time, ledger,"
+        " tx_hash, reason FROM rejected WHERE time >= ?",
+        state.raw_horizon,
+    )
+    db.query("DELETE FROM rejected WHERE id > 0")
+    end = 1 + int(db.value("SELECT sum(count) FROM rejection_counts") or 0)
+    state.rejected = Log(end - db.value("SELECT count(*) FROM rejected"), end)
+    db.query("UPDATE rejected SET id = ? - id", state.rejected.watermark - 1)

@@ -11,7 +11,7 @@ from headerlast.consumers.db.part import Due
 from headerlast.consumers.db.schema.metering import Backlog, Log
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering import blocks, stored
-from headerlast.consumers.metering.rollup import folding, headroom, series
+from headerlast.consumers.metering.rollup import folding, headroom, screening
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
 from tests.support.marks import slow_on_postgres
 from tests.support.meter_model import Model
@@ -25,7 +25,7 @@ def small_bounds(monkeypatch):
     monkeypatch.setattr(folding, "IDLE_READINGS", 20)
     monkeypatch.setattr(folding, "STEP_READINGS", 7)
     monkeypatch.setattr(blocks, "MAX_BLOCK_READINGS", 3)
-    monkeypatch.setattr(series, "_MAX_SERIES", 4)
+    monkeypatch.setattr(screening, "_MAX_SERIES", 4)
     monkeypatch.setattr(headroom, "_MAX_HOURS", 4)
 
 

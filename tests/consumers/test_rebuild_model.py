@@ -14,7 +14,7 @@ import pytest
 from headerlast.consumers import Meter, Store, retire_meter
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.rollup import folding
-from headerlast.consumers.rebuild import logs
+from headerlast.consumers.rebuild import swap
 from tests.support.building import DAY, HOUR, MAX, T0, Ledgers, address, reading, run_ingest
 from tests.support.marks import slow_on_postgres
 from tests.support.meter_model import Model
@@ -62,7 +62,7 @@ def store_totals(db, name):
 def test_a_rebuilt_meter_equals_one_that_was_right_from_the_start(db, seed, monkeypatch):
     monkeypatch.setattr(folding, "IDLE_READINGS", 10)
     monkeypatch.setattr(blocks, "MAX_BLOCK_READINGS", 3)
-    monkeypatch.setattr(logs, "_BLOCKS_AT_ONCE", 2)
+    monkeypatch.setattr(swap, "_BLOCKS_AT_ONCE", 2)
     random, chain, made, runs, kills = Random(seed), Ledgers(), [], [], 0
     meter = Meter("power", "readings")
 

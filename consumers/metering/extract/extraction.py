@@ -6,9 +6,7 @@ from typing import Any
 from headerlast.consumers.db.part import Extractor
 from headerlast.consumers.metering.extract.finder import Finder
 from headerlast.consumers.metering.extract.matching import ByPaths, RawReadings
-from headerlast.consumers.metering.extract.payments import PaymentSearch
-from headerlast.consumers.metering.extract.reading import Accepted, Readings
-from headerlast.consumers.metering.extract.rules import Past, Rules
+from headerlast.consumers.metering.extract.reading import Accepted, Carryover, Claim, Findings, Rules
 from headerlast.consumers.metering.meter import Meter
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.assets import contract_of
@@ -16,6 +14,7 @@ from headerlast.stream.tables.events import EVENTS
 from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.tables.operations import CALLS
 from headerlast.stream.tables.table import CONTRACT, POSITION, PROVEN
+from headerlast.stream.tables.transfers import PAYMENTS
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.addresses import contract_id, contract_text
 from headerlast.stream.xdr.pack import read_u32, u32
@@ -23,39 +22,48 @@ from headerlast.stream.xdr.scval import to_tuple
 
 _MAX_CONTRACTS = 50_000
 _CALL_COLUMNS = [CALLS[name] for name in ("contract", "position", "successful", "args")]
+# The kinds of transfer that each kind of meter counts.
+_TRANSFER_KINDS = {
+    "transfers": {"transfer"},
+    "inflow": {"transfer", "mint"},
+    "outflow": {"transfer", "burn", "clawback"},
+}
+_PAYMENT_COLUMNS = [
+    PAYMENTS[name] for name in ("contract", "asset", "amount", "position", "tx_hash", "proven", "sender")
+]
+_RECIPIENT = PAYMENTS["recipient"]
 
 
-class MeterExtractor(Extractor[Readings]):
+class MeterExtractor(Extractor[Findings]):
     """Without `compiled`, every entry and event goes through the plain Python that defines the result."""
 
     def __init__(
-        self, meters: dict[int, Meter], pasts: dict[int, Past] | None = None, *, compiled: bool = True
+        self, meters: dict[int, Meter], carryovers: dict[int, Carryover] | None = None, *, compiled: bool = True
     ) -> None:
-        self._meters, self._pasts, self._compiled = meters, pasts or {}, compiled
-        self._removal_times = sorted(time for past in self._pasts.values() for time in past.removals.values())
-        self._searches: dict[tuple[str, int], list[PaymentSearch | _CallSearch | _Search]] = {}
+        self._meters, self._carryovers, self._compiled = meters, carryovers or {}, compiled
+        self._removal_times = sorted(time for one in self._carryovers.values() for time in one.removals.values())
+        self._searches: dict[tuple[str, int], list[_Search]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MeterExtractor, (self._meters, self._pasts)
+        return MeterExtractor, (self._meters, self._carryovers)
 
-    def _searches_for(self, network: str, close_time: int) -> "list[PaymentSearch | _CallSearch | _Search]":
+    def _searches_for(self, network: str, close_time: int) -> "list[_Search]":
         """The network says which contract an asset has, and the time which former devices are still taken."""
         key = network, bisect_right(self._removal_times, close_time)
         if (found := self._searches.get(key)) is None:
             found = []
             for number, meter in self._meters.items():
-                past = self._pasts.get(number, Past())
-                rules = Rules(number, meter, network, past.kept_until, past.former_devices(close_time))
+                rules = Rules(number, meter, network, self._carryovers.get(number, Carryover()), close_time)
                 if meter.counts_payments:
-                    found.append(PaymentSearch(rules))
+                    found.append(_PaymentSearch(rules))
                 else:
-                    found.append(_CallSearch(rules) if meter.function else _Search(rules, self._compiled))
+                    found.append(_CallSearch(rules) if meter.function else _ContractSearch(rules, self._compiled))
             self._searches = {key: found}
         return found
 
-    def extract(self, columns: Columns) -> Readings:
+    def extract(self, columns: Columns) -> Findings:
         """Readings come by transaction and then by meter, so their order doesn't depend on batching."""
-        found = Readings(Accepted(), [], columns.classic_events())
+        found = Findings(Accepted(), [], columns.classic_events())
         for search in self._searches_for(columns.network, columns.ledger.close_time):
             search.run(columns, found)
         return found
@@ -81,7 +89,7 @@ class _AssetNames:
         return {contract: name for contract in contracts if (name := names.get(contract))}
 
 
-class _Search:
+class _ContractSearch:
     """Finds the readings of a meter that reads contracts' entries or events."""
 
     def __init__(self, rules: Rules, compiled: bool) -> None:
@@ -90,7 +98,7 @@ class _Search:
         self._assets = None if meter.kind == "readings" else _AssetNames()
         self._finder = Finder(matcher.shape, matcher.key_prefix) if compiled and matcher.shape else None
 
-    def run(self, columns: Columns, found: Readings) -> None:
+    def run(self, columns: Columns, found: Findings) -> None:
         spans = columns.created if self._matcher.key_prefix else columns.events
         if self._finder:
             accepted, odd = self._finder.find(columns, spans, self._rules)
@@ -121,7 +129,7 @@ class _CallSearch:
         self._rules, self._paths = rules, ByPaths(rules.meter)
         self._filter = RowFilter({str(rules.meter.function)}, rules.contracts or None)
 
-    def run(self, columns: Columns, found: Readings) -> None:
+    def run(self, columns: Columns, found: Findings) -> None:
         cells, readings = self._filter.select(CALLS, _CALL_COLUMNS, columns), []
         for contract, position, successful, args in zip(*map(cells.objects, _CALL_COLUMNS)):
             if successful:
@@ -129,3 +137,46 @@ class _CallSearch:
                 claim = self._paths.read(contract_id(contract), parts, columns)
                 readings.append(found.keep(self._rules.judge(columns, position - columns.first, claim)))
         found.accepted = found.accepted.merged(Accepted.of(filter(None, readings)))
+
+
+class _PaymentSearch:
+    """Finds the readings of `transfers`, `inflow` and `outflow`, which are rows of the table `transfers`.
+
+    An inflow's device is the recipient, and any other's the sender. The source is the sender, or else the token.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._inward = rules, rules.meter.kind == "inflow"
+        self._filter = RowFilter(_TRANSFER_KINDS[str(rules.meter.kind)], rules.contracts or None)
+        self._columns = [*_PAYMENT_COLUMNS, _RECIPIENT] if self._inward else _PAYMENT_COLUMNS
+
+    def run(self, columns: Columns, found: Findings) -> None:
+        rules, close_time = self._rules, columns.ledger.close_time
+        cells = self._filter.select(PAYMENTS, self._columns, columns)
+        contracts, assets, units, positions, hashes, proven, senders = map(cells.objects, _PAYMENT_COLUMNS)
+        devices, count = cells.objects(_RECIPIENT) if self._inward else senders, len(cells)
+        sources: list[str | None] = [None] * count
+        if self._inward:
+            sources = [None if one == to else one or token for one, to, token in zip(senders, devices, contracts)]
+        accepted = Accepted(
+            [rules.number] * count, contracts, devices, [close_time] * count, units, sources, positions, hashes, proven
+        )
+        if rules.devices:
+            accepted = accepted.where(list(map(rules.devices.__contains__, devices)))
+        if rules.sources:
+            accepted = self._judged(accepted, columns, found)
+        found.accepted = found.accepted.merged(accepted)
+        names = dict(zip(contracts, assets))
+        found.assets |= {contract: name for contract in set(accepted.contracts) if (name := names[contract])}
+
+    def _judged(self, readings: Accepted, columns: Columns, found: Findings) -> Accepted:
+        """Those whose sources the meter admits. The rules word the rejection of each of the others."""
+        sources = [source or device for source, device in zip(readings.sources, readings.devices)]
+        kept = list(map(self._rules.admits_source, readings.devices, sources))
+        for one in readings.where([not admitted for admitted in kept]):
+            claim = Claim(contract_id(one.contract), one.device, one.timestamp, source=one.source or one.device)
+            found.keep(self._rules.judge(columns, one.position - columns.first, claim))
+        return readings.where(kept)
+
+
+_Search = _ContractSearch | _CallSearch | _PaymentSearch

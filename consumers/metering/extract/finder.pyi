@@ -1,6 +1,5 @@
 from headerlast.consumers.metering.extract.matching import Shape
-from headerlast.consumers.metering.extract.reading import Accepted
-from headerlast.consumers.metering.extract.rules import Rules
+from headerlast.consumers.metering.extract.reading import Accepted, Rules
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.xdr.walker import Spans
 

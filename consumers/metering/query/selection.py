@@ -64,6 +64,7 @@ class Selection:
         for fleet in self.fleets.values():
             fleet.anonymous = not customers
         self.seen = {number: seen for number, seen in self.seen.items() if self._fits(number)} or self.seen
+        self._names = " or ".join(seen.meter.name for seen in self.seen.values())
         self.sql, self.parameters = "meter = ANY(?)", list[object]([list(self.seen)])
         if self._contract is not None:
             self.sql += " AND contract = ?"
@@ -127,16 +128,15 @@ class Selection:
 
     def _missing(self, found: list[Series]) -> Iterator[_Name]:
         """A total of 0 for a device or in a contract that no meter could have would hide a mistake."""
-        names = " or ".join(seen.meter.name for seen in self.seen.values())
         for device in sorted(set(self.devices) - {one.device for one in found}):
             meters = {meter for meter in self.seen if self._could_have(meter, device)}
             if not meters:
                 check_spelling([device])
                 listing = any(seen.meter.devices for seen in self.seen.values())
                 why = "is not in its list of devices" if listing else "is not an address, as all its devices are"
-                raise UsageError(f"the meter {names} could never have the device {device!r}: that {why}")
+                raise UsageError(f"the meter {self._names} could never have the device {device!r}: that {why}")
             if not any(map(self._has_contract, meters)):
-                raise UsageError(f"{self._contract} is not one of the contracts of the meter {names}")
+                raise UsageError(f"{self._contract} is not one of the contracts of the meter {self._names}")
             yield from (self._name(meter, device) for meter in meters & {one.meter for one in found} or meters)
 
     def _never_heard(self) -> Iterator[_Name]:
@@ -148,9 +148,8 @@ class Selection:
                 yield from (self._name(meter, device) for device in listed - heard)
 
     def _name(self, meter: int, device: str) -> _Name:
-        """For a device that has no series. The contract is the only one that it could report to, or else empty."""
-        contracts = self.seen[meter].meter.contract_addresses(self._network)
-        return meter, self._contract or (min(contracts) if len(contracts) == 1 else ""), device
+        """For a device that has no series."""
+        return meter, self._contract or self.seen[meter].meter.only_contract(self._network), device
 
     def has_series(self, meters: list[int]) -> bool:
         sql = f"SELECT 1 FROM series WHERE {self.sql} AND meter = ANY(?) LIMIT 1"
@@ -163,10 +162,9 @@ class Selection:
         return {contract_address(name, self._network): name for name in (NATIVE, *given, *(name for (name,) in rows))}
 
     def unknown(self, what: str) -> RefusedError:
-        names = " or ".join(seen.meter.name for seen in self.seen.values())
         where = f" in the contract {self._contract}" if self._contract else ""
         return RefusedError(
-            f"unknown series: the meter {names} has no reading for {what}{where}",
+            f"unknown series: the meter {self._names} has no reading for {what}{where}",
             hint="`headerlast series` lists the known series, and `headerlast rejected` what did not count.",
         )
 

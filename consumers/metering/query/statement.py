@@ -22,10 +22,9 @@ from headerlast.consumers.metering.buckets import QUARTER, overlap
 from headerlast.consumers.metering.fleet import Listing
 from headerlast.consumers.metering.marks import Flags, Mark
 from headerlast.consumers.metering.query.question import Question
-from headerlast.consumers.metering.query.refusals import checked_timetable
 from headerlast.consumers.metering.query.selection import Selection
-from headerlast.consumers.metering.query.sums import Summer, totals_before
-from headerlast.consumers.metering.query.timetable import Horizons, Timetable
+from headerlast.consumers.metering.query.sums import Totaller, totals_before
+from headerlast.consumers.metering.query.timetable import Horizons, Timetable, checked_timetable
 from headerlast.consumers.metering.query.volume import to_decimal
 from headerlast.consumers.metering.stored import Series
 from headerlast.stream.errors import RefusedError, UsageError
@@ -105,7 +104,7 @@ class _Lines:
         self._seen, self._fleet, self._times = seen, chosen.fleets[number], range(question.start, question.end)
         self._check_question()
         series = chosen.series(listed=True)
-        self._unfolded = stored.waiting(db, state, [one.id for one in series])
+        self._unfolded = stored.unfolded_by_series(db, state, [one.id for one in series])
         self._spans = stored.spans(db, state, [one.id for one in series], self._unfolded)
         self._series = self._choose(series)
         self._marks = {one.id: list[Mark]() for one in self._series}
@@ -186,9 +185,9 @@ class _Lines:
         for one in tenancies:
             by_times[one.times].append(one)
         for times, own in by_times.items():
-            summer = Summer(self._db, self._state, timetable := self._timetable(times))
+            totaller = Totaller(self._db, self._state, timetable := self._timetable(times))
             for some in (own[at : at + _SERIES_AT_ONCE] for at in range(0, len(own), _SERIES_AT_ONCE)):
-                sums = summer.sum([one.series.id for one in some if not one.series.unknown], times, self._unfolded)
+                sums = totaller.sum([one.series.id for one in some if not one.series.unknown], times, self._unfolded)
                 for one in some:
                     units = sums[one.series.id].units
                     one.totals = [
@@ -212,7 +211,8 @@ class _Lines:
         """`before` is all that the series had counted when the tenancy began."""
         seen, series, times, own = self._seen, tenancy.series, tenancy.times, self._marks[tenancy.series.id]
         first, used = self._first_time(series), sum(units for _, units in tenancy.totals)
-        if not (self._fleet.coverage(series.device, times) != "none" or any(units for _, units in tenancy.totals)):
+        taken = self._fleet.taken(series.device, times)
+        if taken == "none" and not any(units for _, units in tenancy.totals):
             return
         begun = first < self._times.stop
         decimals = seen.meter.decimals_of(asset if begun else NATIVE)  # a 0 must look the same once an asset is proven
@@ -226,7 +226,7 @@ class _Lines:
         opening = marks.base_of(m for m in earlier if m.start < times.start or ("dial" in m.kind and m.start <= opened))
         closing = marks.base_of(earlier)
         dials = (None if opening is None else opening + before), (None if closing is None else closing + before + used)
-        whole = seen.is_whole(times) and self._fleet.coverage(series.device, times) == "all"
+        whole = seen.is_whole(times) and taken == "all"
         whole &= not any(overlap(closes, times) for _, closes in self._eventless)
         flags = (
             *Flags(own).of(times),

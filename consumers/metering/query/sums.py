@@ -69,12 +69,12 @@ class _DayPlan(NamedTuple):
     raw_ranges: list[tuple[int, int]]
 
 
-class Summer:
+class Totaller:
     def __init__(self, db: Database, state: State, timetable: Timetable) -> None:
         self._db, self._state, self._timetable = db, state, timetable
         self._plans: dict[int, _DayPlan] = {}
 
-    def sum(self, series: list[int], times: range, unfolded: stored.Waiting) -> defaultdict[int, Totals]:
+    def sum(self, series: list[int], times: range, unfolded: stored.UnfoldedBySeries) -> defaultdict[int, Totals]:
         """The totals of these series, whose readings within the question's range all lie in `times`."""
         totals: defaultdict[int, Totals] = defaultdict(Totals)
         slot_at, first_day, days = self._timetable.slot_at, times.start - times.start % DAY, set()
@@ -177,8 +177,8 @@ def sums_between(db: Database, state: State, series: list[int], start: int, end:
     """The units and count of those series that have readings in a range, at whose ends the store can be exact."""
     if not series or start >= end:
         return {}
-    summer = Summer(db, state, Timetable(Question(start, end, UTC), range(start, end), Horizons.of(state)))
-    totals = summer.sum(series, range(start, end), stored.waiting(db, state, series))
+    totaller = Totaller(db, state, Timetable(Question(start, end, UTC), range(start, end), Horizons.of(state)))
+    totals = totaller.sum(series, range(start, end), stored.unfolded_by_series(db, state, series))
     return {one: (total.units[0], total.counts[0]) for one, total in totals.items() if total.counts[0]}
 
 

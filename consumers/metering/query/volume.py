@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -17,12 +17,12 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import marks, stored
 from headerlast.consumers.metering.buckets import MAX_UNITS, MIN_UNITS, overlap
+from headerlast.consumers.metering.fleet import Extent
 from headerlast.consumers.metering.marks import Flag, Flags, Mark
-from headerlast.consumers.metering.query import refusals
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.query.selection import Selection
-from headerlast.consumers.metering.query.sums import Summer, Totals
-from headerlast.consumers.metering.query.timetable import Horizons, Slot, Timetable
+from headerlast.consumers.metering.query.sums import Totaller, Totals
+from headerlast.consumers.metering.query.timetable import Horizons, Slot, Timetable, checked_timetable, is_seen
 from headerlast.consumers.metering.stored import Series
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.times import LAST_SECOND, format_time
@@ -30,8 +30,7 @@ from headerlast.stream.times import LAST_SECOND, format_time
 _log = logging.getLogger("headerlast")
 # About how many totals are in memory at once. A series itself takes as much room as a few of them.
 _TOTALS_AT_ONCE, _TOTALS_A_SERIES = 100_000, 8
-_Coverage = Literal["all", "part", "none"]
-_LEAST_FIRST: tuple[_Coverage, ...] = ("none", "part", "all")
+_LEAST_FIRST = get_args(Extent)
 
 
 def to_decimal(units: int | None, decimals: int | None) -> Decimal | None:
@@ -59,7 +58,7 @@ class Volume(Struct, frozen=True, gc=False):
     total: Decimal | None
     units: int
     count: int
-    seen: _Coverage
+    seen: Extent
     through_ledger: int
     eventless: bool
     window: str | None = None
@@ -103,7 +102,7 @@ class Answers:
 
     def read(self, series: list[Series], rows: int = 0) -> Iterator[Sums]:
         """The sums of these series, in their order. `rows` is how many rows are wanted, if not all."""
-        unfolded = stored.waiting(self._db, self._state, [one.id for one in series])
+        unfolded = stored.unfolded_by_series(self._db, self._state, [one.id for one in series])
         slots = max(answer.timetable.regular for answer in self._answers.values())
         at_once = min(_TOTALS_AT_ONCE // (slots + _TOTALS_A_SERIES), (rows or 2**62) // (slots or 1)) + 1
         for at in range(0, len(series), at_once):
@@ -131,12 +130,12 @@ def _timetables(state: State, chosen: Selection, question: Question) -> dict[int
     Every meter is therefore asked, whether or not it has series. But one that has not seen the whole range only has
     its rows flagged, if another has both seen it and got series, or if it has no series itself.
     """
-    short = [number for number, seen in chosen.seen.items() if not refusals.is_seen(question, seen)]
+    short = [number for number, seen in chosen.seen.items() if not is_seen(question, seen)]
     whole = [number for number in chosen.seen if number not in short]
     excused = short and whole and not question.final and (chosen.has_series(whole) or not chosen.has_series(short))
     advice = "\nTo leave this meter out, name another with `meter=`." * (len(chosen.seen) > 1)
     return {
-        number: refusals.checked_timetable(question, seen, Horizons.of(state), excused=bool(excused), advice=advice)
+        number: checked_timetable(question, seen, Horizons.of(state), excused=bool(excused), advice=advice)
         for number, seen in chosen.seen.items()
     }
 
@@ -147,7 +146,7 @@ class _Period(NamedTuple):
     times: range
     start: datetime
     end: datetime
-    seen: _Coverage
+    seen: Extent
     eventless: bool
     window: str | None
     final: bool
@@ -166,9 +165,9 @@ class _Answer:
                 "the meter %s starts at ledger %d, and earlier ledgers may hold readings dated up to %s",
                 *(seen.meter.name, seen.ledgers.start, question.show(seen.whole_from)),
             )
-        if not refusals.is_seen(question, seen):
+        if not is_seen(question, seen):
             _log.warning("the meter %s has not seen all of the range, so its totals are not complete", seen.meter.name)
-        self._summer = Summer(db, state, timetable)
+        self._totaller = Totaller(db, state, timetable)
         self._eventless = stored.eventless(db, number, self._within(seen.closes))
         if self._eventless:
             _log.warning(
@@ -196,7 +195,7 @@ class _Answer:
             end <= seen.final_until,
         )
 
-    def read(self, series: list[Series], unfolded: stored.Waiting) -> Iterator[Sums]:
+    def read(self, series: list[Series], unfolded: stored.UnfoldedBySeries) -> Iterator[Sums]:
         db, seen, ids = self._db, self._seen, [one.id for one in series if not one.unknown]
         is_open, flagged = None in (self._question.start, self._question.end), not seen.meter.counts_payments
         may_stray = is_open and seen.readings != seen.closes
@@ -209,7 +208,7 @@ class _Answer:
         asked = self._within(range(LAST_SECOND))
         reached = [seen.closes, *strays.values()] if is_open else [asked]
         times = self._within(range(min(one.start for one in reached), max(one.stop for one in reached)))
-        sums, rejected = self._summer.sum(ids, times, unfolded), self._rejected(series)
+        sums, rejected = self._totaller.sum(ids, times, unfolded), self._rejected(series)
         marked = marks.touching(db, seen, self._fleet, series, spans, asked) if flagged else {}
         assets = self._chosen.assets(series)
         for one in series:
@@ -233,7 +232,7 @@ class _Answer:
                 to_decimal(units := sums.units.get(slot, 0), decimals),
                 units,
                 sums.counts.get(slot, 0),
-                min(period.seen, fleet.coverage(one.device, period.times), key=_LEAST_FIRST.index)
+                min(period.seen, fleet.taken(one.device, period.times), key=_LEAST_FIRST.index)
                 if relisted
                 else period.seen,
                 through,

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.metering.buckets import DAY
 from headerlast.consumers.metering.meter import Meter
-from headerlast.consumers.metering.rollup.loops import Ring, Watch
+from headerlast.consumers.metering.rollup.loops import FingerprintRing, MeterChecks
 
 # Enough for a gateway that sends a weekend again. So many readings take 34 MB once they are read back.
 REMEMBERED_SECONDS, REMEMBERED_READINGS = 3 * DAY, 1_000_000
@@ -30,28 +30,28 @@ def remembered_since(meter: Meter, close_time: int) -> int:
     return close_time - min(lateness, REMEMBERED_SECONDS)
 
 
-def load(db: Database, meter: int, since: int) -> Ring:
+def load(db: Database, meter: int, since: int) -> FingerprintRing:
     (first, end), rows, size = _ids(meter), [], 0
     sql = "SELECT id, time, data FROM fingerprints WHERE id >= ? AND id < ? AND time >= ? ORDER BY id DESC LIMIT ?"
     while size < REMEMBERED_READINGS * _FINGERPRINT_BYTES and (some := db.query(sql, first, end, since, _ROWS_AT_ONCE)):
         rows += some
         size, end = size + sum(len(data) for _, _, data in some), some[-1][0]
-    ring = Ring(REMEMBERED_READINGS)
+    ring = FingerprintRing(REMEMBERED_READINGS)
     for _, time, data in reversed(rows):
         ring.extend(data, time)
     return ring
 
 
-def save(db: Database, meter: int, watch: Watch, ledger: int, close_time: int) -> None:
+def save(db: Database, meter: int, checks: MeterChecks, ledger: int, close_time: int) -> None:
     first, end = _ids(meter)
-    if watch.fingerprints:
-        db.insert("fingerprints", [(first + ledger, close_time, bytes(watch.fingerprints))])
-        if watch.ring:
-            watch.ring.extend(watch.fingerprints, close_time)
-        watch.fingerprints = bytearray()
+    if checks.fingerprints:
+        db.insert("fingerprints", [(first + ledger, close_time, bytes(checks.fingerprints))])
+        if checks.ring:
+            checks.ring.extend(checks.fingerprints, close_time)
+        checks.fingerprints = bytearray()
     if ledger % _PRUNE_LEDGERS == 0:
         sql = "SELECT id FROM fingerprints WHERE id >= ? AND id < ? AND time >= ? ORDER BY id LIMIT 1"
-        kept = db.value(sql, first, end, watch.remembered_since) or end
+        kept = db.value(sql, first, end, checks.remembered_since) or end
         db.query("DELETE FROM fingerprints WHERE id >= ? AND id < ?", first, kept)
 
 

@@ -5,29 +5,29 @@ from headerlast.consumers.metering.blocks import Block
 from headerlast.consumers.metering.registers import Register
 from headerlast.consumers.metering.stored import Unfolded
 
-class Ring:
+class FingerprintRing:
     """The last `size` fingerprints that it was given, each with its ledger's close time."""
 
     def __init__(self, size: int) -> None: ...
     def extend(self, fingerprints: bytes | bytearray, close_time: int) -> None: ...
 
-class Watch:
+class MeterChecks:
     """What a meter's series are checked for. Payments have none.
 
-    Nothing may count before the `frontier`. `fingerprints` are those of the open ledger, and `ring` has those of
+    Nothing may count before `final_until`. `fingerprints` are those of the open ledger, and `ring` has those of
     earlier ones, of which only the ledgers that closed from `remembered_since` on matter.
     """
 
     dated: bool
     cumulative: bool
     silence: int
-    frontier: int
+    final_until: int
     remembered_since: int
     fingerprints: bytearray
-    ring: Ring | None
+    ring: FingerprintRing | None
 
 class SeriesState:
-    """A blank one has the id 0. Only one with a `watch` follows its timestamps, of which the `latest` starts at -1.
+    """A blank one has the id 0. Only one with `checks` follows its timestamps, of which the `latest` starts at -1.
 
     No silence that is marked reaches past `silent_until`. headroom.py explains `weight` and `heavy`.
     """
@@ -39,7 +39,7 @@ class SeriesState:
     silent_until: int
     weight: int
     heavy: bool
-    watch: Watch | None
+    checks: MeterChecks | None
     register: Register | None
 
 # By meter and contract, and then by device.
@@ -56,7 +56,7 @@ def find_duplicates(
     times: list[int],
     units: list[int],
     sources: list[str | None],
-    load: Callable[[int], Ring],
+    load: Callable[[int], FingerprintRing],
 ) -> list[int]:
     """The readings whose fingerprints are in their meter's ring. Those of the others are added to its new ones.
 

@@ -39,7 +39,7 @@ cdef inline uint64_t chain_of(const Fingerprint* one) noexcept:
     return (mixed ^ mixed >> 29 ^ one.rest) * 0xBF58476D1CE4E5B9ULL >> (64 - CHAIN_BITS)
 
 
-cdef class Ring:
+cdef class FingerprintRing:
     # Links are numbered from 1 as they come, and each names the one before it in its chain. Nothing is ever taken
     # out: a chain ends where its link has been written over.
     cdef Link* links
@@ -78,17 +78,17 @@ cdef class Ring:
         return False
 
 
-cdef class Watch:
+cdef class MeterChecks:
     cdef public bint dated, cumulative
-    cdef public int64_t silence, frontier, remembered_since
+    cdef public int64_t silence, final_until, remembered_since
     cdef public bytearray fingerprints
-    cdef public Ring ring
+    cdef public FingerprintRing ring
 
 
 cdef class SeriesState:
     cdef public int64_t id, next_sequence, earliest, latest, silent_until, weight
     cdef public bint heavy
-    cdef public Watch watch
+    cdef public MeterChecks checks
     cdef public object register
 
 
@@ -118,15 +118,15 @@ def find_duplicates(list series not None, list times not None, list units not No
     cdef list found = []
     cdef dict digests = {}
     cdef SeriesState one
-    cdef Watch watch
+    cdef MeterChecks checks
     cdef Fingerprint made
     cdef Py_ssize_t i, size
     cdef int64_t time
     cdef int wide
     for i in range(len(series)):
         one = <SeriesState?>series[i]
-        watch = one.watch
-        if watch is None or not watch.dated:
+        checks = one.checks
+        if checks is None or not checks.dated:
             continue
         time = times[i]
         made.series, made.time = <uint32_t>one.id, <uint32_t>time
@@ -138,14 +138,14 @@ def find_duplicates(list series not None, list times not None, list units not No
                 digests[source] = digest(source)
             made.rest ^= <uint64_t>digests[source]
         if time <= one.latest:
-            if watch.ring is None:
-                watch.ring = load(i)
-            if watch.ring.holds(&made, watch.remembered_since):
+            if checks.ring is None:
+                checks.ring = load(i)
+            if checks.ring.holds(&made, checks.remembered_since):
                 found.append(i)
                 continue
-        size = len(watch.fingerprints)
-        PyByteArray_Resize(watch.fingerprints, size + sizeof(Fingerprint))
-        memcpy(PyByteArray_AS_STRING(watch.fingerprints) + size, &made, sizeof(Fingerprint))
+        size = len(checks.fingerprints)
+        PyByteArray_Resize(checks.fingerprints, size + sizeof(Fingerprint))
+        memcpy(PyByteArray_AS_STRING(checks.fingerprints) + size, &made, sizeof(Fingerprint))
     return found
 
 
@@ -155,17 +155,17 @@ def take_rises(list series not None, list times not None, list units not None, l
     cdef int64_t time
     for i in range(len(series)):
         one = <SeriesState?>series[i]
-        if one.watch is None or not one.watch.cumulative:
+        if one.checks is None or not one.checks.cumulative:
             continue
         register, time, value = one.register, times[i], units[i]
         moved[one.id] = one
-        if register is not None and register.hold is None and 0 < time - one.latest <= one.watch.silence:
+        if register is not None and register.hold is None and 0 < time - one.latest <= one.checks.silence:
             rise = value - register.value
             if 0 <= rise * register.peak_seconds <= register.peak_rise * (time - one.latest):
-                if not register.formers or value < register.formers[-1].value:
+                if not register.falls or value < register.falls[-1].value:
                     register.time, register.value, one.latest = times[i], value, time
                     shown[i] = times[i], value
-                    times[i], units[i] = max(time - 1, one.watch.frontier), rise
+                    times[i], units[i] = max(time - 1, one.checks.final_until), rise
                     continue
         other(i)
 
@@ -176,12 +176,12 @@ def follow_times(list series not None, list times not None, other):
     cdef int64_t time
     for i in range(len(series)):
         one = <SeriesState?>series[i]
-        if one.watch is None or one.watch.cumulative:
+        if one.checks is None or one.checks.cumulative:
             continue
         time = times[i]
         if one.latest < 0:
             one.earliest = time
-        elif time - one.latest > one.watch.silence or time < one.silent_until or time < one.earliest:
+        elif time - one.latest > one.checks.silence or time < one.silent_until or time < one.earliest:
             other(i)
         one.earliest, one.latest = min(one.earliest, time), max(one.latest, time)
 

@@ -21,8 +21,7 @@ from headerlast.consumers.metering import blocks, fleet
 from headerlast.consumers.metering.blocks import Block
 from headerlast.consumers.metering.buckets import QUARTER
 from headerlast.consumers.metering.extract.extraction import MeterExtractor
-from headerlast.consumers.metering.extract.reading import Accepted, Readings, Rises
-from headerlast.consumers.metering.extract.rules import Past
+from headerlast.consumers.metering.extract.reading import Accepted, Carryover, Findings, Rises
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.rollup import folding, pruning
 from headerlast.consumers.metering.rollup.loops import SeriesState, take_numbers
@@ -51,23 +50,23 @@ class Tally(Struct):
     rejected_by_reason: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
-class Rollup(Part[Readings]):
+class Rollup(Part[Findings]):
     """Runs those of the meters that are not retired."""
 
     def __init__(self, db: Database, state: State, meters: dict[int, Meter]) -> None:
         self._db, self._state, self._metering = db, state, state.metering
         self._meters = {number: meter for number, meter in meters.items() if not state.metering.is_retired(number)}
-        self.extractor = MeterExtractor(self._meters, {number: self._past(number) for number in self._meters})
+        self.extractor = MeterExtractor(self._meters, {number: self._carryover(number) for number in self._meters})
         self._assets: set[str] = set()
         self._said: set[tuple[int, str]] = set()
         self._appender = _Appender(db, state.metering)
         fleets = functools.cache(lambda number: fleet.Fleet.load(db, state, number, meters[number]))
         self._screen = Screen(db, state, fleets, self._appender.flush)
 
-    def _past(self, number: int) -> Past:
+    def _carryover(self, number: int) -> Carryover:
         coverage, tip = self._metering.coverage.get(number), self._state.tip
         removals = fleet.removals(self._db, number, tip.close_time + 1 if tip else 0)
-        return Past(coverage.kept_until if coverage else 0, removals)
+        return Carryover(coverage.kept_until if coverage else 0, removals)
 
     def open(self, ledger: Open) -> None:
         self._ledger = ledger
@@ -80,7 +79,7 @@ class Rollup(Part[Readings]):
             self._metering.coverage[number] = Coverage(ledger.sequence, time, time, time)
         self._screen.open(ledger, self._meters)
 
-    def add(self, extract: Readings) -> None:
+    def add(self, extract: Findings) -> None:
         self._screen.rejections += extract.rejections
         self._classic_events.add(extract.classic_events)
         if extract.accepted:
@@ -100,8 +99,8 @@ class Rollup(Part[Readings]):
             times = list(compress(readings.times, own)) if len(numbers) > 1 else readings.times
             self.tally.accepted_by_meter[self._meters[number].name] += len(times)
             if dated := set(times) - {self._ledger.close_time}:
-                seen = self._metering.coverage[number]
-                seen.earliest, seen.latest = min(seen.earliest, *dated), max(seen.latest, *dated)
+                coverage = self._metering.coverage[number]
+                coverage.earliest, coverage.latest = min(coverage.earliest, *dated), max(coverage.latest, *dated)
 
     def prepare(self) -> None:
         self._appender.flush()
@@ -142,11 +141,12 @@ class Rollup(Part[Readings]):
     def _note_classic_events(self) -> None:
         ledger = self._ledger
         for number in (number for number, meter in self._meters.items() if meter.needs_classic_events):
-            seen = self._metering.coverage[number]
+            coverage = self._metering.coverage[number]
             if True in self._classic_events:
-                seen.eventless_since = None
+                coverage.eventless_since = None
             elif False in self._classic_events:
-                first, since = seen.eventless_since = seen.eventless_since or (ledger.sequence, ledger.close_time)
+                coverage.eventless_since = coverage.eventless_since or (ledger.sequence, ledger.close_time)
+                first, since = coverage.eventless_since
                 self._db.save("eventless_runs", [(number, since, ledger.close_time, first, ledger.sequence)])
                 if self._first_time(number, "eventless"):
                     _log.warning(

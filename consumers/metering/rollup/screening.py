@@ -4,7 +4,7 @@ Each is a compiled loop over a batch, and only the readings that it picks out ar
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import astuple, replace
 
@@ -19,20 +19,24 @@ from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.query.sums import totals_before
 from headerlast.consumers.metering.registers import Register, Shown, Step
 from headerlast.consumers.metering.rollup import duplicates
-from headerlast.consumers.metering.rollup.headroom import Headroom
+from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, Headroom
 from headerlast.consumers.metering.rollup.loops import (
-    Ring,
+    FingerprintRing,
+    MeterChecks,
     SeriesState,
-    Watch,
     find_duplicates,
     follow_times,
+    look_up,
     take_rises,
 )
-from headerlast.consumers.metering.rollup.series import SeriesCache
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.wire.records import Open
 
 _DUPLICATE = "duplicate: an earlier ledger has its timestamp, value and source"
+# This many series take about 50 MB. Past it the cache starts afresh with the next ledger.
+_MAX_SERIES = 200_000
+# A meter's id, a contract, a device, and their series.
+_Named = tuple[int, str, str, SeriesState]
 
 
 class Screen:
@@ -40,8 +44,8 @@ class Screen:
 
     def __init__(self, db: Database, state: State, fleet: Callable[[int], Fleet], flush: Callable[[], None]) -> None:
         self._db, self._state, self._fleet = db, state, fleet
-        self._watches: dict[int, Watch] = {}
-        self._series = SeriesCache(db, state, self._watches)
+        self._checks: dict[int, MeterChecks] = {}
+        self._series = _SeriesCache(db, state, self._checks)
         self._headroom = Headroom(db, state, flush)
         self._moved: dict[int, SeriesState] = {}
         self._marks: dict[int, list[Mark]] = defaultdict(list)
@@ -54,25 +58,24 @@ class Screen:
         for number, meter in meters.items():
             if meter.counts_payments:
                 continue
-            if not (watch := self._watches.get(number)):
-                watch = self._watches[number] = Watch()
-                watch.dated, watch.cumulative, watch.silence = meter.dated, bool(meter.cumulative), meter.silence
-                watch.fingerprints = bytearray()
+            if not (checks := self._checks.get(number)):
+                checks = self._checks[number] = MeterChecks()
+                checks.dated, checks.cumulative, checks.silence = meter.dated, bool(meter.cumulative), meter.silence
+                checks.fingerprints = bytearray()
             coverage = self._state.metering.coverage[number]
-            watch.frontier = final_until(
-                meter, last_close * (coverage.first_ledger < ledger.sequence), coverage.kept_until
-            )
-            watch.remembered_since = duplicates.remembered_since(meter, ledger.close_time)
+            is_new = coverage.first_ledger == ledger.sequence
+            checks.final_until = final_until(meter, 0 if is_new else last_close, coverage.kept_until)
+            checks.remembered_since = duplicates.remembered_since(meter, ledger.close_time)
 
     def sift(self, readings: Accepted) -> tuple[Accepted, list[SeriesState]]:
         """The readings that count, each with its time and what it adds, and their series."""
         series = self._series.find(readings)
-        if self._watches:
+        if self._checks:
             readings, series = self._without(readings, series, self._duplicates(readings, series))
-        if any(watch.cumulative for watch in self._watches.values()):
+        if any(checks.cumulative for checks in self._checks.values()):
             readings, series = self._rises(readings, series)
         readings, series = self._without(readings, series, self._overflows(readings, series))
-        if self._watches:
+        if self._checks:
             follow_times(series, readings.times, lambda at: self._note_time(readings[at], series[at]))
         return readings, series
 
@@ -82,9 +85,9 @@ class Screen:
         if self._moved:
             stored.save_registers(self._db, {number: series.register for number, series in self._moved.items()})
             self._moved.clear()
-        for number, watch in self._watches.items():
-            if watch.dated:
-                duplicates.save(self._db, number, watch, self._ledger.sequence, self._ledger.close_time)
+        for number, checks in self._checks.items():
+            if checks.dated:
+                duplicates.save(self._db, number, checks, self._ledger.sequence, self._ledger.close_time)
 
     def _save_marks(self) -> None:
         while self._marks:
@@ -100,9 +103,9 @@ class Screen:
         return readings, self._series.find(readings)
 
     def _duplicates(self, readings: Accepted, series: list[SeriesState]) -> dict[int, str]:
-        def load(at: int) -> Ring:
+        def load(at: int) -> FingerprintRing:
             meter = readings.meters[at]
-            return duplicates.load(self._db, meter, self._watches[meter].remembered_since)
+            return duplicates.load(self._db, meter, self._checks[meter].remembered_since)
 
         found = find_duplicates(series, readings.times, readings.units, readings.sources, load)
         return dict.fromkeys(found, _DUPLICATE)
@@ -132,7 +135,7 @@ class Screen:
             series.latest = time
             return [replace(reading, units=0, shown=(time, value))]
         meter = self._fleet(number).meter
-        step = Step(series.register, meter.rollover, meter.silence, self._watches[number].frontier)
+        step = Step(series.register, meter.rollover, meter.silence, self._checks[number].final_until)
         step.take(Shown(time, value, reading.source, reading.tx_hash, reading.covered))
         self._mark_gap(reading, series, range(series.latest, time))
         series.latest = series.register.heard
@@ -176,3 +179,71 @@ class Screen:
         for mark in marks.silences(self._fleet(reading.meter), reading.contract, reading.device, gap, since):
             self._marks[reading.meter].append(mark)
             series.silent_until = max(series.silent_until, mark.stop)
+
+
+class _SeriesCache:
+    """The series that the writer has met: from their names to their ids, and to what it must know of their past."""
+
+    def __init__(self, db: Database, state: State, checks: Mapping[int, MeterChecks]) -> None:
+        self._db, self._state, self._checks = db, state, checks
+        self._series: dict[tuple[int, str], dict[str, SeriesState]] = {}
+        self._count = 0
+        # The span of each series' unfolded readings when so many were folded. Only a fold changes that for a series
+        # that is not in the cache.
+        self._unfolded: dict[int, stored.Span] = {}
+        self._folded: int | None = None
+
+    def trim(self) -> None:
+        """Call this between ledgers, when the database has all that the cache knows."""
+        if self._count > _MAX_SERIES:
+            self._series, self._count, self._folded = {}, 0, None
+
+    def find(self, readings: Accepted) -> list[SeriesState]:
+        """The series of each reading, which is created if it is new."""
+        found, blank = look_up(self._series, readings.meters, readings.contracts, readings.devices)
+        if blank:
+            if self._count < self._state.metering.series:
+                self._load(blank)
+            new = [named for named in blank if not named[-1].id]
+            for named, number in zip(
+                new, stored.create_series(self._db, self._state.metering, (one[:3] for one in new))
+            ):
+                named[-1].id = number
+            for meter, _, _, series in blank if self._checks else ():
+                series.checks = self._checks.get(meter)
+            self._count += len(blank)
+        return found
+
+    def _load(self, blank: list[_Named]) -> None:
+        """Each is looked up by its whole name, so that a device's other series cost nothing."""
+        devices: dict[tuple[int, str], dict[str, SeriesState]] = defaultdict(dict)
+        for meter, contract, device, series in blank:
+            devices[meter, contract][device] = series
+        for (meter, contract), some in devices.items():
+            rows = self._db.query(
+                "SELECT id, device, count, earliest, latest, (SELECT weight FROM weights WHERE series = s.id)"
+                " FROM series s LEFT JOIN spans ON series = id WHERE device = ANY(?) AND contract = ? AND meter = ?",
+                *(list(some), contract, meter),
+            )
+            if rows and self._folded != self._state.metering.backlog.folded:
+                waiting = stored.unfolded_by_series(self._db, self._state)
+                self._unfolded = {number: stored.span_of(readings) for number, readings in waiting.items()}
+                self._folded = self._state.metering.backlog.folded
+            for number, device, count, earliest, latest, weight in rows:
+                series, span = some[device], stored.Span(count, earliest, latest, None) if count else None
+                series.id, series.weight, series.heavy = number, weight or 0, weight == HEAVY_WEIGHT
+                if span := stored.joined(span, self._unfolded[number]) if number in self._unfolded else span:
+                    series.next_sequence, series.earliest, series.latest = span.count, span.earliest, span.latest
+            if rows and meter in self._checks:
+                self._load_checked(meter, {device: some[device] for _, device, *_ in rows})
+
+    def _load_checked(self, meter: int, known: dict[str, SeriesState]) -> None:
+        if self._checks[meter].cumulative:
+            registers = stored.registers(self._db, [series.id for series in known.values()])
+            for series in known.values():
+                if register := registers.get(series.id):
+                    series.register, series.latest = register, register.heard
+        else:
+            sql = "SELECT device, max(stop) FROM marks WHERE device = ANY(?) AND meter = ? AND kind = 'silent'"
+            for device, stop in self._db.query(f"{sql} GROUP BY device", list(known), meter):
+                known[device].silent_until = stop

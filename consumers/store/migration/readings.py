@@ -14,7 +14,6 @@ from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_bet
 from headerlast.consumers.metering.meter import is_valid_address
 from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, LARGE_UNITS
 from headerlast.consumers.metering.rollup.loops import index_block
-from headerlast.consumers.metering.rollup.series import checksum
 from headerlast.consumers.store.migration.old_formats import Progress
 
 ROWS_AT_ONCE = 32_768
@@ -47,7 +46,7 @@ def describe_series(db: Database, state: State, progress: Progress) -> Iterator[
         sums = state.metering.series_checksums
         for number, meter, contract, device in db.query("SELECT * FROM series WHERE id BETWEEN ? AND ?", *ids):
             if is_valid_address(contract) and not _is_garbled(device):  # a damaged name must go on failing `check`
-                sums[meter] = sums.get(meter, 0) + checksum(number, meter, contract, device)
+                sums[meter] = sums.get(meter, 0) + stored.checksum(number, meter, contract, device)
         _save_spans(db, state, ids, progress.until)
         progress.reached = ids[1]
         yield progress.reached / progress.series
