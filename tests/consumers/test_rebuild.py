@@ -182,6 +182,17 @@ def test_missing_classic_events_belong_to_the_meter_that_missed_them(db):
     assert flagged() == {"old": False, "new": False}
 
 
+def test_missing_classic_events_later_do_not_flag_a_quiet_time_that_is_closed():
+    made, meter = Ledgers(), Meter("own", topics=["transfer"], device="topics[1]", value="data")
+    for time in (T0, T0 + 2 * HOUR):
+        payment = made.builder.payment(1, made.account, Account(key("b"), None), 5)
+        drafts = [made.draft(payment), made.draft(emit([TRANSFER, values.account(key("a"))], values.i128(1)))]
+        made.ledgers.append(made.chain.close(time, list(map(without_classic_events, drafts))))
+        run_ingest(made.close(time + 2 * HOUR - 1).source(), "store.db", meters=[meter])
+    with Store("store.db") as store:
+        assert [row.eventless for row in store.volume(by="hour")] == [True, False, True, False]
+
+
 def without_classic_events(draft):
     """Fee events, which end the meta before its diagnostics, are what shows that core had classic events on."""
     meta = draft.record.meta

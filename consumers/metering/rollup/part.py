@@ -139,10 +139,12 @@ class Rollup(Part[Findings]):
                 )
 
     def _note_classic_events(self) -> None:
-        ledger = self._ledger
+        """A ledger that shows neither way ends a run at a new quarter, so that no run grows over a closed period."""
+        ledger, tip = self._ledger, self._state.tip
+        same_quarter = tip and tip.close_time // QUARTER == ledger.close_time // QUARTER
         for number in (number for number, meter in self._meters.items() if meter.needs_classic_events):
             coverage = self._metering.coverage[number]
-            if True in self._classic_events:
+            if True in self._classic_events or not (False in self._classic_events or same_quarter):
                 coverage.eventless_since = None
             elif False in self._classic_events:
                 coverage.eventless_since = coverage.eventless_since or (ledger.sequence, ledger.close_time)
@@ -183,14 +185,13 @@ class _Appender:
         for at in range(0, len(waiting[0]), _READINGS_AT_ONCE):
             self._write(*(column[at : at + _READINGS_AT_ONCE] for column in waiting))
 
-    def _write(self, *given: list[Any]) -> None:
-        ids, sequences, times, units, sources, hashes, shown = given
+    def _write(self, ids: list[int], sequences: list[int], times: list[int], units: list[Any], *rest: Any) -> None:
         units, backlog, most = blocks.storable(units), self._state.backlog, blocks.MAX_BLOCK_READINGS
         text = msgspec.json.encode(list(zip(ids, times, units))).decode()
         self._db.insert("unfolded", [(backlog.appended.end, text)])
         backlog.appended.end += 1
         backlog.readings += len(ids)
-        columns = [ids, sequences, times, units, sources, hashes, shown]
+        columns = [ids, sequences, times, units, *rest]
         if min(times) < self._state.raw_horizon:
             kept = list(map(self._state.raw_horizon.__le__, times))
             columns = [list(compress(column, kept)) for column in columns]
