@@ -82,7 +82,7 @@ def storable(units: list[Any]) -> list[Units]:
 
 
 def numbered(block: Block, log: Log) -> tuple[int, int, bytes]:
-    """Its row of `blocks`, at the end of the log."""
+    """Append a block to the log, and return its row of `blocks`."""
     log.end += len(block.series)
     try:
         data = msgspec.msgpack.encode(block)

@@ -131,7 +131,7 @@ class _Check:
                 yield f"{self._name(series)}: the day from {format_time(start)} is not the sum of its hours"
 
     def _quarters(self, hour: int) -> dict[tuple[int, int], _Sum]:
-        """By series and start."""
+        """The sums of an hour's quarters, by series and start."""
         quarters: dict[tuple[int, int], _Sum] = defaultdict(_Sum)
         for series, sums in self._buckets.at(HOUR, hour).items():
             for start, units, count in zip(range(hour, hour + HOUR, QUARTER), sums, sums[HOUR // QUARTER :]):
@@ -151,7 +151,7 @@ class _Check:
                     yield f"{self._name(number)}: its register is not where its readings have left it"
 
     def raw(self) -> Iterator[str]:
-        """Each quarter against its raw readings, found as a query finds them; and that none is astray."""
+        """Compare each quarter with its raw readings as a query finds them, and look for any that no query finds."""
         db, metering, horizon = self._db, self._metering, self._metering.raw_horizon
         reached = 0
         for hour in sorted(self._buckets.starts(HOUR, range(horizon - horizon % HOUR, LAST_SECOND))):

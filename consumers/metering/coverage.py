@@ -43,7 +43,7 @@ def final_until(meter: Meter, last_close: int, kept_until: int) -> int:
 
 
 def seen_by(state: State, number: int, meter: Meter) -> Seen | None:
-    """None for a meter that has seen no ledger yet."""
+    """What a meter has seen, or None before its first ledger."""
     coverage = state.metering.coverage.get(number)
     if not (coverage and state.tip):
         return None

@@ -48,7 +48,7 @@ def _listed_now(meter: Meter, network: str) -> dict[str, Listing]:
 
 
 class Fleet:
-    """Every name of a customer that a query gives comes through `listings`, so an `anonymous` fleet gives none."""
+    """A meter's devices and their past listings. If it is `anonymous`, no query that uses it names a customer."""
 
     anonymous = False
 
@@ -74,7 +74,7 @@ class Fleet:
         return self._listed.get(device, _EXCLUDED) if self._listed else _ADMITTED
 
     def listings(self, device: str) -> list[Listing]:
-        """In order, and without a gap from 0 to the end of time."""
+        """A device's listings in order, without a gap from 0 to the end of time."""
         found = self.history.get(device) or [self._now(device)]
         return [replace(one, customer=None) for one in found] if self.anonymous else found
 

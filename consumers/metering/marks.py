@@ -27,7 +27,7 @@ Kind = Literal[Flag, "wrap", "dial", "no dial"]
 
 
 class Mark(Struct, frozen=True, gc=False):
-    """It touches the periods that overlap [start, stop). With an empty contract it holds for all the device's series.
+    """Something that befell a series during [start, stop). With an empty contract it holds for all of a device's.
 
     A register's dial is the series' total so far plus all its `jump`s so far, which are text as they have no bound.
     That holds from a mark of the kind `dial`, such as a first reading makes, until one of the kind `no dial`.

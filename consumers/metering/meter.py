@@ -241,7 +241,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         return bool(self.topics) and self.topics[0] in ("transfer", "mint", "burn", "clawback", "*")
 
     def decimals_of(self, asset: str | None) -> int | None:
-        """For a contract that is proven to stand for this asset, or for none. They are never guessed."""
+        """The decimals of a contract that is proven to stand for this asset, or for none. They are never guessed."""
         return STELLAR_DECIMALS if self.decimals is None and asset else self.decimals
 
     def contract_addresses(self, network: str) -> frozenset[str]:

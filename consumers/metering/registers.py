@@ -63,7 +63,7 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
         return self.hold.shown.time if self.hold else self.time
 
     def shift(self, units: int) -> None:
-        """So many of the units that it has risen by are not in its series' total."""
+        """Note that so many of the units that it has risen by are not in its series' total."""
         self.base += units
         for fall in self.falls:
             fall.base += units

@@ -69,7 +69,7 @@ def damaged_meters(db: Database) -> Iterator[str]:
 
 
 def sound_meters(db: Database) -> dict[int, Meter]:
-    """For whoever will save them again, and so would give damage a fresh checksum."""
+    """The stored meters, checked first: saving them again would give any damage a fresh checksum."""
     for problem in damaged_meters(db):
         raise damaged(db.name, problem)
     return stored_meters(db)

@@ -184,7 +184,7 @@ def spans(
 
 
 def span_of(readings: Sequence[tuple[int, int]]) -> Span:
-    """Of some readings' times and units, in the order in which they arrived."""
+    """The span of readings that are given as times and units, in the order in which they arrived."""
     return Span(len(readings), min(readings)[0], *max(reversed(readings), key=itemgetter(0)))
 
 

@@ -37,7 +37,7 @@ _GAP_HINT = "Give the rebuild a lake, an RPC server or files that hold them as i
 
 
 def folder_for(store: Location, store_name: str, meter: str, parent: Location | None) -> Path:
-    """Beside a SQLite store, and for PostgreSQL in the current folder, unless `parent` is given."""
+    """A draft's folder is in `parent`, or else beside a SQLite store, or for PostgreSQL in the current folder."""
     if not (parent or is_postgres(store)):
         return Path(f"{real_path(store)}-rebuild-{meter}")
     identity = store_name if is_postgres(store) else real_path(store)
@@ -45,7 +45,7 @@ def folder_for(store: Location, store_name: str, meter: str, parent: Location | 
 
 
 class Draft:
-    """One that is no longer `wanted` is deleted when it is closed."""
+    """A draft's files. They are deleted at the end of `open_draft` unless they are still `wanted`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -31,7 +31,10 @@ _RATE_SECONDS = 7 * DAY
 
 
 class RebuildPlan(Struct, kw_only=True):
-    """`since` is 0 if nothing of the `old` meter is kept. `registers` are by contract and device."""
+    """A rebuild of `meter`, which keeps the `old` one's totals before `since`, or none if that is 0.
+
+    The draft begins with the `registers`, by contract and device, as the old meter had them at the time `dials_at`.
+    """
 
     store: str
     tip: int
@@ -116,7 +119,7 @@ def make_plan(
     allow_shorter: bool,
     dials_at: int = 0,
 ) -> RebuildPlan:
-    """`dials_at` is chosen here, unless an earlier plan did."""
+    """Plan a rebuild. A second plan is given the `dials_at` of the first, so that the two can be compared."""
     number, meter, old = definition(db, state, wanted)
     lead = since - meter.silence * (not meter.counts_payments)
     if since:

@@ -135,7 +135,11 @@ def _swap(
     draft: Draft,
     checked: int | None,
 ) -> Rebuilt:
-    """`checked` is None where the losses have consent. The draft's last folds serve only this copy, and are undone."""
+    """Put the draft's meter into the store, whose lock is held.
+
+    Totals from the time `checked` on are still to be compared, unless it is None because the losses have consent. The
+    draft's last folds serve only this copy, and are undone.
+    """
     with contextlib.closing(connect(draft.path, write=True)) as drafted, db.transaction(write=True):
         drafted.begin(write=True)
         state, built = State.load(db), State.load(drafted)

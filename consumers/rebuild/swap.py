@@ -39,7 +39,7 @@ _WAITING = 2**61
 
 
 def delete_meter(db: Database, state: State, meter: int) -> None:
-    """Its definition and the state are the caller's to save."""
+    """Delete all that a meter has counted. Its definition and the state are the caller's to save."""
     folding.finish(db, state.metering)
     old = stored.series_of(db, meter)
     _cut(db, state, meter, old, 0)

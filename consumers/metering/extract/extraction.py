@@ -35,7 +35,7 @@ _RECIPIENT = PAYMENTS["recipient"]
 
 
 class MeterExtractor(Extractor[Findings]):
-    """Without `compiled`, every entry and event goes through the plain Python that defines the result."""
+    """Runs the meters over a batch. Without `compiled`, all goes through the plain Python that defines the result."""
 
     def __init__(
         self, meters: dict[int, Meter], carryovers: dict[int, Carryover] | None = None, *, compiled: bool = True
@@ -170,7 +170,7 @@ class _PaymentSearch:
         found.assets |= {contract: name for contract in set(accepted.contracts) if (name := names[contract])}
 
     def _judged(self, readings: Accepted, columns: Columns, found: Findings) -> Accepted:
-        """Those whose sources the meter admits. The rules word the rejection of each of the others."""
+        """The readings whose sources the meter admits. The others are noted as rejected."""
         sources = [source or device for source, device in zip(readings.sources, readings.devices)]
         kept = list(map(self._rules.admits_source, readings.devices, sources))
         for one in readings.where([not admitted for admitted in kept]):

@@ -165,7 +165,7 @@ class Field(Struct, frozen=True):
 
 
 class Shape(Struct, frozen=True):
-    """Without a timestamp a reading has the close time, and without a source the device."""
+    """What the finder looks for. Without a timestamp a reading has the close time, and without a source the device."""
 
     topics: tuple[bytes, ...]
     device: Field
@@ -190,7 +190,7 @@ def _address(*paths: str) -> Field:
 
 
 class Matcher(ABC):
-    """`shape` is None where the finder can't serve."""
+    """Reads claims out of entries or events. `shape` is None where the finder can't serve."""
 
     shape: Shape | None
     _device: Callable[[list[bytes]], str]
@@ -218,6 +218,8 @@ class Matcher(ABC):
 
 
 class RawReadings(Matcher):
+    """The entries that the kind `readings` reads."""
+
     key_prefix = _RAW_READING
 
     def __init__(self) -> None:

@@ -24,9 +24,10 @@ class Claim(Struct, gc=False):
 
 
 class Reading(Struct, gc=False):
-    """`source` is None where it is the device. `covered` is whether a checked hash vouches for the reading.
+    """A claim that its meter's rules accept.
 
-    Once a register's reading has become an amount, `shown` has the timestamp and the value that it had.
+    `source` is None where it is the device. `covered` is whether a checked hash vouches for the reading. Once a
+    register's reading has become an amount, `shown` has the timestamp and the value that it had.
     """
 
     meter: int
@@ -74,7 +75,7 @@ class Accepted(Struct):
         return type(self)(*(list(compress(column, kept)) for column in astuple(self)))
 
     def replaced(self, others: Mapping[int, Sequence[Reading]]) -> Self:
-        """With any number of readings in the place of each that has one of these indexes, which are in order."""
+        """A copy with other readings, or none, in place of those at some indexes, which must be in order."""
         columns = list(map(list, astuple(self)))
         for at, readings in reversed(list(others.items())):
             for column, values in zip(columns, astuple(self.of(readings))):

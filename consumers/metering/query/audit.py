@@ -93,7 +93,7 @@ def raw_readings(
 
 
 def series_statuses(db: Database, state: State, chosen: Selection, silent: int | None) -> Iterator[SeriesStatus]:
-    """With `silent`, only those in their meter's list that had no reading for so long before its last close."""
+    """Each series' status. `silent` keeps those in their meter's list that have had no reading for so many seconds."""
     series = chosen.series(listed=silent is not None)
     series.sort(key=lambda one: (one.meter, one.device) if one.unknown else ())
     spans = stored.spans(db, state, [one.id for one in series])

@@ -148,7 +148,7 @@ class Selection:
                 yield from (self._name(meter, device) for device in listed - heard)
 
     def _name(self, meter: int, device: str) -> _Name:
-        """For a device that has no series."""
+        """The name of the stand-in for a device that has no series."""
         return meter, self._contract or self.seen[meter].meter.only_contract(self._network), device
 
     def has_series(self, meters: list[int]) -> bool:
@@ -170,7 +170,7 @@ class Selection:
 
 
 def _stand_ins(names: Iterable[_Name]) -> list[Series]:
-    """Their ids come from their names, so that one which appears between two pages moves no other."""
+    """Series for devices that have none. Ids come from names, so one that appears between two pages moves no other."""
     found: list[Series] = []
     for number, name in sorted((FIRST_UNKNOWN + zlib.crc32(repr(name).encode()), name) for name in names):
         found.append(Series(max(number, found[-1].id + 1) if found else number, *name))
@@ -182,7 +182,7 @@ def _is_mistyped(device: str) -> bool:
 
 
 def check_spelling(devices: Iterable[str]) -> None:
-    """For devices that were not found. One that is found may well have a name that only resembles an address."""
+    """Refuse a mistyped address among devices that were not found. One that is found may merely resemble one."""
     for device in filter(_is_mistyped, devices):
         raise UsageError(f"{device} is not a valid address: a character is mistyped, missing or extra")
 

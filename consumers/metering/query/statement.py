@@ -97,6 +97,8 @@ def _cell(value: str | Decimal | tuple[str, ...] | None) -> str:
 
 
 class _Lines:
+    """Makes a statement's lines, unless the question is refused when this is made."""
+
     def __init__(self, db: Database, state: State, chosen: Selection, question: Question) -> None:
         assert question.start is not None and question.end is not None
         ((number, seen),) = chosen.seen.items()

@@ -64,6 +64,8 @@ class _Move(NamedTuple):
 
 
 class _DayPlan(NamedTuple):
+    """A day's home slot, the quarters to move out of it by hour, and the times whose raw readings move too."""
+
     home: int
     moves: list[tuple[int, _Move]]
     raw_ranges: list[tuple[int, int]]

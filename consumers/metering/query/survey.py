@@ -52,12 +52,12 @@ def contracts_of(db: Database, meter: int) -> list[tuple[str, int]]:
 
 
 def _in_order(name: str | None) -> str:
-    """So that Flat 2 comes before Flat 10."""
+    """A sort key that puts Flat 2 before Flat 10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()) if name else ""
 
 
 def survey(db: Database, state: State, chosen: Selection, month: range) -> Survey:
-    """Of one meter. The days reach back into the month before, so that a young month has something to compare with.
+    """Survey one meter. The days reach into the month before, so that a young month has something to compare with.
 
     What is wrong now comes first, and then what went wrong in the month. Payments are ranked by their totals.
     """

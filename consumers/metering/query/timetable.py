@@ -72,7 +72,7 @@ class Turn(NamedTuple):
 
 
 class Timetable:
-    """`slots` begins with the `regular` ones, in order. They take in the time in `reach`."""
+    """Divides time among a question's `slots`. The first `regular` of them are in order, and cover `reach`."""
 
     def __init__(self, question: Question, closes: range, horizons: Horizons) -> None:
         self._question, self.horizons = question, horizons

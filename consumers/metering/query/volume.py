@@ -125,10 +125,10 @@ class Answers:
 
 
 def _timetables(state: State, chosen: Selection, question: Question) -> dict[int, Timetable]:
-    """Each meter's, or a refusal. Anyone can add a series to a meter, so that must not bring a refusal about.
+    """Each meter's timetable, or a refusal. Anyone can add a series, so that must not bring a refusal about.
 
-    Every meter is therefore asked, whether or not it has series. But one that has not seen the whole range only has
-    its rows flagged, if another has both seen it and got series, or if it has no series itself.
+    Every meter is therefore asked, whether or not it has series. But one that has not seen the whole range only has its
+    rows flagged, if another has both seen it and got series, or if it has no series itself.
     """
     short = [number for number, seen in chosen.seen.items() if not is_seen(question, seen)]
     whole = [number for number in chosen.seen if number not in short]
@@ -268,7 +268,7 @@ class _Answer:
         return sorted(periods, key=lambda period: (slots[period[0]].start, period[0]))
 
     def _rejected(self, series: list[Series]) -> dict[int, dict[int, int]]:
-        """By series and slot. A device that has no series takes its rejections in any contract that was asked for."""
+        """Count rejections by series and slot. A device that has no series takes those of any chosen contract."""
         found: dict[int, dict[int, int]] = defaultdict(Counter)
         ids, closes = {(one.contract, one.device): one.id for one in series}, self._within(self._seen.closes)
         if closes and self._state.metering.rejected.end > 1:

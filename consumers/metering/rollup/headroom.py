@@ -23,7 +23,7 @@ _UNITS = {"days": ["units"], "hours": ["units0", "units1", "units2", "units3"]}
 
 
 class Headroom:
-    """Its sums are of buckets and unfolded readings together, so a fold doesn't change them.
+    """Follows the sums of heavy series. They take in the unfolded readings, so a fold leaves them as they are.
 
     `flush` puts into the database the readings that have passed.
     """

@@ -40,7 +40,7 @@ _Named = tuple[int, str, str, SeriesState]
 
 
 class Screen:
-    """`flush` puts into the database the readings that have passed. `rejections` are the open ledger's."""
+    """Sifts a ledger's readings, and collects its `rejections`. `flush` writes the readings that have passed."""
 
     def __init__(self, db: Database, state: State, fleet: Callable[[int], Fleet], flush: Callable[[], None]) -> None:
         self._db, self._state, self._fleet = db, state, fleet
