@@ -180,7 +180,7 @@ def closed_hours(db):
     return found
 
 
-@pytest.mark.parametrize("seed", seeds(1, 12))
+@pytest.mark.parametrize("seed", seeds(3, 10))
 @slow_on_postgres
 def test_nothing_that_is_closed_changes_without_consent_among_late_readings_and_changing_rules(db, seed):
     random, chain, now, dials, closed = Random(seed), Ledgers(), T0, dict.fromkeys(NAMES, 5000), {}

@@ -191,7 +191,7 @@ class _Appender:
         self._db.insert("unfolded", [(backlog.appended.end, text)])
         backlog.appended.end += 1
         backlog.readings += len(ids)
-        columns = [ids, sequences, times, units, *rest]
+        columns: list[list[Any]] = [ids, sequences, times, units, *rest]
         if min(times) < self._state.raw_horizon:
             kept = list(map(self._state.raw_horizon.__le__, times))
             columns = [list(compress(column, kept)) for column in columns]
