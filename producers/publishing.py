@@ -10,7 +10,6 @@ from typing import Literal
 
 import trio
 
-from headerlast.producers.joining import Filled, InTurn
 from headerlast.producers.pacing import HeldBack
 from headerlast.producers.pipes.source import widen_pipe
 from headerlast.producers.sockets.server import MAX_SUBSCRIBERS, WINDOW_BYTES, HeldLedgers, Server
@@ -18,10 +17,10 @@ from headerlast.producers.sockets.tls import server_context
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
 from headerlast.stream.interrupts import require_trio
-from headerlast.stream.kept_files import refuse_to_replace
+from headerlast.stream.kept_files import refuse_if_read, refuse_to_replace
 from headerlast.stream.lcm.to_lcm import mark, to_lcm
 from headerlast.stream.ledger.selection import Repeat, select
-from headerlast.stream.source import Bound, Request, Source, Wrapper
+from headerlast.stream.source import Bound, Request, Source
 from headerlast.stream.tasks import ByteQueue, open_nursery
 from headerlast.stream.transport import Endpoint
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record, size_of
@@ -218,16 +217,6 @@ class _Output:
                     file.write(mark(to_lcm([*ledger, record], self._network.passphrase)))
                 elif self._ledger:
                     self._ledger.append(record)
-
-
-def refuse_if_read(source: Source, target: str) -> None:
-    """Refuse a target that the source reads. A source of files or folders has them as its `paths`."""
-    wrapped = [source.source] if isinstance(source, Wrapper) else []
-    for part in source.sources if isinstance(source, InTurn | Filled) else wrapped:
-        refuse_if_read(part, target)
-    for path in getattr(source, "paths", ()) if os.path.isfile(target) else ():
-        if any(file.exists() and file.samefile(target) for file in (path.rglob("*") if path.is_dir() else [path])):
-            raise UsageError(f"{target} is also a source, and writing to it would destroy it")
 
 
 async def _write(source: Source, request: Request, target: str, as_lcm: bool) -> None:

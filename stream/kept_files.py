@@ -1,9 +1,10 @@
-"""Knows stores, backups and files of cursors when it sees them, so that no output replaces one."""
+"""Knows stores, backups and files of cursors when it sees them, so that no output replaces one, or its source."""
 
 import os
 from enum import Enum
 
 from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.stream.source import Source, Wrapper
 from headerlast.stream.sqlite_locks import read_header
 
 STORE_ID, CURSORS_ID = b"HLST", b"HLCU"
@@ -59,3 +60,12 @@ def refuse_to_replace(output: str | os.PathLike[str], *, is_database: bool = Fal
                 f"{os.fspath(output)} {'belongs to' if suffix else 'is'} {kind.value}, so it is left alone",
                 hint="Name another file.",
             )
+
+
+def refuse_if_read(source: Source, output: str) -> None:
+    """A source of files or folders has them as its `paths`, and one that joins others has those as its `sources`."""
+    for part in getattr(source, "sources", [source.source] if isinstance(source, Wrapper) else []):
+        refuse_if_read(part, output)
+    for path in getattr(source, "paths", ()) if os.path.isfile(target := real_path(output)) else ():
+        if any(file.exists() and file.samefile(target) for file in (path.rglob("*") if path.is_dir() else [path])):
+            raise UsageError(f"{output} is also a source, and writing to it would destroy it")

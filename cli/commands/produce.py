@@ -13,10 +13,10 @@ from headerlast.cli import options
 from headerlast.cli.running import progress, run
 from headerlast.cli.sources import certificate, typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
-from headerlast.producers.publishing import refuse_if_read
 from headerlast.producers.sources import scheme_of
 from headerlast.stream.drafts import drafted, is_stream
 from headerlast.stream.errors import UnavailableError, UsageError
+from headerlast.stream.kept_files import refuse_if_read
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Record

@@ -33,7 +33,7 @@ MAX_BODY_BYTES = 64 * 1024
 MAX_REQUESTS = 128
 BODY_SECONDS = 10
 _READING = ("GET", "HEAD")
-_WRONG_HOST = "this server does not answer to the name in the Host header: start it with --allow-host NAME"
+_WRONG_HOST = "this server does not answer to the name in the Host header: run `headerlast serve --allow-host NAME`"
 _FAILURES = (ParameterError, RefusedError, BusyError, DataError, UnavailableError)
 
 

@@ -15,8 +15,9 @@ from headerlast.consumers.summary import Summary
 from headerlast.stream.drafts import is_stream
 from headerlast.stream.errors import DataError, UsageError, require_extra
 from headerlast.stream.interrupts import require_trio, uninterrupted
+from headerlast.stream.kept_files import refuse_if_read
 from headerlast.stream.limits import MIB
-from headerlast.stream.source import Source, Wrapper
+from headerlast.stream.source import Source
 from headerlast.stream.tables.catalog import TABLES, tables_named
 from headerlast.stream.tables.filters import Filter, RowFilter
 from headerlast.stream.tables.ledger import Ledger
@@ -80,7 +81,7 @@ async def export(
         if len(chosen) > 1 or run.scheduler:
             what = "`scheduler=` needs" if run.scheduler else "several tables need"
             raise UsageError(f"{what} a folder", hint="End the output's name with /.")
-        _refuse_if_read(source, output)
+        refuse_if_read(source, output)
         await uninterrupted(functools.partial(_export_file, run, chosen[0], wanted, output, form))
     else:
         require_extra("arrow", "pyarrow.parquet")
@@ -91,15 +92,6 @@ async def export(
         folder = Folder(open_folder(output), wanted, file_bytes)
         await uninterrupted(functools.partial(export_folder, run, folder, chosen, parse_duration(str(file_age))))
     return run.summary
-
-
-def _refuse_if_read(source: Source, output: str) -> None:
-    """A source of files or folders has them as its `paths`, and one that joins others has those as its `sources`."""
-    for part in getattr(source, "sources", [source.source] if isinstance(source, Wrapper) else []):
-        _refuse_if_read(part, output)
-    for path in getattr(source, "paths", ()) if os.path.isfile(target := os.path.expanduser(output)) else ():
-        if any(file.exists() and file.samefile(target) for file in (path.rglob("*") if path.is_dir() else [path])):
-            raise UsageError(f"{output} is a source, and the export would replace it")
 
 
 def format_of(output: str, form: str | None) -> str | None:

@@ -84,9 +84,8 @@ class Run:
         with contextlib.closing(Threads(1 if self.scheduler else self._workers)) as threads:
             resume = functools.partial(Resumption, sinks, self.request, self._token, live=not source.finite)
             resumption = await threads.call(resume)
-            engine = Engine(
-                resumption, self._verify, self.summary, trust, functools.partial(threads.begin, urgent=True)
-            )
+            begin = functools.partial(threads.begin, urgent=True)
+            engine = Engine(resumption, self._verify, self.summary, trust, begin)
             request = await trust.start(source, engine, threads) if trust else resumption.request
             if request is None or (not source.finite and _has_all(resumption.request)):
                 return

@@ -16,6 +16,7 @@ from headerlast.consumers.api import metrics
 from headerlast.producers import Emulator
 from headerlast.stream.transport import Endpoint
 from tests.conftest import missing
+from tests.release.recorded import released_store
 from tests.support.building import Bytes, address, emulated, encode
 from tests.support.processes import await_line, json_lines, started
 from tests.support.stores import contents
@@ -114,3 +115,11 @@ def test_each_alert_fires_for_its_fault_alone():
     Path("cases.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": tests}))
     subprocess.run(["promtool", "check", "rules", "--lint-fatal", RULES], check=True)
     subprocess.run(["promtool", "test", "rules", "cases.yml"], check=True)
+
+
+def test_a_scrape_does_not_migrate_an_older_store():
+    before = Path(released_store("977d1fc/store", "old.db")).read_bytes()
+    with contextlib.closing(metrics.Metrics(Endpoint("127.0.0.1", 0), Bytes(b""), Summary(), "old.db")) as served:
+        served.stand_at(5, 0)
+        assert "headerlast_last_ledger 5" in httpx.get(f"http://{served.endpoint}").text
+    assert Path("old.db").read_bytes() == before

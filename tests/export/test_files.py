@@ -125,7 +125,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("events -o e.csv --scheduler local", "`scheduler=` needs a folder"),
         ("events -o missing/e.csv", "can't write to missing/e.csv: No such file"),
         ("events -o ledgers.bin/", "can't write to ledgers.bin/: Not a directory"),
-        ("events -o ./ledgers.bin --format json", "is a source"),
+        ("events -o ./ledgers.bin --format json", "is also a source"),
         ("events -o ftp://127.0.0.1/e.csv", "can't be written to ftp://"),
         ("events --contract USD", "not a valid contract address"),
         ("events --account GABC", "not a valid address"),
@@ -145,6 +145,6 @@ async def test_an_export_never_replaces_a_file_that_it_reads(name, fill_from):
     saved(CHAIN, "other")
     before = Path(saved(CHAIN, "folder/reply.json")).read_bytes()
     source = open_source(name, fill_from=fill_from)
-    with pytest.raises(UsageError, match="is a source"):
+    with pytest.raises(UsageError, match="is also a source"):
         await export_tables(source, "events", "folder/reply.json")
     assert Path("folder/reply.json").read_bytes() == before

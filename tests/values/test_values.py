@@ -110,7 +110,7 @@ def test_the_limit_on_nesting_is_the_walkers(levels):
     expected = outcome(Plan("SCVal").walk, data)
     assert outcome(decode_xdr, "SCVal", data) == outcome(xdr_to_json, "SCVal", data) == expected
     assert outcome(to_python, data) == expected
-    assert (expected is None) == (levels < 2048)
+    assert (expected is None) == (levels <= 2048)
 
 
 def test_neither_values_nor_faults_leak():
