@@ -146,7 +146,7 @@ def _frames(ledger: Open, cuts: list[Cut]) -> list[Frame]:
             compressor.set_pledged_input_size(len(cut.table) + len(cut.records))
             head = compressor.compress(cut.table, compressor.FLUSH_BLOCK)
         packed.append((head, compressor.compress(cut.records, compressor.FLUSH_FRAME)))
-    return [Frame(cut.first, *parts, len(cut.table), *own) for cut, parts, own in zip(cuts, packed, found)]
+    return [Frame(cut.first, head, rest, len(cut.table), *own) for cut, (head, rest), own in zip(cuts, packed, found)]
 
 
 class LedgerPieces:

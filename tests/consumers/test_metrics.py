@@ -121,5 +121,5 @@ def test_a_scrape_does_not_migrate_an_older_store():
     before = Path(released_store("977d1fc/store", "old.db")).read_bytes()
     with contextlib.closing(metrics.Metrics(Endpoint("127.0.0.1", 0), Bytes(b""), Summary(), "old.db")) as served:
         served.stand_at(5, 0)
-        assert "headerlast_last_ledger 5" in httpx.get(f"http://{served.endpoint}").text
+        assert "headerlast_last_ledger 5" in httpx.get(f"http://127.0.0.1:{served.endpoint.port}").text
     assert Path("old.db").read_bytes() == before
