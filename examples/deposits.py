@@ -32,7 +32,8 @@ network, path = arguments.network, Path(arguments.source)
 if not network and (path.is_file() or path.is_dir()):
     network = next(iter(read(open_source(path)))).network
 network = network or (TESTNET if arguments.source == "testnet" else PUBNET)
-trust = arguments.trust or ("validators" if network in ("pubnet", "mainnet", "testnet", PUBNET, TESTNET) else None)
+public = network in (PUBNET, TESTNET) or network.lower() in ("pubnet", "mainnet", "testnet")
+trust = arguments.trust or ("validators" if public else None)
 
 db = sqlite3.connect(arguments.database)
 db.executescript(

@@ -14,6 +14,7 @@ import stellar_sdk as sdk
 from click.testing import CliRunner
 
 from headerlast.cli.commands.tx import tx as tx_command
+from headerlast.producers import Emulator
 from headerlast.stream import xdr_to_json
 from tests.support import classic
 from tests.support.building import T0, Bytes, address, emulated, encode, run_ingest
@@ -107,6 +108,13 @@ def test_a_source_that_is_no_file_of_ours_cannot_choose_the_network_of_deposits(
             process.communicate(data, timeout=60)
         with closing(sqlite3.connect("mine.db")) as db:
             assert (process.returncode, db.execute("SELECT amount FROM deposits").fetchall()) == (status, rows)
+
+
+@pytest.mark.parametrize("network", ["Pubnet", "MAINNET"])
+def test_deposits_on_pubnet_wait_for_a_validator_however_its_name_is_written(network):
+    Path("ledgers.bin").write_bytes(encode([Emulator(ledgers=2, network="pubnet").records()], None))
+    with start("deposits.py", "--network", network, "ledgers.bin", "mine.db", address("bob")) as process:
+        assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 0)
 
 
 def test_balances(ledgers):
