@@ -21,8 +21,8 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import DataError
-from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.ledger.verifier import Verifier
+from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.order import Order
 from headerlast.stream.wire.records import Trailer, TxRun
@@ -60,7 +60,7 @@ def _verify(db: Database, state: State, sequence: int, previous: Header | None) 
         for record in records_in(data, sequence):
             order.check(record)
             if isinstance(record, TxRun):
-                columns = Columns(record, opened, position, network)
+                columns = TxBatch(record, opened, position, network).columns
                 verifier.add(columns)
                 position += record.count
                 runs.append(transaction_entries(columns))

@@ -158,7 +158,8 @@ class EventFinder(Finder[EventPage]):
         begun: list[_Part] = []
         for place in places:
             head = heads.get(_piece_of(place), b"")
-            key = place, head[:_LABEL_BYTES], self._network, self._keys, self._with_proven
+            verified = self._state.archive.is_verified(place >> LEDGER_SHIFT)
+            key = place, head[:_LABEL_BYTES], self._network, self._keys, self._with_proven, verified
             parts = dict(tuple(_large_tables)).get(key)
             if parts is None:
                 if (table := _table_of(self._db, place, head)) is None:

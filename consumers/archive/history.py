@@ -158,7 +158,7 @@ class TransactionFinder(_HistoryFinder[Transaction]):
     def _rows_at(self, places: list[int]) -> list[Transaction]:
         parts, bodies = self._parts(places)
         cells = RowFilter().build(TRANSACTIONS, TRANSACTIONS.columns_of(Transaction), self._network, parts)
-        contexts = ((self._network, view.ledger.version, True) for view, _ in parts)
+        contexts = ((self._network, view.ledger.version, view.verified) for view, _ in parts)
         rows = TRANSACTIONS.rows(Transaction, cells, bodies, contexts)
         return [row for row, part in zip(rows, parts) if self._concerns(part)]
 

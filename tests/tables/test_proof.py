@@ -131,6 +131,7 @@ def test_deposits_are_what_others_provably_paid():
         (1, "mint", 7, None, 4711),
     ]
     assert [one.position for one in ledger.deposits({BOB}, contracts=name(USD))] == [1]
+    assert [(one.position, one.recipient) for one in ledger.deposits({ALICE, BOB})] == [(0, BOB), (1, BOB), (5, ALICE)]
     assert {(one.memo, one.memo_type) for one in ledger.transfers() if one.trade} == {(None, None)}
 
 
@@ -156,8 +157,28 @@ def test_a_store_calls_nothing_proven_that_came_in_unverified(db):
             [one for one in events if one.type != "fee"],
             store.transfers(sender, kinds="transfer"),
             [one for event in events for one in store.transaction(event.tx_hash).transfers(kinds="transfer")],
+            [one for tx in store.transactions(sender) for one in tx.transfers(kinds="transfer")],
         ):
             assert {(one.ledger, one.proven) for one in rows} == set(zip(sequences, [True, False, False, True]))
+        with pytest.raises(UsageError, match="not verified"):
+            next(store.transactions(sender, end=sequences[1])).deposits(sender)
+
+
+def test_what_one_store_has_proven_is_not_proven_in_another(monkeypatch):
+    monkeypatch.setattr("headerlast.consumers.archive.events._LARGE_BYTES", 0)  # whose rows are kept between queries
+    for verify in True, False:
+        run_ingest(Bytes(encode(paying_chain()[0][:1])), f"{verify}.db", verify=verify)
+        with Store(f"{verify}.db") as store:
+            assert {event.proven for event in store.events(types="contract")} == {verify}
+
+
+def test_check_finds_an_invented_payment_in_the_archive():
+    events = [event_for("transfer", XLM, ALICE, BOB, 10**13)]
+    forged = draft(sdk.Payment(BOB, XLM, UNITS), b"", classic.gains("bob", 7), events=events)
+    run_ingest(Bytes(encode([classic.Chain(b"classic").close(T0, [forged])])), "store.db", verify=False)
+    with Store("store.db") as store:
+        (problem,) = store.check()
+    assert "fails the classic events check: the events of transaction 0" in problem
 
 
 @pytest.mark.parametrize("verify", [True, False])
