@@ -14,8 +14,10 @@ from pathlib import Path
 import psycopg
 import pytest
 import trio
+from msgspec.structs import replace
 
 from headerlast.consumers import Meter, Store, backup, rebuild_meter, restore, retire_meter
+from headerlast.consumers.archive.pieces import records_in
 from headerlast.consumers.db.locations import connect, is_postgres
 from headerlast.consumers.db.postgres import Postgres
 from headerlast.consumers.db.schema import metering
@@ -25,6 +27,7 @@ from headerlast.consumers.store.migration import archive, readings, steps
 from headerlast.consumers.store.migration.old_formats import OLD_TABLES
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import DataError, HeaderlastError, UnavailableError
+from headerlast.stream.compression import zstd
 from tests.release.recorded import recorded, released_store, unpack
 from tests.support.building import Bytes, run_ingest
 from tests.support.marks import slow_on_postgres
@@ -254,6 +257,19 @@ def test_a_damaged_ledger_costs_the_archive_before_it_only_with_consent():
 def test_a_migration_hides_no_damage(damage):
     change(released_store(FORMAT_1, "store.db"), damage)
     cli("check", "--db", "store.db", expect=3)
+
+
+def test_a_ledger_that_an_earlier_release_took_without_the_checks_is_not_proven():
+    with as_it_is(released_store(FORMAT_2, "store.db")) as db:
+        piece = db.value("SELECT data FROM pieces WHERE id = 55 << 20")
+    first, *others = (record for run in records_in(piece, 55) for record in run)
+    forged = [replace(first, result=(1).to_bytes(8) + first.result[8:]), *others]
+    data = zstd.compress(b"".join(record.encode() for record in forged))
+    change("store.db", f"UPDATE pieces SET data = x'{data.hex()}' WHERE id = 55 << 20")
+    with Store("store.db") as store:
+        events = list(store.events(start=54, end=56))
+    assert {event.ledger for event in events} == {54, 55, 56}
+    assert {event.ledger for event in events if event.proven} == {54, 56}
 
 
 def test_what_an_overflow_left_in_format_1_is_understood():

@@ -1,4 +1,7 @@
-"""Cuts and indexes every archived ledger anew, with the code that `ingest` uses. An unchanged piece is not written."""
+"""Cuts and indexes every archived ledger anew, with the code that `ingest` uses. An unchanged piece is not written.
+
+The releases did not note which ledgers came in without the hash checks, so those are made again here.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +18,10 @@ from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.consumers.store.migration.old_formats import Progress
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.ledger.verifier import Verifier
 from headerlast.stream.limits import MIB
-from headerlast.stream.wire.records import TxRun, size_of
+from headerlast.stream.wire.header import Header
+from headerlast.stream.wire.records import Trailer, TxRun, size_of
 
 # One transaction takes up to so many ledgers, and ends with the one that reaches so many compressed bytes.
 LEDGERS_AT_ONCE, _BYTES_AT_ONCE = 64, 4 * MIB
@@ -32,6 +37,7 @@ class _Remade(Struct):
     ledger: StoredLedger
     pieces: dict[int, bytes]
     entries: list[bytes]
+    verified: bool
 
 
 def drop_index(db: Database, state: State, progress: Progress) -> Iterator[float]:
@@ -80,25 +86,40 @@ def _remake(sequence: int, stored: StoredLedger | None, old: dict[int, bytes], n
     if not stored:
         raise damaged(sequence)
     opened, close = stored.open_and_close()
-    made, pieces, trailers, position, size = LedgerPieces(opened), [], [], 0, 0
+    made, pieces, runs, trailers, position, size = LedgerPieces(opened), [], [], [], 0, 0
     for record in (record for data in old.values() for record in records_in(data, sequence)):
         if isinstance(record, TxRun):
-            columns = Columns(record, opened, position, network, check_events=False, bytes_before=size)
-            pieces += made.add(take_batch(columns))
+            runs.append(Columns(record, opened, position, network, bytes_before=size))
+            pieces += made.add(take_batch(runs[-1]))
             position, size = position + record.count, size + size_of(record)
-        else:
-            trailers.append(record.encode())
+        elif isinstance(record, Trailer):
+            trailers.append(record)
     ledger = StoredLedger.of(opened, close, len(trailers))
     counted = stored.records[len(ledger.records) :]
     if position != opened.tx_count or counted not in (b"", _TRAILERS_MARK + len(trailers).to_bytes(4)):
         raise damaged(sequence)
     pieces += made.finish()
-    pieces += [trailers_piece(sequence, position, trailers)] if trailers else []
-    return _Remade(ledger, dict(pieces), made.entries)
+    pieces += [trailers_piece(sequence, position, [one.encode() for one in trailers])] if trailers else []
+    verified = _passes(Verifier(opened, None, network), runs, trailers, close.header)
+    return _Remade(ledger, dict(pieces), made.entries, verified)
+
+
+def _passes(verifier: Verifier, runs: list[Columns], trailers: list[Trailer], header: Header) -> bool:
+    try:
+        for columns in runs:
+            verifier.add(columns)
+        for record in trailers:
+            verifier.note(record)
+        verifier.close(header)
+    except DataError:
+        return False
+    return True
 
 
 def _save(db: Database, state: State, remade: _Remade, old: dict[int, bytes]) -> None:
     ledger = remade.ledger
+    if not remade.verified:
+        state.archive.note_unverified(ledger.sequence)
     if remade.pieces != old:
         ids = piece_id(ledger.sequence, 0), piece_id(ledger.sequence, POSITION_MASK)
         db.query("DELETE FROM pieces WHERE id BETWEEN ? AND ?", *ids)
