@@ -52,4 +52,4 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Meter {{ $labels.meter }} has {{ $value }} silent devices. See `headerlast series --silent 1d`."
+          summary: "Meter {{ $labels.meter }} has {{ $value }} silent devices. Give its max_silence to `headerlast series --silent`."

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import trio
+from msgspec import Struct
 
 from headerlast.consumers.archive.lookup import first_archived_since
 from headerlast.consumers.db.database import LockedError, NoStoreError
@@ -92,30 +93,25 @@ def open_draft(folder: Path, plan: RebuildPlan) -> Iterator[Draft]:
                 shutil.rmtree(folder)
 
 
-class Filler:
-    """Brings a draft to its store's tip. `options` are passed on to `ingest`."""
+class Filler(Struct):
+    """Brings a draft to the tip of the store at `location`. `options` are passed on to `ingest`."""
 
-    def __init__(
-        self,
-        location: Location,
-        store: Readers,
-        plan: RebuildPlan,
-        draft: Draft,
-        source: Source | None,
-        scheduler: str | None,
-        options: dict[str, Any],
-    ) -> None:
-        self._location, self._store, self._plan, self._draft = location, store, plan, draft
-        self._source, self._scheduler, self._options = source, scheduler, options
-        self._passes = 0
-        self._reviewed = False
+    location: Location
+    store: Readers
+    plan: RebuildPlan
+    draft: Draft
+    source: Source | None
+    scheduler: str | None
+    options: dict[str, Any]
+    _passes: int = 0
+    _reviewed: bool = False
 
     async def catch_up(self) -> None:
         """To the ledger that is the tip now. A later call prefers the archive, which has it before anyone else."""
         if not self._reviewed:
             await trio.to_thread.run_sync(self._review)
         stored, built = await trio.to_thread.run_sync(self._look)
-        tip, source, start = _last(stored), self._source, self._plan.start
+        tip, source, start = _last(stored), self.source, self.plan.start
         if isinstance(start, int) and start > tip:
             raise _too_late(tip)
         spent = source and self._passes and (not source.repeatable or _last(built) + 1 in stored.archived)
@@ -129,40 +125,40 @@ class Filler:
             if isinstance(wanted, int) and max(wanted, FIRST_LEDGER) < stored.archived.start:
                 raise gap(wanted, stored.archived.start - 1, "the store's archive starts later", _GAP_HINT)
             start = await trio.to_thread.run_sync(self._in_archive, start)
-            built = await self._read(ArchiveSource(self._location), start, stored, built)
+            built = await self._read(ArchiveSource(self.location), start, stored, built)
         if not built.tip:
             raise _too_late(tip)
 
     def _review(self) -> None:
         """What an earlier run left is of no use if it starts too late, or if the store was put back behind it."""
-        self._reviewed, left = True, self._draft.state()
-        if left.tip and (left.tip.sequence > self._plan.tip or self._shortfall(left)):
-            self._draft.clear()
+        self._reviewed, left = True, self.draft.state()
+        if left.tip and (left.tip.sequence > self.plan.tip or self._shortfall(left)):
+            self.draft.clear()
         elif left.tip:
-            _log.info("the rebuild of %s goes on after ledger %d", self._plan.meter.name, left.tip.sequence)
+            _log.info("the rebuild of %s goes on after ledger %d", self.plan.meter.name, left.tip.sequence)
 
     def _shortfall(self, built: State) -> RefusedError | None:
-        with self._store.snapshot() as (db, stored):
-            return self._plan.shortfall(db, stored, built)
+        with self.store.snapshot() as (db, stored):
+            return self.plan.shortfall(db, stored, built)
 
     def _in_archive(self, start: Bound | None) -> Bound | None:
         """A rebuild from a time takes what the archive has of it. The plan tells whether that is enough."""
         if not isinstance(start, datetime):
             return start
-        with self._store.snapshot() as (db, stored):
+        with self.store.snapshot() as (db, stored):
             return first_archived_since(db, stored, int(start.timestamp())) or start
 
     def _usual_start(self, stored: State) -> int:
-        old = self._plan.old
+        old = self.plan.old
         return min(filter(None, (stored.first_ledger, old.ledgers.start if old else None)))
 
     async def _read_source(self, source: Source, stored: State, built: State) -> State:
         """Unless a ledger is given as the start, a source that begins after it is read from its own first ledger."""
-        start = self._plan.start or self._usual_start(stored)
+        start = self.plan.start or self._usual_start(stored)
         try:
             return await self._read(source, start, stored, built)
         except GapError as error:
-            later = source.finite if isinstance(start, datetime) else not self._plan.start and error.ledger == start
+            later = source.finite if isinstance(start, datetime) else not self.plan.start and error.ledger == start
             if built.tip or not (later and source.repeatable):
                 raise
         return await self._read(source, None, stored, built)
@@ -172,8 +168,8 @@ class Filler:
 
         def check_first(committed: object) -> None:
             nonlocal unchecked
-            if unchecked and (refusal := self._shortfall(self._draft.state())):
-                self._draft.wanted = False
+            if unchecked and (refusal := self._shortfall(self.draft.state())):
+                self.draft.wanted = False
                 raise refusal
             unchecked = False
 
@@ -182,7 +178,7 @@ class Filler:
         try:
             await ingest(
                 source,
-                self._draft.path,
+                self.draft.path,
                 raw_retention=raw,
                 hourly_retention=max(hourly, raw),
                 yes=True,
@@ -191,35 +187,35 @@ class Filler:
                 start=None if built.tip else start,
                 end=_last(stored),
                 on_commit=check_first,
-                scheduler=None if self._passes else self._scheduler,
-                **self._options,
+                scheduler=None if self._passes else self.scheduler,
+                **self.options,
             )
         except GapError as error:
             raise _with_hint(error, _GAP_HINT) from None
         except DataError as error:
             if not (built.tip and error.ledger in (_last(built), _last(built) + 1)):
                 raise
-            hint = f"If the rebuild began from a wrong source, delete {self._draft.folder} to begin anew."
+            hint = f"If the rebuild began from a wrong source, delete {self.draft.folder} to begin anew."
             raise _with_hint(error, hint) from None
         self._passes += 1
         return (await trio.to_thread.run_sync(self._look))[1]
 
     def _prepare(self) -> None:
-        self._draft.clear()
-        with contextlib.closing(connect(self._draft.path, write=True)) as db:
-            self._plan.prepare(db)
+        self.draft.clear()
+        with contextlib.closing(connect(self.draft.path, write=True)) as db:
+            self.plan.prepare(db)
 
     def _look(self) -> tuple[State, State]:
         """The store's state and the draft's. A draft that the store contradicts is dropped."""
-        built = self._draft.state()
-        with self._store.snapshot() as (db, stored):
+        built = self.draft.state()
+        with self.store.snapshot() as (db, stored):
             if not built.tip:
                 return stored, built
             last, same = built.tip.sequence, stored.ledger(db, built.tip.sequence)
             following = stored.ledger(db, last + 1)
         known = same.header.hash if same else following.header.previous_hash if following else None
         if known not in (None, built.tip.header.hash):
-            self._draft.clear()
+            self.draft.clear()
             raise DataError(
                 f"ledger {last} fails the chain check: the store has it under another hash",
                 ledger=last,
