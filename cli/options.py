@@ -66,6 +66,8 @@ db = click.option(
     metavar="DB",
     help="A SQLite path or a postgresql:// URL.",
 )
+start = click.option("--start", type=parsed("ledger|date", bound), help="The first ledger, or the time to start from.")
+end = click.option("--end", type=parsed("ledger|date", bound), help="The last ledger, or the time to stop before.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 speed = click.option("--speed", type=parsed("x|max", _speed), default="1", help="Times real time, or max.")

@@ -11,12 +11,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from headerlast.cli.options import bound, parsed, together
+from headerlast.cli.options import end, start, together
 from headerlast.producers import open_source
 from headerlast.producers.sources import assign_headers
 from headerlast.stream.errors import UsageError
 
 _SOURCE, _FILL_FROM = "HEADERLAST_SOURCE", "HEADERLAST_FILL_FROM"
+_OPTIONS = "follow", "fill_from", "tls_ca", "tls_cert", "tls_key"
 
 
 class _Name(click.types.StringParamType):
@@ -33,11 +34,22 @@ class _Header(click.types.StringParamType):
         return [line for line in value.splitlines() if line.strip()]
 
 
+def _opening(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `source` in place of the arguments and flags that describe it."""
+
+    @functools.wraps(command)
+    def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
+        options = {name: flags.pop(name) for name in _OPTIONS if name in flags}
+        headers = _headers(header, [*sources, *options.get("fill_from", ())])
+        command(source=open_source(*sources, headers=headers, **options) if sources else None, **flags)
+
+    return run
+
+
 certificate = together(
     click.option("--tls-cert", metavar="FILE", help="The certificate to show over tls://."),
     click.option("--tls-key", metavar="FILE", help="Its key, unless that file holds it too."),
 )
-_START = click.option("--start", type=parsed("ledger|date", bound), help="The first ledger, or the time to start from.")
 _ACCESS = together(
     click.option(
         "--header",
@@ -50,11 +62,13 @@ _ACCESS = together(
     ),
     click.option("--tls-ca", metavar="FILE", help="The authority of a tls:// source, in place of the system's."),
     certificate,
+    _opening,
 )
-_FLAGS = together(
+# The command is given `source`, `start`, `end` and `network`.
+with_source = together(
     click.argument("sources", metavar="SOURCE...", type=_Name(), nargs=-1, required=True, envvar=_SOURCE),
-    _START,
-    click.option("--end", type=parsed("ledger|date", bound), help="The last ledger, or the time to stop before."),
+    start,
+    end,
     click.option(
         "--network", help="pubnet (mainnet), testnet, futurenet, standalone or a passphrase. Usually worked out."
     ),
@@ -72,33 +86,9 @@ _FLAGS = together(
     ),
     _ACCESS,
 )
-
-
-def with_source(command: Callable[..., None]) -> Callable[..., None]:
-    """The command is given `source`, `start`, `end` and `network`."""
-
-    @functools.wraps(command)
-    def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
-        options = {name: flags.pop(name) for name in ("follow", "fill_from", "tls_ca", "tls_cert", "tls_key")}
-        headers = _headers(header, [*sources, *options["fill_from"]])
-        command(source=open_source(*sources, headers=headers, **options), **flags)
-
-    return _FLAGS(run)
-
-
-def with_optional_source(command: Callable[..., None]) -> Callable[..., None]:
-    """The command is given `source`, which may be None, and `start`.
-
-    It takes no source from the environment, since that one may be the pipe that a running `ingest` reads.
-    """
-
-    @functools.wraps(command)
-    def run(sources: tuple[str, ...], header: tuple[str, ...], **flags: Any) -> None:
-        options = {name: flags.pop(name) for name in ("tls_ca", "tls_cert", "tls_key")}
-        headers = _headers(header, sources)
-        command(source=open_source(*sources, headers=headers, **options) if sources else None, **flags)
-
-    return together(click.argument("sources", metavar="[SOURCE]...", nargs=-1), _START, _ACCESS)(run)
+# The command is given `source`, which may be None, and `start`. It takes no source from the environment, since that one
+# may be the pipe that a running `ingest` reads.
+with_optional_source = together(click.argument("sources", metavar="[SOURCE]...", nargs=-1), start, _ACCESS)
 
 
 def _headers(lines: Sequence[str], names: Sequence[str]) -> dict[str, str]:

@@ -11,12 +11,11 @@ import msgspec
 
 from headerlast.cli import options, printing
 from headerlast.consumers.archive.events import EventPage
-from headerlast.consumers.archive.paging import Extent, Limit
+from headerlast.consumers.archive.paging import EVENT_ID, Extent, Limit
 from headerlast.consumers.archive.queries import event_pages
 from headerlast.consumers.json_forms import b64
 from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.tables.filters import RowFilter
-from headerlast.stream.tables.ids import parse_event_id
 from headerlast.stream.times import format_time
 
 _COLUMNS = (
@@ -27,7 +26,7 @@ _WRITTEN: dict[str, Any] = {"close_time": format_time, "topics": msgspec.Raw, "d
 
 
 def _start(text: str) -> Limit:
-    return text if parse_event_id(text.strip()) else options.bound(text)
+    return text if EVENT_ID.fullmatch(text.strip()) else options.bound(text)
 
 
 @click.command()
@@ -45,9 +44,7 @@ def _start(text: str) -> Limit:
     type=options.parsed("ledger|date|id", _start),
     help="The first ledger, the time to start from, or the id that all events must follow.",
 )
-@click.option(
-    "--end", type=options.parsed("ledger|date", options.bound), help="The last ledger, or the time to stop before."
-)
+@options.end
 @click.option("--newest-first", is_flag=True, help="Begin at the end, and go back.")
 @click.option("--after", metavar="ID", help="Go on after this event, in either order.")
 @click.option("--follow", is_flag=True, help="Wait for new ledgers. Without --start, begin with the next one.")

@@ -26,12 +26,8 @@ _PAGE_ROWS = 100
 @click.option(
     "--kind", "kinds", multiple=True, metavar="KIND", help="Only transfer, mint, burn, clawback or fee. Repeatable."
 )
-@click.option(
-    "--start", type=options.parsed("ledger|date", options.bound), help="The first ledger, or the time to start from."
-)
-@click.option(
-    "--end", type=options.parsed("ledger|date", options.bound), help="The last ledger, or the time to stop before."
-)
+@options.start
+@options.end
 @click.option("--oldest-first", is_flag=True, help="Begin at the start, and go forwards.")
 @click.option("--after", metavar="ID", help="Go on after this row, in either order.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after this many rows.")

@@ -25,7 +25,7 @@ from headerlast.consumers.api.pools import ServedStore
 from headerlast.consumers.api.rpc.call import Form
 from headerlast.consumers.api.rpc.events import event_replies
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.events import EventPage, either, read_page
+from headerlast.consumers.archive.events import EventFinder, EventPage, either
 from headerlast.consumers.archive.paging import EventId, check_held, gone
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
@@ -98,7 +98,7 @@ def read_stored(db: Database, state: State, channel: Channel, after: EventId | N
     if not (ledgers := range(after.next_ledger, held.stop)):
         return None
     if channel.filter:
-        page = read_page(db, state, [channel.filter], after, held.stop, PAGE_MESSAGES, _PAGE_BYTES)
+        page = EventFinder(db, state, [channel.filter], PAGE_MESSAGES, _PAGE_BYTES).page_after(after, held.stop)
         return Chunk(page.last, b"".join(_text(one.id, one) for one in event_replies(page, json=channel.json)))
     ledgers = ledgers[:PAGE_MESSAGES]
     return Chunk(EventId.end_of(ledgers[-1]), b"".join(_ledger_message(db, state, channel, n)[1] for n in ledgers))
@@ -117,7 +117,7 @@ def _read_ledger(db: Database, state: State, channels: Collection[Channel], sequ
     asked = list(filters.values()) if len(filters) <= _MAX_INDEXED_FILTERS else [RowFilter()]
     after = EventId.end_of(sequence - 1)
     while after.next_ledger == sequence:
-        page = read_page(db, state, asked, after, sequence + 1, sys.maxsize, sys.maxsize)
+        page = EventFinder(db, state, asked, sys.maxsize, sys.maxsize).page_after(after, sequence + 1)
         after, rows = page.last, range(len(page.cells))
         for json in {channel.json for channel in filters}:
             masks = {channel: one.mask(EVENTS, page.cells) for channel, one in filters.items() if channel.json == json}

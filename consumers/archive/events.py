@@ -64,23 +64,6 @@ class EventPage(Struct, frozen=True):
         return [self.cells.objects(EVENTS[name], as_text=as_text) for name in names]
 
 
-def read_page(
-    db: Database,
-    state: State,
-    filters: Sequence[RowFilter],
-    after: EventId,
-    stop: int,
-    limit: int,
-    room: int = MIB,
-    *,
-    with_proven: bool = True,
-) -> EventPage:
-    """The events past an id and before the ledger `stop`, as `EventFinder` finds them."""
-    check_held(state, after)
-    finder = EventFinder(db, state, filters, limit, room, with_proven=with_proven)
-    return finder.read(Between(after, EventId.end_of(stop - 1)))[0]
-
-
 def either(masks: Sequence[bytes | None], rows: int) -> bytes:
     """The mask of the rows that pass any of the masks that filters gave."""
     given = [mask for mask in masks if mask is not None]
@@ -117,6 +100,11 @@ class EventFinder(Finder[EventPage]):
         keys = [_contract_keys(one, self._network) for one in filters]
         self._keys = None if None in keys else frozenset(key for some in keys for key in some or ())
         self._proven: dict[int, list[bytes]] = {}
+
+    def page_after(self, after: EventId, stop: int) -> EventPage:
+        """The events past an id and before the ledger `stop`."""
+        check_held(self._state, after)
+        return self.read(Between(after, EventId.end_of(stop - 1)))[0]
 
     def _search(self, ledgers: range) -> index.Search:
         return _any_of([_in_index(self._db, ledgers, one, self._network) for one in self._filters])

@@ -5,6 +5,7 @@ query is the ids between two others, and each page moves one of those. So no rea
 page to the next, and ledgers that arrive meanwhile can't make it repeat or skip a row.
 """
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.source import bound_of
-from headerlast.stream.tables.ids import LAST_TRANSACTION, Stage, event_id, parse_event_id
+from headerlast.stream.tables.ids import LAST_TRANSACTION, Stage
 from headerlast.stream.times import format_time, parse_time
 
 _Page = TypeVar("_Page")
@@ -36,6 +37,7 @@ _STEP_LEDGERS = 2500
 _STEP_PLACES = 512
 _WAIT_SECONDS = 1
 LAST_WORD = 0xFFFF_FFFF
+EVENT_ID = re.compile(r"([0-9]{19})-([0-9]{10})")
 
 
 class EventId(NamedTuple):
@@ -45,12 +47,12 @@ class EventId(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return event_id(self.toid, self.number)
+        return f"{self.toid:019}-{self.number:010}"
 
     @classmethod
     def parse(cls, text: str) -> "EventId":
-        if parts := parse_event_id(text):
-            return cls(*parts)
+        if match := EVENT_ID.fullmatch(text):
+            return cls(int(match[1]), int(match[2]))
         raise UsageError(f"{text[:80]!r} is not an event id: one has 19 digits, a hyphen and 10 digits")
 
     @classmethod
@@ -198,7 +200,7 @@ class Extent(Struct, frozen=True):
     def of(cls, start: Limit, end: Limit, after: str | None, newest_first: bool) -> Self:
         start, end = _limit_of(start), _limit_of(end)
         low = EventId.end_of(start - 1) if isinstance(start, int) else None
-        if isinstance(start, str) and parse_event_id(start):
+        if isinstance(start, str) and EVENT_ID.fullmatch(start):
             low = EventId.parse(start)
         since = None if start is None or isinstance(start, int) or low else parse_time(start)
         until = None if end is None or isinstance(end, int) else parse_time(end)

@@ -36,14 +36,9 @@ def connect(location: Location, *, write: bool, outdated: bool = False) -> Datab
                 db.create_store(TABLES, FORMAT)
                 State().save(db)
         if db.outdated and not outdated:
-            raise needs_migration(db.name)
+            hint = "Run `headerlast status` on it, which migrates it."
+            raise UnavailableError(f"{db.name} has an older store format", hint=hint)
     except BaseException:
         db.close()
         raise
     return db
-
-
-def needs_migration(name: str) -> UnavailableError:
-    return UnavailableError(
-        f"{name} has an older store format", hint="Run `headerlast status` on it, which migrates it."
-    )

@@ -7,10 +7,11 @@ pipe or a socket.
 import contextlib
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.locations import Location, connect, needs_migration
+from headerlast.consumers.db.locations import Location, connect
 from headerlast.consumers.db.state import State, stored_text
 from headerlast.stream.errors import UnavailableError, UsageError
 
@@ -22,7 +23,7 @@ _SQLITE_POLL_SECONDS, _POSTGRES_POLL_SECONDS = 0.002, 0.005
 Review = Callable[[Database, State], object]
 
 
-class Readers:
+class Readers(ABC):
     """Any number of threads may share this. It opens as many connections as are in use at once."""
 
     def __init__(self, location: Location) -> None:
@@ -42,9 +43,9 @@ class Readers:
         if self._outdated:
             self._readable, self._outdated = self._migrated(review), False
 
+    @abstractmethod
     def _migrated(self, review: Review | None) -> Location:
-        """Where the store can be read in the present format. `StoreReaders` can bring it there."""
-        raise needs_migration("the store")
+        """Bring the store to the present format, and return where it can then be read."""
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[tuple[Database, State]]:

@@ -27,7 +27,33 @@ class StoreReaders(Readers):
     """Their first snapshot of an older store migrates it."""
 
     def _migrated(self, review: Review | None) -> Location:
-        return _make_readable(self.location, review)
+        """Where the store can be read in the present format. A backup stays as it is, since it is the way back."""
+        location, path = self.location, real_path(self.location)
+        if not is_postgres(location) and (kind_of(path) is Kind.BACKUP or not is_writable(path)):
+            return _lasting_copy(path, os.stat(path).st_ctime_ns)
+        deadline = time.monotonic() + GRACE_SECONDS
+        while True:
+            with contextlib.closing(connect(location, write=False, outdated=True)) as seen:
+                if not seen.outdated:
+                    return location
+            try:
+                db = lock(location)
+            except LockedError:
+                if time.monotonic() < deadline:
+                    time.sleep(_RETRY_SECONDS)
+                    continue
+                hint = "Stop the `ingest` of the earlier release. This release's migrates it with its first ledger."
+                raise _not_migrated(seen, "another writer has it", hint) from None
+            except (UnavailableError, UsageError) as error:
+                raise _not_migrated(seen, error.message) from None
+            with contextlib.closing(db):
+                try:
+                    migrate(db, review)
+                except ConnectionLostError:
+                    raise
+                except UnavailableError as error:
+                    raise _not_migrated(seen, error.message) from None
+            return location
 
 
 def lock(location: Location) -> Database:
@@ -52,36 +78,6 @@ def _is_migrating(location: Location) -> bool:
     with contextlib.suppress(NoStoreError), contextlib.closing(connect(location, write=False, outdated=True)) as db:
         return db.outdated and db.format_version() == FORMAT
     return False  # the other writer is just creating it
-
-
-def _make_readable(location: Location, review: Review | None) -> Location:
-    """Where the store can be read in the present format. A backup stays as it is, since it is the way back."""
-    path = real_path(location)
-    if not is_postgres(location) and (kind_of(path) is Kind.BACKUP or not is_writable(path)):
-        return _lasting_copy(path, os.stat(path).st_ctime_ns)
-    deadline = time.monotonic() + GRACE_SECONDS
-    while True:
-        with contextlib.closing(connect(location, write=False, outdated=True)) as seen:
-            if not seen.outdated:
-                return location
-        try:
-            db = lock(location)
-        except LockedError:
-            if time.monotonic() < deadline:
-                time.sleep(_RETRY_SECONDS)
-                continue
-            hint = "Stop the `ingest` of the earlier release. This release's migrates the store with its first ledger."
-            raise _not_migrated(seen, "another writer has it", hint) from None
-        except (UnavailableError, UsageError) as error:
-            raise _not_migrated(seen, error.message) from None
-        with contextlib.closing(db):
-            try:
-                migrate(db, review)
-            except ConnectionLostError:
-                raise
-            except UnavailableError as error:
-                raise _not_migrated(seen, error.message) from None
-        return location
 
 
 def _not_migrated(db: Database, cause: str, hint: str | None = None) -> UnavailableError:

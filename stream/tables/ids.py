@@ -8,11 +8,9 @@ The first and the last stage have one TOID each for the whole ledger. The index 
 all the transactions before it. Where those are not at hand, it is the position of the event's transaction.
 """
 
-import re
 from enum import IntEnum
 
 LAST_TRANSACTION, LAST_OPERATION = 0xFFFFF, 0xFFF
-_ID = re.compile(r"([0-9]{19})-([0-9]{10})")
 
 
 class Stage(IntEnum):
@@ -21,13 +19,3 @@ class Stage(IntEnum):
     FEES = 0
     TRANSACTIONS = 1
     REFUNDS = 2
-
-
-def event_id(toid: int, index: int) -> str:
-    return "%019d-%010d" % (toid, index)  # noqa: UP031 (half the time of an f-string)
-
-
-def parse_event_id(text: str) -> tuple[int, int] | None:
-    """The TOID and the index, or None if the text is no id. The ledger is `toid >> 32`."""
-    match = _ID.fullmatch(text)
-    return (int(match[1]), int(match[2])) if match else None

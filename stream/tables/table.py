@@ -124,8 +124,10 @@ class Table(Struct, frozen=True, dict=True, eq=False):
     def _by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns + self.hidden}
 
+    @functools.cache  # noqa: B019
     def columns_of(self, kind: type[Row]) -> list[Column]:
-        return _columns_of(self, kind)
+        names = _dataclass_fields(kind)
+        return [Column(name, Form.BYTES, of=name[:-4]) if name.endswith("_xdr") else self[name] for name in names]
 
     def rows(self, kind: type[_Row], cells: Cells, *more: Any) -> Iterator[_Row]:
         """`more` are iterables, with the values of the row's private fields."""
@@ -155,9 +157,3 @@ class Table(Struct, frozen=True, dict=True, eq=False):
             for kind, buffers in zip(self.schema.types, cells.buffers(self.columns))
         ]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
-
-
-@functools.cache
-def _columns_of(table: Table, kind: type[Row]) -> list[Column]:
-    names = _dataclass_fields(kind)
-    return [Column(name, Form.BYTES, of=name[:-4]) if name.endswith("_xdr") else table[name] for name in names]

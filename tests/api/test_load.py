@@ -19,7 +19,7 @@ from headerlast.consumers.api.pools import Pool, Pools
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.db import sqlite
 from headerlast.consumers.db.locations import connect
-from headerlast.consumers.db.readers import Readers
+from headerlast.consumers.store.opening import StoreReaders
 from headerlast.producers import Emulator
 from headerlast.stream.limits import MIB
 from tests.support.building import run_ingest
@@ -172,7 +172,7 @@ def test_the_wal_stays_bounded_beside_three_readers_that_always_overlap(seconds)
                 done.wait(seconds)
 
     with (
-        contextlib.closing(Readers("store.db")) as readers,
+        contextlib.closing(StoreReaders("store.db")) as readers,
         contextlib.closing(connect("store.db", write=True)) as writer,
         ThreadPoolExecutor(3) as pool,
     ):

@@ -8,7 +8,7 @@ import stellar_sdk as sdk
 
 from headerlast.consumers import Store, read
 from headerlast.consumers.archive import queries
-from headerlast.consumers.archive.events import read_page
+from headerlast.consumers.archive.events import EventFinder
 from headerlast.consumers.archive.paging import EventId
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
@@ -37,7 +37,7 @@ def agree(db, events, rng, rounds):
             with store._readers.snapshot() as (connection, state):
                 paged = []
                 while after.next_ledger < min(end, state.archived.stop):
-                    page = read_page(connection, state, filters, after, end, 500)
+                    page = EventFinder(connection, state, filters, 500).page_after(after, end)
                     paged, after = [*paged, *page.events()], page.last
                 assert paged == matching
             found += bool(expected) + bool(matching)

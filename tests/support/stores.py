@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from headerlast.consumers import Store
 from headerlast.consumers.archive import lookup
-from headerlast.consumers.archive.events import read_page
+from headerlast.consumers.archive.events import EventFinder
 from headerlast.consumers.archive.paging import EventId
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.state import State
@@ -95,7 +95,8 @@ def _events(connection, state):
     """Each ledger's events as the index finds them. How far its segments have merged makes no difference."""
     after, events = EventId.end_of(state.archived.start - 1), []
     while after.next_ledger in state.archived:
-        page = read_page(connection, state, [RowFilter()], after, state.archived.stop, 10_000, with_proven=False)
+        finder = EventFinder(connection, state, [RowFilter()], 10_000, with_proven=False)
+        page = finder.page_after(after, state.archived.stop)
         events += zip(*page.columns("ledger", "id", "tx_hash", "xdr"))
         after = page.last
     return {ledger: sha256(repr(list(own)).encode()).hexdigest() for ledger, own in groupby(events, lambda row: row[0])}

@@ -18,7 +18,7 @@ from headerlast.consumers.api.rpc.call import (
     RpcError,
     Uint32,
 )
-from headerlast.consumers.archive.events import EventPage, read_page
+from headerlast.consumers.archive.events import EventFinder, EventPage
 from headerlast.consumers.archive.paging import EventId
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.tables.filters import RowFilter, Topics
@@ -144,7 +144,8 @@ def get_events(backend: Backend, params: EventsParams) -> Json:
                 raise RpcError(INVALID_REQUEST, message)
             end = end or min(start + MAX_SCANNED_LEDGERS, held.stop, params.end_ledger or held.stop)
             ends = ends or call.ends(str)
-            page = read_page(call.db, call.state, filters, after, end, limit - len(found), room, with_proven=False)
+            finder = EventFinder(call.db, call.state, filters, limit - len(found), room, with_proven=False)
+            page = finder.page_after(after, end)
         found += event_replies(page, json=params.form().json)
         after, room = page.last, page.room
         if not room or time.monotonic() > deadline:
