@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from headerlast.stream.ledger.columns import HASH_BYTES, Columns
 from headerlast.stream.tables.catalog import TRANSACTIONS
-from headerlast.stream.tables.events import events_xdr
 from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.tables.methods import Contents, Part
 from headerlast.stream.tables.table import Row
@@ -90,10 +89,6 @@ class Transaction(Row, Contents, frozen=True, dict=True, gc=True):
         from stellar_sdk import xdr as sdk
 
         return sdk.TransactionMeta.from_xdr_bytes(self.record.meta)
-
-    def events_xdr(self) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:
-        """Each operation's events, the transaction's own (fees), and the diagnostic ones."""
-        return events_xdr(self.record.meta)
 
 
 def transactions(columns: Columns) -> Iterator[Transaction]:

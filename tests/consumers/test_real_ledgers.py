@@ -5,6 +5,7 @@ import pytest
 
 from headerlast.consumers import Consumer, Meter, Store
 from headerlast.producers import open_source
+from headerlast.stream.tables.events import events_xdr
 from tests.support.building import run_ingest
 from tests.support.marks import slow_on_postgres
 from tests.support.stores import contents, status, totals
@@ -39,7 +40,7 @@ def test_pubnet_gives_its_transfers_and_every_transaction(db, ledgers, pubnet_lc
             )
             found += (
                 "" if tx.record.base_fee is None else tx.record.base_fee,
-                sum(map(len, tx.events_xdr()[0])),
+                sum(map(len, events_xdr(tx.record.meta)[0])),
             )
             assert list(map(str, found)) == list(row.values())
             if row["inner_hash"]:

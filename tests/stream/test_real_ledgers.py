@@ -12,6 +12,7 @@ from headerlast.consumers import Consumer
 from headerlast.producers import open_source, publish
 from headerlast.stream import DataError
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
+from headerlast.stream.tables.events import events_xdr
 from headerlast.stream.xdr.plan import Plan
 from tests.support.building import run_consume
 from tests.support.processes import cli
@@ -27,7 +28,7 @@ class Counter(Consumer):
         self.counts = {"operation_events": 0, "upgrades": 0, "evicted_keys": 0}
 
     def transactions(self, batch):
-        self.counts["operation_events"] += sum(len(events) for tx in batch for events in tx.events_xdr()[0])
+        self.counts["operation_events"] += sum(len(events) for tx in batch for events in events_xdr(tx.record.meta)[0])
 
     def upgrade(self, upgrade):
         self.counts["upgrades"] += 1

@@ -6,6 +6,7 @@ import stellar_sdk as sdk
 from stellar_sdk import xdr
 
 from headerlast.stream import decode_xdr
+from headerlast.stream.tables.events import events_xdr
 from headerlast.stream.xdr.scval import VALUE
 
 NATIVE = "native"
@@ -232,7 +233,7 @@ def agrees(ledger, network=None):
             )
             for one in tx.changes()
         ] == changes
-        of_operations, fees, _ = tx.events_xdr()
+        of_operations, fees, _ = events_xdr(tx.record.meta)
         events = [(n, one) for n, own in enumerate(of_operations) for one in own if tx.successful]
         events = [(n, one) for n, one in events if event_parts(one)[1] != 2] + [(None, one[4:]) for one in fees]
         found = sorted(tx.events(types=None), key=lambda event: event.operation is None)
