@@ -253,6 +253,7 @@ def pages(
 
     if follow and extent.newest_first:
         raise UsageError("choose one of `follow=True` and `newest_first=True`")
+    readers.migrate(extent.ids)
     with readers.snapshot() as (db, state):
         extent.ids(db, state)
     if not follow:

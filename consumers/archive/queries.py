@@ -112,6 +112,7 @@ class ArchiveQueries(Queries):
         if limit < 1:
             raise UsageError("the limit must be 1 or more")
         party, extent = Party.of(account, contracts, kinds), _extent(start, end, after, newest_first)
+        self._readers.migrate(extent.ids)
         with self._readers.snapshot() as (db, state):
             return _FINDERS[of](db, state, party, limit).read(extent.ids(db, state))[0]
 

@@ -29,7 +29,7 @@ from headerlast.producers import Emulator, open_source
 from headerlast.stream import DataError, HeaderlastError, UnavailableError
 from headerlast.stream.compression import zstd
 from tests.release.recorded import recorded, released_store, unpack
-from tests.support.building import Bytes, run_ingest
+from tests.support.building import Bytes, address, run_ingest
 from tests.support.marks import slow_on_postgres
 from tests.support.processes import cli
 from tests.support.stores import contents, rows, status
@@ -155,6 +155,11 @@ def test_a_command_that_fails_does_not_migrate(name, db):
     with as_it_is(db) as connection, connection.transaction():
         following = steps.state_of(connection).tip.sequence + 1
     opened = cli("convert", "-", "--start", following, "--end", following, stdin=chain).raw
+
+    def ask(query):
+        with Store(db) as store:
+            query(store)
+
     for command in (
         lambda: retire_meter("nosuch", db),
         lambda: trio.run(rebuild_meter, "nosuch", db),
@@ -164,6 +169,8 @@ def test_a_command_that_fails_does_not_migrate(name, db):
         lambda: run_ingest(Emulator(ledgers=70, seed=99), db),
         lambda: run_ingest(Bytes(opened[:-50]), db),
         lambda: run_ingest(open_source("nosuch.records"), db),
+        lambda: ask(lambda store: store.events(start=3)),
+        lambda: ask(lambda store: store.history(address("anyone"), start=3)),
     ):
         with pytest.raises(HeaderlastError):
             command()
