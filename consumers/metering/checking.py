@@ -105,16 +105,21 @@ class _Check:
         if (count := sum(total.count for total in totals.values())) != metering.readings:
             yield f"the days count {count} readings, and the store has had {metering.readings}"
         cumulative = {number for number, meter in stored_meters(db).items() if meter.cumulative}
+        # A rebuild from a time on may begin a series before its first reading.
+        rebuilt = {number for number, seen in metering.coverage.items() if seen.rebuilt_from}
         for rows in self._series():
             ids = [number for number, *_ in rows]
             spans = stored.spans(db, self._state, ids)
+            cut = {number for number, meter, *_ in rows if meter in rebuilt}
             for number in ids:
                 if totals[number].count != (had := spans[number].count if number in spans else 0):
                     counts = f"{totals[number].count} readings, and it has had {had}"
                     yield f"{self._name(number)}: its days count {counts}"
             for number, span in spans.items():
-                outer_days = span.earliest // DAY * DAY, span.latest // DAY * DAY
-                if outer_days != (first_days.get(number), last_days.get(number)):
+                first, last = span.earliest // DAY * DAY, span.latest // DAY * DAY
+                if number in cut:
+                    first = max(first, first_days.get(number, first))
+                if span.count and (first, last) != (first_days.get(number), last_days.get(number)):
                     yield f"{self._name(number)}: its first and last readings are not on its first and last days"
             yield from self._registers([stored.Series(*row) for row in rows if row[1] in cumulative], totals)
             for number in ids:

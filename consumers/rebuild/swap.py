@@ -83,7 +83,8 @@ def _cut(db: Database, state: State, meter: int, series: list[Series], since: in
     spans = stored.spans(db, state, ids)
     later = _counts_from(db, state, spans, since)
     state.metering.readings -= sum(later.values())
-    kept = {one: replace(span, count=span.count - later[one]) for one, span in spans.items() if span.count > later[one]}
+    # A series that an earlier rebuild began at its own cut stays begun, even if it has counted nothing since.
+    kept = {one: replace(span, count=span.count - later[one]) for one, span in spans.items() if span.earliest < since}
     rest = sums_between(db, state, ids, since, midnight)
     folding.add(db, days=[(midnight - DAY, one, -units, -count) for one, (units, count) in sorted(rest.items())])
     db.query(
@@ -100,8 +101,9 @@ def _cut(db: Database, state: State, meter: int, series: list[Series], since: in
     db.query(f"DELETE FROM hours WHERE {empty} AND {_ITS_SERIES}", hour, since, meter)
     shortened = [one for one in kept if later[one]]
     days = reversed(starts_between(db, "days", 0, since)) if shortened else ()
-    for one, day in _first_days(db, state, shortened, days, range(midnight)).items():
-        kept[one].latest, kept[one].last_units = min(day + DAY, since) - 1, None  # unless the raw readings know better
+    last_days = _first_days(db, state, shortened, days, range(midnight))
+    for one in shortened:  # unless the raw readings know better
+        kept[one].latest, kept[one].last_units = min(last_days.get(one, since) + DAY, since) - 1, None
     db.query(f"DELETE FROM register_states WHERE {_ITS_SERIES}", meter)
     db.query(f"DELETE FROM spans WHERE {_ITS_SERIES}", meter)
     db.insert("spans", [(one, s.count, s.earliest, s.latest, s.last_units) for one, s in kept.items()])

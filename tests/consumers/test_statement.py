@@ -152,3 +152,18 @@ def test_a_stored_meter_keeps_its_sources_and_decimals_and_its_past_is_unchecked
     with Store(db) as store:
         assert {one.meter.name: one.meter for one in store.meters()} == meters
         assert store.statement("strict", **query) == before
+
+
+@pytest.mark.parametrize("then", [{}, {"sources": [address("gateway")]}], ids=["counted", "rejected"])
+def test_a_second_rebuild_keeps_the_line_of_a_device_that_the_first_took_in(then):
+    """The device has its dial from the first rebuild on, and no reading of its own until after the second."""
+    source = report(chain := Ledgers(), range(-1, 40), a=steady, b=lambda hour: None if 4 < hour < 15 else steady(hour))
+    run_ingest(source, "store.db", meters=[fleet("a", cumulative=True)])
+    run_rebuild(fleet("a", "b", cumulative=True), "store.db", since=T0 + 6 * HOUR, yes=True)
+    before = lines("store.db", start=T0 + 6 * HOUR, end=T0 + 12 * HOUR)
+    assert ",b,,1040,1040,0," in before
+    run_rebuild(fleet("a", "b", cumulative=True, **then), "store.db", since=T0 + 12 * HOUR, yes=True)
+    assert lines("store.db", start=T0 + 6 * HOUR, end=T0 + 12 * HOUR) == before
+    run_ingest(report(chain, range(40, 42), b=steady), "store.db", meters=[fleet("a", "b", sources=["device"])])
+    with Store("store.db") as store:
+        assert store.check() == []

@@ -230,7 +230,7 @@ class _SeriesCache:
                 self._unfolded = {number: stored.span_of(readings) for number, readings in waiting.items()}
                 self._folded = self._state.metering.backlog.folded
             for number, device, count, earliest, latest, weight in rows:
-                series, span = some[device], stored.Span(count, earliest, latest, None) if count else None
+                series, span = some[device], None if count is None else stored.Span(count, earliest, latest, None)
                 series.id, series.weight, series.heavy = number, weight or 0, weight == HEAVY_WEIGHT
                 if span := stored.joined(span, self._unfolded[number]) if number in self._unfolded else span:
                     series.next_sequence, series.earliest, series.latest = span.count, span.earliest, span.latest
