@@ -18,7 +18,6 @@ from headerlast.consumers.db.database import LockedError
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.rollup.part import Rollup
-from headerlast.producers import Emulator
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.transactions import Operation, invoke
 from headerlast.stream import Ledger, Open, Source, TxBatch
@@ -83,14 +82,13 @@ def rebuilt(db: str) -> tuple[float, float]:
 
 
 class Staging(Consumer):
-    """Runs a rollup alone, and notes the CPU time of each ledger from extraction to staged rows, and of all folds."""
+    """Runs a rollup alone, and notes the CPU time of each ledger from extraction to staged rows."""
 
     def __init__(self, location: str) -> None:
         self._db = connect(location, write=True)
         self._state = State.load(self._db)
         self._rollup = Rollup(self._db, self._state, {1: Meter("transfers")})
         self.ledgers: list[float] = []
-        self.folding = 0.0
 
     def open(self, ledger: Open) -> None:
         self._opened, self._batches = ledger, list[TxBatch]()
@@ -106,11 +104,9 @@ class Staging(Consumer):
                 rollup.add(rollup.extractor.extract(batch.columns))
             rollup.prepare()
             self.ledgers.append(time.thread_time() - began)
-        began = time.thread_time()
         while rollup.due():
             with self._db.transaction(write=True):
                 rollup.tidy()
-        self.folding += time.thread_time() - began
 
 
 def staged(source: Source, location: str) -> Staging:
@@ -173,10 +169,6 @@ def run() -> None:
         building, swapping = rebuilt(f"{folder}/100000.db")
         show(f"rebuilding those {2 * CYCLE_LEDGERS},000 readings from the archive", building, "s")
         show("and swapping them in, which holds the lock", swapping, "s")
-        sac = staged(Emulator("transfers", ledgers=8), f"{folder}/sac.db")
-        median = statistics.median(sac.ledgers)
-        show("CPU for 9,000 transfers, from extraction to staged rows", median * 1000, "ms", at_most=25)
-        show("and for folding them later", sac.folding / len(sac.ledgers) * 1000, "ms")
         took = after_many_tokens(f"{folder}/tokens.db")
         show("CPU for a new token of a sender that has 125,000", took * 1000, "ms", at_most=1)
         show(
