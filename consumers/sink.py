@@ -5,7 +5,7 @@ that are `async` can also wait for something in trio, by awaiting `threads.in_tr
 trio's. Only `extract` runs on other threads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.chain import Position
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.wire.records import Open, Trailer
+from headerlast.stream.wire.records import Open, Record, Trailer
 
 _Extract = TypeVar("_Extract")
 
@@ -81,6 +81,13 @@ class Sink:
 
     async def flush(self) -> None:
         """Make the committed ledgers durable."""
+
+    async def keep_waiting(self, ledgers: Mapping[int, list[Record]]) -> None:
+        """The run ends, and a gate still holds these ledgers of a source that can't send them again."""
+
+    def waiting(self) -> Mapping[int, Callable[[], list[Record]]]:
+        """What it has kept of those, by sequence."""
+        return {}
 
     def is_durable(self, sequence: int) -> bool:
         """Whether a ledger that it committed is safe. One that a failure took with it never will be."""

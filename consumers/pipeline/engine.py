@@ -26,7 +26,7 @@ from headerlast.stream.ledger.selection import Repeat
 from headerlast.stream.ledger.verifier import Begin, Verifier, at_once
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.wire.records import Close, Goodbye, Open, Trailer, TxRun, TxSet, size_of
+from headerlast.stream.wire.records import Close, Goodbye, Open, Record, Trailer, TxRun, TxSet, size_of
 
 # While catching up, ledgers share a flush for this long.
 _FLUSH_SECONDS = 1
@@ -60,6 +60,10 @@ class Gate:
         """The next ledger has passed its checks. Return those that the sinks may have now, in order."""
         raise NotImplementedError
 
+    def waiting(self) -> dict[int, list[Record]]:
+        """The ledgers that it still holds, if the source can't send them again."""
+        return {}
+
 
 class Engine:
     """Whoever queues the steps keeps `network`, `runs_read` and `closes_read` up to date."""
@@ -74,7 +78,7 @@ class Engine:
         self.unflushed: deque[Ledger] = deque()
         self._gate, self._begin = gate, begin
         self._sinks = sinks = resumption.sinks
-        self._keeps_batches = any(sink.reads_contents for sink in sinks)
+        self.keeps_batches = any(sink.reads_contents for sink in sinks)
         self._shares_flushes = len(sinks) == 1 and sinks[0].shares_flushes
         self._flush_due: float | None = None
         self._pending: tuple[Verifier, Buffered[Extract]] | None = None
@@ -133,7 +137,12 @@ class Engine:
         """What ends a run: abort the pending ledger, and keep those before it. Run each even if another fails."""
         told, self._told = self._told, []
         self.summary.aborted += self._pending is not None
-        return [*(sink.abort for sink in told), *(functools.partial(self._flush, sink) for sink in self._sinks)]
+        waiting = self._gate.waiting() if self._gate else {}
+        return [
+            *(sink.abort for sink in told),
+            *(functools.partial(self._flush, sink) for sink in self._sinks),
+            *(functools.partial(sink.keep_waiting, waiting) for sink in self._sinks if waiting),
+        ]
 
     def _follow_on(self, ledger: Open) -> None:
         check_chain(self.previous, ledger.sequence, ledger.previous_hash)
@@ -156,7 +165,7 @@ class Engine:
         verifier.add(batch.columns)
         self._awaited -= len(batch)
         buffered.size += size
-        if self._keeps_batches:
+        if self.keeps_batches:
             buffered.batches.append(batch)
         if self._gate:
             buffered.extracts += extracts
@@ -181,7 +190,7 @@ class Engine:
             str(self.network),
             close.record,
             buffered.opened.tx_count,
-            buffered.batches if self._keeps_batches else None,
+            buffered.batches if self.keeps_batches else None,
             buffered.trailers,
             unproven_transactions=verifier.unproven_transactions,
             proven_transfers=verifier.proven_transfers,

@@ -30,6 +30,7 @@ class Resumption:
         self, sinks: Sequence[Sink], request: Request, token: Position | None = None, *, live: bool = False
     ) -> None:
         self.sinks = sinks
+        self.waiting = sinks[0].waiting() if sinks else {}
         own = [sink.position() for sink in sinks]
         positions = [at if at and at.tip else token or at for at in own] or [token]
         self.drains = any(at and sink.drains for sink, at in zip(sinks, positions))

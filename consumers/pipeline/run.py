@@ -11,7 +11,7 @@ from headerlast.consumers.pipeline.driver import drive, take_in
 from headerlast.consumers.pipeline.engine import Engine, Step
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
-from headerlast.consumers.pipeline.trust import Trusted, names_hash, parse_trust
+from headerlast.consumers.pipeline.trust import AfterWaiting, Trusted, names_hash, parse_trust
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
@@ -108,7 +108,8 @@ class Run:
                 request = replace(request, after=last)
                 if not tail and (self.source.finite or _has_all(request)):
                     return
-        await take_in(self.source, request, engine, threads, queue)
+        waiting = engine.resumption.waiting
+        await take_in(AfterWaiting(self.source, waiting) if waiting else self.source, request, engine, threads, queue)
 
 
 @functools.cache

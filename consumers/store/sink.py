@@ -9,7 +9,7 @@ import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import trio
@@ -25,7 +25,7 @@ from headerlast.stream.errors import UnavailableError
 from headerlast.stream.ledger.chain import Position, check_repeat
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.wire.records import Open, Trailer
+from headerlast.stream.wire.records import Open, Record, Trailer
 
 _log = logging.getLogger("headerlast")
 _RETRY_SECONDS = 0.5
@@ -168,6 +168,12 @@ class StoreSink(Sink):
             await self._report_all()
             while self._tidy(Due.NOW):
                 pass
+
+    async def keep_waiting(self, ledgers: Mapping[int, list[Record]]) -> None:
+        await self._persist(lambda: self.writer.keep_waiting(ledgers))
+
+    def waiting(self) -> Mapping[int, Callable[[], list[Record]]]:
+        return self.writer.waiting()
 
     def is_durable(self, sequence: int) -> bool:
         return sequence <= self._durable

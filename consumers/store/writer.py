@@ -4,6 +4,7 @@ A transaction holds any number of closed ledgers and at most one pending one. Wh
 one lies behind a savepoint, so that it can be undone alone.
 """
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.archive.part import Archive
+from headerlast.consumers.archive.pieces import packed, records_in
 from headerlast.consumers.db.database import replaced
 from headerlast.consumers.db.locations import Location
 from headerlast.consumers.db.part import Due, Extractor, Part
@@ -26,7 +28,7 @@ from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.times import LAST_SECOND
-from headerlast.stream.wire.records import Open, Trailer
+from headerlast.stream.wire.records import Open, Record, Trailer
 
 _log = logging.getLogger("headerlast")
 
@@ -152,6 +154,17 @@ class Writer:
             state.began = network, sequence
             state.save(self.db)
         self._reload()
+
+    def keep_waiting(self, ledgers: Mapping[int, list[Record]]) -> None:
+        if not self.db.outdated:
+            with self.db.transaction(write=True):
+                self.db.query("DELETE FROM waiting")
+                self.db.insert("waiting", [(n, packed(one.encode() for one in own)) for n, own in ledgers.items()])
+
+    def waiting(self) -> Mapping[int, Callable[[], list[Record]]]:
+        sql, tip = "SELECT * FROM waiting WHERE sequence > ? ORDER BY sequence", self.tip.sequence if self.tip else 0
+        rows = [] if self.db.outdated else self.db.query(sql, tip)
+        return {sequence: functools.partial(records_in, data, sequence) for sequence, data in rows}
 
     def open(self, ledger: Open) -> None:
         check_chain(self.tip, ledger.sequence, ledger.previous_hash)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from headerlast.consumers import Consumer, Cursor, Summary, consume, read
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator.chain import Chain, Signers
-from headerlast.stream import DataError, Framer, GapError, Header, HeaderlastError, Source, TxSet, UsageError
+from headerlast.stream import DataError, Framer, GapError, Goodbye, Header, HeaderlastError, Source, TxSet, UsageError
 from headerlast.stream.ledger.validators import Validators, signed_message, signer_of
 from headerlast.stream.xdr.pack import ZERO, opaque, u32, u64
 from tests.support.building import NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest
@@ -206,18 +206,47 @@ def test_ledgers_that_fill_a_gap_are_held_like_any():
 
 
 @pytest.mark.slow
-def test_a_pipe_is_stopped_and_goes_on_through_fill_from():
+def once(ledgers):
+    """A source that sends nothing twice."""
+    one = source(ledgers)
+    one.repeatable = False
+    return one
+
+
+@pytest.mark.parametrize("signers", [1, 3])
+def test_a_store_keeps_what_waited_for_a_source_that_cannot_send_it_again(db, signers):
+    for ledgers in (CHAIN[:1], CHAIN[1:4], [CHAIN[4][:2], [Goodbye(0)]], CHAIN[4:5], CHAIN[4:]):
+        run_ingest(once(ledgers), db, meters=["transfers"], signers=signers, **TRUST)
+    run_ingest(source(), "plain.db", meters=["transfers"], end=11 - signers)
+    assert contents(db) == contents("plain.db")
+
+
+def test_a_forged_ledger_that_waited_is_left_out():
+    chain = Chain(b"empty", signers=SIGNERS)
+    true = [chain.close(T0 + n, []) for n in range(5)]
+    forger = Chain(b"empty", signers=Forger(lambda n, *value: (SIGNERS if n < 4 else STRANGERS).sign(n, *value)))
+    run_ingest(once([forger.close(T0 + n, []) for n in range(3)]), "store.db", **TRUST)
+    with pytest.raises(GapError):
+        run_ingest(once(true[3:]), "store.db", **TRUST)
+    assert run_ingest(once(true[2:]), "store.db", **TRUST).last_ledger == 5
+    assert status("store.db").last_hash == true[3][-1].header.hash
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_pipe_goes_on_after_a_stop_and_through_fill_from_after_a_kill(stop):
     os.mkfifo("pipe")
     flags = "--trust", "validators.toml", "--json"
     with started("ingest", "pipe", *flags) as process, open("pipe", "wb", buffering=0) as pipe:
         pipe.write(encode(CHAIN[:2]))
         assert json_lines(process.stdout.readline().decode())[0]["ledger"] == 2
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 0 and status("headerlast.db").last_ledger == 2
-    with pytest.raises(GapError, match="ledger 3 is missing"):
-        run_ingest(source(CHAIN[2:]), "headerlast.db", **TRUST)
-    Path("all").write_bytes(encode(CHAIN))
-    done = cli("ingest", "-", *flags, "--fill-from", "all", stdin=encode(CHAIN[2:]))
+        process.send_signal(stop)
+        assert process.wait(60) == -9 * (stop == signal.SIGKILL) and status("headerlast.db").last_ledger == 2
+    if stop == signal.SIGKILL:
+        with pytest.raises(GapError, match="ledger 3 is missing"):
+            run_ingest(source(CHAIN[2:]), "headerlast.db", **TRUST)
+        Path("all").write_bytes(encode(CHAIN))
+        flags += "--fill-from", "all"
+    done = cli("ingest", "-", *flags, stdin=encode(CHAIN[2:]))
     assert [line["ledger"] for line in json_lines(done.stdout)] == list(range(3, 11))
 
 
