@@ -5,7 +5,6 @@ import errno
 import logging
 import os
 import re
-from collections.abc import AsyncIterator
 from typing import Literal
 
 import trio
@@ -16,7 +15,7 @@ from headerlast.producers.sockets.server import MAX_SUBSCRIBERS, WINDOW_BYTES, H
 from headerlast.producers.sockets.tls import server_context
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
-from headerlast.stream.interrupts import require_trio
+from headerlast.stream.interrupts import require_trio, until_emptied
 from headerlast.stream.kept_files import refuse_if_read, refuse_to_replace
 from headerlast.stream.lcm.to_lcm import mark, to_lcm
 from headerlast.stream.ledger.selection import Repeat, select
@@ -71,37 +70,21 @@ async def publish(
             await _serve(source, request, endpoint, Server(held, max_subscribers, tls), task_status)
     else:
         task_status.started(target)
-        async with _until_emptied(source):
+        async with until_emptied(source.stop, _STOP_SECONDS):
             await _write(source, request, target, form == "lcm")
-
-
-@contextlib.asynccontextmanager
-async def _until_emptied(source: Source) -> AsyncIterator[trio.Event]:
-    """A cancellation stops the source, and sets the event. If the source agrees, the block gets some time to end."""
-    scope, stopped, ended = trio.CancelScope(shield=True), trio.Event(), trio.Event()
-
-    async def watch() -> None:
-        try:
-            await ended.wait()
-        finally:
-            if not ended.is_set():
-                stopped.set()
-                scope.relative_deadline, scope.shield = _STOP_SECONDS, source.stop()
-
-    async with open_nursery() as nursery:
-        nursery.start_soon(watch)
-        try:
-            with scope:
-                yield stopped
-        finally:
-            ended.set()
 
 
 async def _serve(
     source: Source, request: Request, endpoint: Endpoint, server: Server, task_status: trio.TaskStatus[str]
 ) -> None:
     """Serve until cancelled, also once the source is finished. Cancellation says no GOODBYE: peers come back."""
-    async with endpoint.listen() as (listeners, bound), _until_emptied(source) as stopped, open_nursery() as nursery:
+    stopped = trio.Event()
+
+    def stop() -> bool:
+        stopped.set()
+        return source.stop()
+
+    async with endpoint.listen() as (listeners, bound), until_emptied(stop, _STOP_SECONDS), open_nursery() as nursery:
         await nursery.start(trio.serve_listeners, server.handle, listeners)
         _log.info("listening on %s", bound)
         task_status.started(str(bound))

@@ -5,7 +5,8 @@ Either would break a commit in two. So the work runs in a protected task of its 
 the interrupt lands in the caller, and reaches the work as a plain cancellation.
 """
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 import trio
@@ -36,3 +37,25 @@ async def uninterrupted(work: Callable[[], Awaitable[_T]]) -> _T:
     async with open_nursery() as nursery:
         nursery.start_soon(run)
     return results[0]
+
+
+@contextlib.asynccontextmanager
+async def until_emptied(stop: Callable[[], bool] | None, seconds: float) -> AsyncIterator[trio.CancelScope]:
+    """A cancellation calls a source's `stop`. If that agrees, the block goes on until its scope's deadline."""
+    scope, ended = trio.CancelScope(shield=stop is not None), trio.Event()
+
+    @trio.lowlevel.enable_ki_protection
+    async def watch() -> None:
+        try:
+            await ended.wait()
+        finally:
+            if not ended.is_set():
+                scope.relative_deadline, scope.shield = seconds, bool(stop and stop())
+
+    async with open_nursery() as nursery:
+        nursery.start_soon(watch)
+        try:
+            with scope:
+                yield scope
+        finally:
+            ended.set()

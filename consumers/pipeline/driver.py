@@ -15,6 +15,7 @@ import trio
 from headerlast.consumers.pipeline.engine import Engine, Step, TimedClose, Work
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.stream import limits
+from headerlast.stream.interrupts import until_emptied
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Request, Source
 from headerlast.stream.tasks import ByteQueue, open_nursery
@@ -66,8 +67,7 @@ async def take_in(source: Source, request: Request, engine: Engine, threads: Thr
 
 async def drive(fill: Fill, engine: Engine, threads: Threads, stop: Callable[[], bool] | None = None) -> None:
     """`stop` is the source's, if what it holds is to be committed before a cancelled run ends."""
-    queue, running = ByteQueue[Step](limits.QUEUE_BYTES), trio.CancelScope(shield=stop is not None)
-    failed, ended = True, trio.Event()
+    queue, failed = ByteQueue[Step](limits.QUEUE_BYTES), True
 
     @trio.lowlevel.enable_ki_protection
     async def read() -> None:
@@ -78,27 +78,13 @@ async def drive(fill: Fill, engine: Engine, threads: Threads, stop: Callable[[],
         else:
             queue.close()
 
-    @trio.lowlevel.enable_ki_protection
-    async def watch() -> None:
-        try:
-            await ended.wait()
-        finally:
-            if not ended.is_set():
-                running.relative_deadline = _DRAIN_SECONDS
-                running.shield = bool(stop and stop())
-
     try:
-        async with open_nursery() as watching:
-            watching.start_soon(watch)
-            try:
-                with running:
-                    async with open_nursery() as reading:
-                        reading.start_soon(read)
-                        await _apply_all(queue, engine, threads, running)
-                        reading.cancel_scope.cancel()
-                    failed = False
-            finally:
-                ended.set()
+        async with until_emptied(stop, _DRAIN_SECONDS) as running:
+            async with open_nursery() as reading:
+                reading.start_soon(read)
+                await _apply_all(queue, engine, threads, running)
+                reading.cancel_scope.cancel()
+            failed = False
     finally:
         await _wind_up(engine, threads, failed)
 
