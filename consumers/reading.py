@@ -56,7 +56,7 @@ def read(source: Source, *, cursor: Cursor | None = None, **options: Unpack[RunO
 class _Reader(CursorSink):
     """The thread's side. An item is a ledger, the failure that ended the run, or None for its end."""
 
-    reads_contents, drains = True, False
+    reads_contents, drains, blocks = True, False, False
 
     def __init__(self, run: Run, cursor: Cursor | None, token: str | None) -> None:
         super().__init__(cursor, token)

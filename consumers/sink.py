@@ -38,6 +38,8 @@ class Sink:
 
     # Whether the ledger that `commit` gets must have its contents, which are then held until the close.
     reads_contents = False
+    # Whether its methods may block for longer than a batch takes.
+    blocks = True
     # Whether one flush can make several commits durable.
     shares_flushes = False
     # Whether a cancelled run, if this sink resumes, first gives it the whole ledgers that a pipe still holds.

@@ -81,7 +81,8 @@ class Run:
         """Call this through `uninterrupted`, together with whatever opens and closes the sinks."""
         source, trust = self.source, self._new_trust() if self._new_trust else None
         _keep_buffers_mapped()
-        with contextlib.closing(Threads(1 if self.scheduler else self._workers)) as threads:
+        own_thread = bool(self.scheduler) or any(sink.blocks for sink in sinks)
+        with contextlib.closing(Threads(1 if self.scheduler else self._workers, own_thread=own_thread)) as threads:
             resume = functools.partial(Resumption, sinks, self.request, self._token, live=not source.finite)
             resumption = await threads.call(resume)
             begin = functools.partial(threads.begin, urgent=True)

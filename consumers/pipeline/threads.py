@@ -33,16 +33,17 @@ def in_trio(result: object) -> Generator[Awaitable[object], None, None]:
 
 class Threads:
     """The sinks' thread counts as one of the `workers`. With 0, all runs in trio's own thread.
+    Sinks that never block need no `own_thread`, and trio's takes its place.
 
     It works on batches whenever it would otherwise wait for one. So no more threads are busy than there are workers,
     which matters because a thread that has to wait for the GIL costs two switches of the processor each time.
     """
 
-    def __init__(self, workers: int | None) -> None:
+    def __init__(self, workers: int | None, *, own_thread: bool = True) -> None:
         workers = _DEFAULT_WORKERS if workers is None else workers
         if not 0 <= workers <= _MAX_WORKERS:
             raise UsageError(f"`workers=` must be between 0 and {_MAX_WORKERS}")
-        self._main = ThreadPoolExecutor(1, "headerlast-consumers") if workers else None
+        self._main = ThreadPoolExecutor(1, "headerlast-consumers") if workers and own_thread else None
         self._pool = ThreadPoolExecutor(workers - 1, "headerlast-worker") if workers > 1 else None
         self._unbegun: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._done = Wakeup()
