@@ -3,14 +3,13 @@
 Each kind of work has a pool of its own, so a queue of costly calls delays only its own kind.
 
 Threads that run side by side pass the interpreter's lock back and forth at each statement, which costs as much as a
-lookup does. So lookups and searches go to one shared thread, and to their own pools only while that is held up.
+lookup does: with pools alone, a process answers about a third fewer calls. So the event loop stands still for a moment
+while a lookup or a search runs, unless one is under way that took longer than that.
 """
 
 import asyncio
 import contextlib
-import math
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
@@ -28,8 +27,8 @@ _T = TypeVar("_T")
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = 2
 _INTERRUPT_SECONDS = 0.1
-# An ordinary lookup or search fits in this, even on a busy machine.
-_QUICK_SECONDS = 0.03
+# An ordinary lookup or search fits in this.
+_QUICK_SECONDS = 0.01
 
 
 class Pool(IntEnum):
@@ -108,8 +107,7 @@ class ServedStore(Store):
 class Pools:
     def __init__(self, db: Location) -> None:
         self._pools = {pool: ThreadPoolExecutor(_THREADS, pool.name.lower()) for pool in Pool}
-        self._quick = ThreadPoolExecutor(1, "quick")
-        self._quick_since = math.inf  # when its job began, if it has one
+        self._awaited: Future[Any] | None = None
         # PostgreSQL's readers mostly wait for the server, which they may as well do side by side.
         self._quick_kinds = () if is_postgres(db) else (Pool.LOOKUPS, Pool.SEARCHES)
         # An interrupt may block, since PostgreSQL is told through a new connection.
@@ -117,33 +115,21 @@ class Pools:
 
     async def run(self, pool: Pool, work: Callable[[], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
-        job, is_quick = _Job(), pool in self._quick_kinds and not self._is_held_up()
-        future = self._quick.submit(self._timed, job, work) if is_quick else self._pools[pool].submit(job.run, work)
-        outcome = asyncio.wrap_future(future)
+        job = _Job()
+        future = self._pools[pool].submit(job.run, work)
+        if pool in self._quick_kinds and (self._awaited is None or self._awaited.done()):
+            self._awaited = future
+            with contextlib.suppress(TimeoutError):
+                future.exception(_QUICK_SECONDS)
+                return future.result()
         try:
-            while is_quick and not (future.running() or future.done()):
-                await asyncio.wait([outcome], timeout=_QUICK_SECONDS)
-                if self._is_held_up() and future.cancel():
-                    is_quick, future = False, self._pools[pool].submit(job.run, work)
-                    outcome = asyncio.wrap_future(future)
-            return await outcome
+            return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             job.abandoned = True
-            outcome.cancel()
             if not future.cancel():
                 self._interrupter.submit(job.interrupt_until_done, future)
             raise
 
-    def _timed(self, job: _Job, work: Callable[[], _T]) -> _T:
-        self._quick_since = time.monotonic()
-        try:
-            return job.run(work)
-        finally:
-            self._quick_since = math.inf
-
-    def _is_held_up(self) -> bool:
-        return time.monotonic() - self._quick_since >= _QUICK_SECONDS
-
     def close(self) -> None:
-        for pool in (self._interrupter, self._quick, *self._pools.values()):
+        for pool in (self._interrupter, *self._pools.values()):
             pool.shutdown()

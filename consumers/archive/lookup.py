@@ -9,7 +9,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.limits import MAX_RECORD_BYTES
 from headerlast.stream.tables.batch import TxBatch
-from headerlast.stream.wire.records import Record, Tx, TxRun
+from headerlast.stream.wire.records import Open, Record, Tx, TxRun
 from headerlast.stream.xdr.walker import frame_run
 
 # This lies past every ledger.
@@ -22,24 +22,30 @@ def indexed_places(db: Database, state: State, tx_hash: bytes) -> Iterator[tuple
         yield place >> LEDGER_SHIFT, place & POSITION_MASK
 
 
-def find_transaction(db: Database, state: State, tx_hash: bytes) -> TxBatch | None:
+def _batch(state: State, run: TxRun, opened: Open, position: int, proofs: bool) -> TxBatch:
+    """Without `proofs`, nothing in it is proven, which is quicker."""
+    checked = proofs and state.archive.is_verified(opened.sequence)
+    return TxBatch(run, opened, position, str(state.network), check_events=checked)
+
+
+def find_transaction(db: Database, state: State, tx_hash: bytes, *, proofs: bool = True) -> TxBatch | None:
     """A batch of the one transaction with this outer or inner hash. It costs one piece, whatever the ledger's size."""
     for sequence, position in indexed_places(db, state, tx_hash):
         opened = stored_ledger(db, state, sequence).opened
         run = _run_from(db, sequence, position)
         one = TxRun(run.buffer, run.start, run.bodies()[0][-1], 1)
-        batch = TxBatch(one, opened, position, str(state.network), check_events=state.archive.is_verified(sequence))
+        batch = _batch(state, one, opened, position, proofs)
         if tx_hash == batch.columns.hashes or tx_hash == batch.columns.inner_hashes:
             return batch
     return None
 
 
-def batches_from(db: Database, state: State, sequence: int, position: int = 0) -> Iterator[TxBatch]:
+def batches_from(db: Database, state: State, sequence: int, position: int, *, proofs: bool = True) -> Iterator[TxBatch]:
     """An archived ledger's transactions from a position on. Each batch is a piece, which is read when it is due."""
     opened = stored_ledger(db, state, sequence).opened
     while position < opened.tx_count:
         run = _run_from(db, sequence, position)
-        yield TxBatch(run, opened, position, str(state.network), check_events=state.archive.is_verified(sequence))
+        yield _batch(state, run, opened, position, proofs)
         position += run.count
 
 

@@ -82,7 +82,7 @@ def test_sigterm_during_costly_calls_exits_0():
 
 def test_a_lookup_that_waits_for_the_disk_stalls_nobody(pubnet_store, monkeypatch):
     entered, done = threading.Event(), threading.Event()
-    monkeypatch.setattr(lookup, "find_transaction", lambda *_: entered.set() or (done.wait(60) and None))
+    monkeypatch.setattr(lookup, "find_transaction", lambda *_, **__: entered.set() or (done.wait(60) and None))
     with served(pubnet_store) as url:
         cold = sent(url, body=request("getTransaction", {"hash": "00" * 32}))
         assert entered.wait(60) and result(url, "getHealth")["status"] == "healthy"
@@ -101,7 +101,7 @@ def test_a_lookup_that_waits_for_the_disk_holds_up_none_that_are_queued_behind_i
 
 def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, monkeypatch):
     done = threading.Event()
-    monkeypatch.setattr(lookup, "find_transaction", lambda *_: done.wait(60) and None)
+    monkeypatch.setattr(lookup, "find_transaction", lambda *_, **__: done.wait(60) and None)
     monkeypatch.setattr(app, "MAX_REQUESTS", 1)
     with served(pubnet_store) as url:
         with monkeypatch.context() as patch:

@@ -159,7 +159,7 @@ def get_transaction(call: Call, params: TransactionParams) -> Json:
     tx_hash = parse_hash(params.hash)
     call.archived()
     reply = call.ends(str) | {"txHash": params.hash}
-    found = lookup.find_transaction(call.db, call.state, tx_hash)
+    found = lookup.find_transaction(call.db, call.state, tx_hash, proofs=False)
     if found is None:
         return reply | _NOT_FOUND
     return reply | _details(found.columns, 0, params.form()) | {"createdAt": str(found.ledger.close_time)}
@@ -179,7 +179,7 @@ def get_transactions(call: Call, params: PageParams) -> Json:
         return len(found) == limit or form.size >= PAGE_BYTES
 
     while ledger in held:
-        batches = lookup.batches_from(call.db, call.state, ledger, given)
+        batches = lookup.batches_from(call.db, call.state, ledger, given, proofs=False)
         for columns, row in ((batch.columns, row) for batch in batches for row in range(len(batch))):
             details = _details(columns, row, form)
             found.append({"txHash": columns.hash(row).hex(), **details, "createdAt": columns.ledger.close_time})
