@@ -72,6 +72,7 @@ class Columns:
             spans[name].inside(self.envelopes) for name in ("inner", "memos", "bodies", "soroban")
         )
         self.verified = check_events
+        # Only a `TxBatch` fills this in, so a verifier that is given other columns checks no classic events.
         self.classic = ClassicCheck({}, False, 0, 0)
         self.base_fees, self.tx_set, self.hashes = walked.base_fees, walked.tx_set, walked.hashes
         self.successful = bytes(map(_SUCCESS.__contains__, spans["codes"].words(self.data)))
