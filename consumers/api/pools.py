@@ -2,14 +2,16 @@
 
 Each kind of work has a pool of its own, so a queue of costly calls delays only its own kind.
 
-Threads that run side by side pass the interpreter's lock back and forth at each statement, which costs as much as a
-lookup does: with pools alone, a process answers about a third fewer calls. So the event loop stands still for a moment
-while a lookup or a search runs, unless one is under way that took longer than that.
+Threads that run side by side pass the interpreter's lock back and forth at each statement, and waking one costs as
+much as a lookup does. With pools alone, a process answers a third fewer calls. So the lookups and searches of one turn
+of the event loop go to one thread together, and the loop stands still for a moment. What is not begun by then, or comes
+while that thread is held up, goes to its own pool.
 """
 
 import asyncio
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
@@ -27,8 +29,8 @@ _T = TypeVar("_T")
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = 2
 _INTERRUPT_SECONDS = 0.1
-# An ordinary lookup or search fits in this.
-_QUICK_SECONDS = 0.01
+# The longest that the loop stands still. A few ordinary lookups and searches fit in this, even on a busy machine.
+_QUICK_SECONDS = 0.03
 
 
 class Pool(IntEnum):
@@ -49,15 +51,19 @@ class _AbandonedError(Exception):
 class _Job:
     """One request's work. It knows the connection that it is using, so that another thread can interrupt it."""
 
-    def __init__(self) -> None:
-        self.abandoned = False
+    def __init__(self, pool: Pool = Pool.LOOKUPS, work: Callable[[], object] = object) -> None:
+        self.pool, self._work, self.future, self.abandoned = pool, work, Future[Any](), False
         self._db: Database | None = None
         # Held while a connection is interrupted, so that it can't be lent to another job meanwhile.
         self._lock = threading.Lock()
 
-    def run(self, work: Callable[[], _T]) -> _T:
-        _job.set(self)
-        return work()
+    def run(self) -> None:
+        if self.future.set_running_or_notify_cancel():
+            _job.set(self)
+            try:
+                self.future.set_result(self._work())
+            except BaseException as error:
+                self.future.set_exception(error)
 
     @contextlib.contextmanager
     def using(self, db: Database) -> Iterator[None]:
@@ -74,13 +80,13 @@ class _Job:
             with self._lock:
                 self._db = None
 
-    def interrupt_until_done(self, future: Future[Any]) -> None:
+    def interrupt_until_done(self) -> None:
         """It is repeated, since an interrupt that comes just before a statement starts is lost."""
-        while not future.done():
+        while not self.future.done():
             with self._lock:
                 if self._db:
                     self._db.interrupt()
-            wait([future], _INTERRUPT_SECONDS)
+            wait([self.future], _INTERRUPT_SECONDS)
 
 
 _job = ContextVar[_Job]("job")
@@ -104,10 +110,23 @@ class ServedStore(Store):
         return self._readers.snapshot()
 
 
+def _taken(jobs: deque[_Job]) -> Iterator[_Job]:
+    """Each job goes to one of the threads that take from the queue."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield jobs.popleft()
+
+
+def _run_all(jobs: deque[_Job]) -> None:
+    for job in _taken(jobs):
+        job.run()
+
+
 class Pools:
     def __init__(self, db: Location) -> None:
         self._pools = {pool: ThreadPoolExecutor(_THREADS, pool.name.lower()) for pool in Pool}
-        self._awaited: Future[Any] | None = None
+        self._quick, self._gathered = ThreadPoolExecutor(1, "quick"), deque[_Job]()
+        self._turn: Future[None] | None = None  # of the quick thread
         # PostgreSQL's readers mostly wait for the server, which they may as well do side by side.
         self._quick_kinds = () if is_postgres(db) else (Pool.LOOKUPS, Pool.SEARCHES)
         # An interrupt may block, since PostgreSQL is told through a new connection.
@@ -115,21 +134,32 @@ class Pools:
 
     async def run(self, pool: Pool, work: Callable[[], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
-        job = _Job()
-        future = self._pools[pool].submit(job.run, work)
-        if pool in self._quick_kinds and (self._awaited is None or self._awaited.done()):
-            self._awaited = future
-            with contextlib.suppress(TimeoutError):
-                future.exception(_QUICK_SECONDS)
-                return future.result()
+        job = _Job(pool, work)
+        future: Future[_T] = job.future
         try:
-            return await asyncio.wrap_future(future)
+            if pool in self._quick_kinds:
+                if not self._gathered:
+                    asyncio.get_running_loop().call_soon(self._hand_over)
+                self._gathered.append(job)
+                await asyncio.sleep(0)
+            else:
+                self._pools[pool].submit(job.run)
+            return future.result() if future.done() else await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             job.abandoned = True
             if not future.cancel():
-                self._interrupter.submit(job.interrupt_until_done, future)
+                self._interrupter.submit(job.interrupt_until_done)
             raise
 
+    def _hand_over(self) -> None:
+        jobs, self._gathered = self._gathered, deque()
+        if self._turn is None or self._turn.done():
+            self._turn = self._quick.submit(_run_all, jobs)
+            with contextlib.suppress(TimeoutError):
+                self._turn.result(_QUICK_SECONDS)
+        for job in _taken(jobs):
+            self._pools[job.pool].submit(job.run)
+
     def close(self) -> None:
-        for pool in (self._interrupter, *self._pools.values()):
+        for pool in (self._interrupter, self._quick, *self._pools.values()):
             pool.shutdown()
