@@ -1,7 +1,6 @@
 """An earlier release, installed beside the checkout, that a benchmark takes turns with."""
 
 import os
-import sys
 
 VARIABLE = "HEADERLAST_RELEASE_PYTHON"
 
@@ -12,8 +11,6 @@ def is_given() -> bool:
 
 def python() -> str:
     """The interpreter of the environment that has it."""
-    if not is_given():
-        sys.exit("this benchmark compares with an earlier release: name its Python with --against")
     return os.environ[VARIABLE]
 
 

@@ -76,11 +76,12 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as folder, timer(sys.executable, folder) as ours:
         for number, lcm in enumerate(pubnet_lcms()):
             Path(folder, f"{number:04}.xdr").write_bytes(lcm)
-        with timer(release.python(), folder) as theirs:
+        with timer(release.python(), folder) if release.is_given() else contextlib.nullcontext() as theirs:
             for name, (expression, target) in _CASES.items():
-                took, ratio = in_turns([ours(expression), theirs(expression)], _ROUNDS)
+                took, ratio = in_turns([one(expression) for one in (ours, theirs) if one], _ROUNDS)
                 show(name, megabytes / took, "MB/s")
-                show("  against the release", ratio, "times", at_least=target)
+                if theirs:
+                    show("  against the release", ratio, "times", at_least=target)
         for table in ("calls", "trades"):
             took, ratio = in_turns([ours(_ARROW.format(table)), ours(_ARROW.format("transfers"))], _ROUNDS)
             show(f"{table} to Arrow", megabytes / took, "MB/s")
