@@ -192,8 +192,8 @@ def test_volume_tells_no_readings_from_not_seen_and_draws():
     lines = [" ".join(line.split()) for line in on_a_terminal("volume", *flags).splitlines()]
     assert lines[3:] == [
         "2025-12-31T00:00:00Z - - not seen",
-        f"2026-01-01T00:00:00Z 3.0000000 1 {'█' * 30}",
-        "2026-01-02T00:00:00Z 0.0000000 0 no readings",
+        f"2026-01-01T00:00:00Z 3.0000000 1 {'█' * 30} silent",
+        "2026-01-02T00:00:00Z 0.0000000 0 no readings, silent",
         f"2026-01-03T00:00:00Z 1.0000000 1 {'█' * 10} seen only in part",
         "complete through ledger 3, except where noted",
     ]
@@ -217,6 +217,7 @@ def test_volume_tells_no_readings_from_not_seen_and_draws():
             "eventless": False,
         }
         | {"window": None, "final": False, "rejected": 0, "overflow": False, "unknown": False, "asset": None}
+        | {"customer": None, "flags": ["silent"]}
     ]
     (raw,) = json_lines(cli("readings", address("a"), "--from", "2026-01-02", "--tz", "Asia/Kolkata", "--json").stdout)
     assert (raw["sequence"], raw["value"], raw["timestamp"]) == (1, "1.0000000", "2026-01-03T05:30:00+05:30")
@@ -244,7 +245,7 @@ def test_chain_text_stays_text(db):
     run_ingest(
         Ledgers().close(T0, *events).source(),
         db,
-        meters=[Meter("use", topics=("use",), device="topics[1]", value="data")],
+        meters=[Meter("use", topics=("use",), device="topics[1]", value="data", decimals=7)],
     )
     rejected = json_lines(cli("rejected", "--db", db, "--json").stdout)
     assert len({row["device"] for row in rejected}) == len(HOSTILE) == contents(db)["status"].series
@@ -273,7 +274,11 @@ def test_a_peers_text_stays_text():
 
 @pytest.mark.slow
 def test_the_demo_shows_its_results_and_replaces_its_own_store():
-    run_ingest(Bytes(encode(emulated(3, seed=9))), "headerlast-demo.db")
+    run_ingest(Bytes(encode(emulated(3))), "headerlast-demo.db")
+    assert "the demo did not make" in cli("demo", expect=2).stderr
+    assert contents("headerlast-demo.db")["status"].last_ledger == 4
+    Path("headerlast-demo.db").unlink()
+    run_ingest(Bytes(encode(emulated(3, interval=1800))), "headerlast-demo.db")
     shown = cli("demo").stdout
     raw = [int(line.split()[3]) for line in shown.splitlines()[4:14]]
     assert raw[5] > 5 * raw[0] and raw[9] < 1.05 * raw[6]
