@@ -27,6 +27,9 @@ class _Output(io.FileIO):
             except OSError as error:
                 self._failed = True
                 raise OutputError(error) from None
+            except KeyboardInterrupt:  # the bytes may be out already, and the buffer would write them again
+                self._failed = True
+                raise
         return len(data)
 
 
