@@ -16,7 +16,7 @@ from headerlast.producers import Emulator
 from headerlast.stream import RefusedError, UsageError
 from tests.release.recorded import released_store
 from tests.support.building import run_ingest
-from tests.support.processes import await_line, cli, listening, wait_until
+from tests.support.processes import await_line, cli, freeze, listening, wait_until
 from tests.support.serving import Stream, call, http, request, result, served
 
 SITE = "https://app.example"
@@ -107,8 +107,7 @@ def test_processes_share_the_address_and_the_flags_are_replaced_and_stop_togethe
             os.kill(wait_until(lambda: children(server))[0], signal.SIGKILL)
             await_line(server.stderr, "another takes its place")
         wait_until(lambda: children(server))
-        time.sleep(0.2)
-        server.send_signal(signal.SIGSTOP)  # so that only the other can answer
+        freeze(server)  # so that only the other can answer
         reply = http.get(f"{url}/health")
         assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (503, "*")
         server.send_signal(signal.SIGCONT)

@@ -32,7 +32,7 @@ from tests.support.building import (
     reading,
     run_ingest,
 )
-from tests.support.processes import cli, free_port, started, wait_until
+from tests.support.processes import cli, free_port, freeze, started, wait_until
 from tests.support.servers import PASSWORD, Proxy
 from tests.support.stores import contents, rows, status, totals
 
@@ -204,7 +204,7 @@ def test_a_standby_takes_over_from_a_killed_or_frozen_writer(postgres, whole, mo
     with started("ingest", "-", "--db", url, "--json") as active:
         active.stdin.write(encode([CHAIN[0], CHAIN[1][:-1]]))
         active.stdout.readline()
-        active.send_signal(fault)
+        freeze(active) if fault == signal.SIGSTOP else active.kill()
         assert run_ingest(Bytes(encode(CHAIN[:6])), url, standby=True).first_ledger == 3
         if fault == signal.SIGSTOP:  # it wakes with a ledger staged, in a session that is gone
             assert "its session is ended" in caplog.text

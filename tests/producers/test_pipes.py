@@ -26,7 +26,7 @@ from tests.producers.test_sockets import sequences, serving, subscribe
 from tests.support.building import NETWORK, emulated, encode, run_consume
 from tests.support.core import Core
 from tests.support.lakes import lcms_of
-from tests.support.processes import started, wait_until
+from tests.support.processes import freeze, started, wait_until
 from tests.support.stores import status
 
 CHAIN = emulated(140, txs=3)
@@ -62,7 +62,7 @@ def test_sigterm_commits_every_ledger_that_core_has_written():
     with started("ingest", PIPE, "--follow", "--json") as process:
         core.run(until=2)
         assert json.loads(process.stdout.readline())["ledger"] == 2
-        process.send_signal(signal.SIGSTOP)  # so that the signal finds ledgers in the pipe, and core in a write
+        freeze(process)  # so that the signal finds ledgers in the pipe, and core in a write
         life = core.start()
         wait_until(lambda: core.delivered > 3)
         process.send_signal(signal.SIGTERM)
@@ -104,7 +104,7 @@ def test_sigterm_keeps_what_standard_input_holds_and_drops_half_a_ledger():
     with started("ingest", "-", "--json") as process:
         process.stdin.write(marked(2, 2))
         process.stdout.readline()
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         process.stdin.write(marked(3, 7)[:-100])
         process.send_signal(signal.SIGTERM)
         process.send_signal(signal.SIGCONT)

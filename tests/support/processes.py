@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -46,6 +48,12 @@ def started(*arguments, **options):
             yield process
         finally:
             process.kill()
+
+
+def freeze(process):
+    """A process's threads run on after SIGSTOP is sent, until one of them is scheduled to take it."""
+    process.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
 def await_line(stream, text):
