@@ -67,7 +67,6 @@ def serve(
     Example: headerlast serve --listen 8000
     """
     require_extra("serve", "aiohttp", "jinja2")
-    import stellar_sdk  # noqa: F401 (or the first request that names an address would stall all others to load it)
 
     from headerlast.consumers.api import server
     from headerlast.consumers.api.app import ServerOptions

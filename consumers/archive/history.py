@@ -4,7 +4,6 @@ The index names single transactions. Those of many ledgers are walked together, 
 the one filter drops what a key that collided brought along. pieces.py says what is indexed.
 """
 
-import base64
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -29,10 +28,9 @@ from headerlast.stream.tables.table import POSITION
 from headerlast.stream.tables.transactions import Transaction
 from headerlast.stream.tables.transfers import PAYMENTS, TRANSFERS, Transfer
 from headerlast.stream.wire.records import TxRun
-from headerlast.stream.xdr.addresses import address_text, contract_text, is_address
+from headerlast.stream.xdr.addresses import KEY_BYTES, address_text, address_xdr, contract_text
 
 _Row = TypeVar("_Row", Transfer, Transaction)
-_KEY_BYTES = 32
 # Transactions that share a walk. More would seldom be needed to fill a page.
 _FEWEST_PLACES, _MOST_PLACES = 4, 32
 
@@ -62,14 +60,12 @@ class Party(Struct, frozen=True):
     @classmethod
     def of(cls, account: str, contracts: Filter = None, kinds: Filter = None) -> Self:
         """A bad address is not repeated in the error, since it may be a secret key."""
-        if not (isinstance(account, str) and is_address(address := account.strip())):
+        if not (isinstance(account, str) and (xdr := address_xdr(address := account.strip()))):
             raise UsageError("the account is not a valid address", hint="One starts with G, M, C, L or B.")
-        payload, muxed_id = base64.b32decode(address + "=" * (-len(address) % 8))[1:-2], None
-        if len(payload) > _KEY_BYTES + 1:
-            key, muxed_id = payload[:_KEY_BYTES], int.from_bytes(payload[_KEY_BYTES:])
-            address = address_text(bytes(8) + key) if address.startswith("M") else contract_text(key)
-        else:  # a claimable balance has its type before its key
-            payload = payload[-_KEY_BYTES:]
+        payload, muxed_id = xdr[-KEY_BYTES:], None
+        if address.startswith(("M", "W")):
+            address = address_text(bytes(8) + payload) if address.startswith("M") else contract_text(payload)
+            payload, muxed_id = payload + xdr[4:12], int.from_bytes(xdr[4:12])
         return cls(address, muxed_id, payload, RowFilter.of(TRANSFERS, kinds, contracts=contracts, accounts=address))
 
     def has(self, transfer: Transfer) -> bool:

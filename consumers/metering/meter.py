@@ -1,9 +1,7 @@
 """What a meter is."""
 
-import binascii
 import functools
 import re
-import string
 import unicodedata
 from typing import Literal, NoReturn
 
@@ -31,9 +29,7 @@ _MAX_DECIMALS = 38
 _MAX_PATHS = 16
 _PATH_KEYS = ("device", "value", "timestamp", "source")
 _HAS_ADDRESS = re.compile(r"[GC][A-Z2-7]{39}", re.IGNORECASE)
-_PLAIN_ADDRESS = re.compile(r"[GC][A-D][A-Z2-7]{54}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_BASE32 = str.maketrans(string.ascii_uppercase + "234567", string.digits + string.ascii_lowercase[:22])
 # For the kinds that a user describes: the key that says what to match, where paths start, and some paths.
 _DESCRIBED = {
     "event": ("topics", r"topics\[\d{1,3}\]|data", "topics[1], data, data.amount or data[0]"),
@@ -117,7 +113,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         if not sources:
             self._refuse("sources", f'is empty, so that no reading could count: ["{ANYONE}"] takes any source')
         for source in sources - {DEVICE, ANYONE}:
-            if not is_valid_address(source):
+            if not is_address(source):
                 self._refuse("sources", f'{source!r} is neither a valid address, "{DEVICE}" nor "{ANYONE}"')
         if self.kind in _DESCRIBED and self.source is None and DEVICE in sources:
             self._refuse("sources", f'"{DEVICE}" would admit every reading, since the meter has no `source` path')
@@ -163,7 +159,7 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     def normal_device(self, device: str) -> str:
         """A device as this meter's readings would name it."""
-        if is_valid_address(address := device.strip().upper()):
+        if is_address(address := device.strip().upper()):
             return address
         if not self.takes_names or _HAS_ADDRESS.search(device) or not device:
             raise UsageError(f"{device!r} is not a valid address")
@@ -264,8 +260,7 @@ def normal_contract(text: str) -> str:
     """A contract's address or an asset's name, as it is written in ledgers."""
     code, is_asset, issuer = text.strip().partition(":")
     if not (is_asset or code.lower() in (NATIVE, "xlm")):
-        address = code.upper()
-        return address if address[:1] == "C" and is_valid_address(address) else contract_text(contract_id(address))
+        return contract_text(contract_id(code.upper()))
     name = f"{code}:{issuer.upper()}" if is_asset else NATIVE
     if not asset_xdr(name):
         raise UsageError(f"{text[:100]!r} is not an asset", hint="Write native, or CODE:ISSUER with a valid issuer.")
@@ -281,11 +276,3 @@ def contract_address(text: str, network: str) -> str:
 @functools.lru_cache(maxsize=64)
 def _addresses(contracts: tuple[str, ...], network: str) -> frozenset[str]:
     return frozenset(contract_address(one, network) for one in contracts)
-
-
-def is_valid_address(text: str) -> bool:
-    """Accounts and contracts are checked here, since stellar-sdk takes a second and 40 MB to import, and is slow."""
-    if not _PLAIN_ADDRESS.fullmatch(text):
-        return len(text) >= 56 and is_address(text)
-    data = int(text.translate(_BASE32), 32).to_bytes(35)
-    return binascii.crc_hqx(data[:-2], 0) == int.from_bytes(data[-2:], "little")

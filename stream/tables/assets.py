@@ -4,12 +4,11 @@ An asset's name is `native` or `CODE:ISSUER`. Its contract's id is a hash of the
 network lets no other code run under that id. So the id proves a name, where an event's word does not.
 """
 
-import base64
 import functools
 import re
 from hashlib import sha256
 
-from headerlast.stream.xdr.addresses import address_text
+from headerlast.stream.xdr.addresses import address_xdr
 from headerlast.stream.xdr.pack import ONE, ZERO, u32
 
 NATIVE = "native"
@@ -20,11 +19,9 @@ _CACHED_ASSETS = 1 << 14
 
 def asset_xdr(name: str) -> bytes | None:
     """The `Asset` with this name, or None if it is no asset's."""
-    if not (match := _CREDIT.fullmatch(name)):
+    if not ((match := _CREDIT.fullmatch(name)) and (account := address_xdr(match[2]))):
         return ZERO if name == NATIVE else None
-    code, issuer = match[1].encode(), ZERO + base64.b32decode(match[2])[1:-2]
-    if address_text(ZERO + issuer) != match[2]:
-        return None
+    code, issuer = match[1].encode(), account[4:]
     return (ONE + code.ljust(4, b"\0") if len(code) <= 4 else u32(2) + code.ljust(12, b"\0")) + issuer
 
 

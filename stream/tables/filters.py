@@ -18,7 +18,7 @@ from headerlast.stream.tables.cells import Cells, Concern, Field, Form
 from headerlast.stream.tables.ids import Stage
 from headerlast.stream.tables.table import Column, Table
 from headerlast.stream.xdr import pack, scval
-from headerlast.stream.xdr.addresses import contract_text, is_address
+from headerlast.stream.xdr.addresses import address_xdr, contract_text, is_address
 
 # What users pass for a filter: one value or several. None lets everything through.
 Filter = str | Iterable[str] | None
@@ -52,7 +52,8 @@ def xdr_of(value: str | bytes | int) -> tuple[bytes, ...]:
         return (pack.u32(scval.BYTES) + pack.opaque(value),)
     if isinstance(value, str):
         text = pack.opaque(value.encode(errors="surrogateescape"))
-        return (pack.u32(scval.SYMBOL) + text, pack.u32(scval.STRING) + text, *_as_address(value))
+        forms = {scval.SYMBOL: text, scval.STRING: text, scval.ADDRESS: address_xdr(value)}
+        return tuple(pack.u32(kind) + xdr for kind, xdr in forms.items() if xdr)
     found = [pack.u32(scval.BOOL) + pack.u32(value)] if value in (0, 1) else []
     for kind, signed in scval.INTEGERS.items():
         size = scval.integer_bytes(kind)
@@ -75,14 +76,6 @@ def _typed_topic(text: str) -> tuple[bytes, ...]:
             )
         return xdr_of(address)
     return xdr_of(text) + (xdr_of(int(text)) if re.fullmatch(r"-?[0-9]{1,78}", text) else ())
-
-
-def _as_address(text: str) -> tuple[bytes, ...]:
-    if not re.fullmatch(r"[A-Z2-7]{56,69}", text) or not is_address(text):
-        return ()
-    from stellar_sdk import Address
-
-    return (Address(text).to_xdr_sc_val().to_xdr_bytes(),)
 
 
 class RowFilter(Struct, frozen=True):

@@ -23,12 +23,13 @@ from headerlast.consumers.api.parameters import ParameterError, QueryParams, in_
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.site import ledgers, meters, search
 from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Download, Redirect, Visit, link
-from headerlast.consumers.metering.meter import STELLAR_DECIMALS, is_valid_address
+from headerlast.consumers.metering.meter import STELLAR_DECIMALS
 from headerlast.consumers.metering.query.queries import STALE_SECONDS
 from headerlast.stream.errors import DataError, HeaderlastError, RefusedError, UnavailableError
 from headerlast.stream.networks import name_of
 from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND, format_duration
+from headerlast.stream.xdr.addresses import is_address
 
 _log = logging.getLogger("headerlast")
 _View = Callable[[Visit], Context | Redirect | Download]
@@ -70,7 +71,7 @@ def _around_addresses(text: str) -> Iterator[tuple[str, bool]]:
     """The parts of a text, and whether each is an address. Those that stand between quotes lose them."""
     at = 0
     for found in re.finditer(r"""(['"])([GCMLB][A-Z2-7]{55,68})\1""", text):
-        if is_valid_address(found[2]):
+        if is_address(found[2]):
             yield from ((text[at : found.start()], False), (found[2], True))
             at = found.end()
     yield text[at:], False
@@ -101,7 +102,7 @@ _TEMPLATES.filters.update(
 )
 _TEMPLATES.globals.update(
     link=link,
-    is_address=is_valid_address,
+    is_address=is_address,
     words=text_forms,
     asset_decimals=STELLAR_DECIMALS,
     page_rows=PAGE_ROWS,

@@ -10,7 +10,7 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.coverage import seen_by
 from headerlast.consumers.metering.fleet import Fleet
-from headerlast.consumers.metering.meter import contract_address, is_valid_address
+from headerlast.consumers.metering.meter import contract_address
 from headerlast.consumers.metering.query.question import Question
 from headerlast.consumers.metering.registry import stored_meters, unknown_meter
 from headerlast.consumers.metering.stored import FIRST_UNKNOWN, Series
@@ -18,6 +18,7 @@ from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.tables.assets import NATIVE
 from headerlast.stream.text import printable
 from headerlast.stream.times import LAST_SECOND
+from headerlast.stream.xdr.addresses import is_address
 
 # Nearly all of an address, or its start as people shorten it.
 _LOOKS_LIKE_ADDRESS = re.compile(r"(?i:[GCMBLW][A-Z0-9]{39,})|[GC][A-D][A-Z2-7]{10,}|[GC][A-D][A-Z2-7]+(…|\.\.\.)\w*")
@@ -85,11 +86,7 @@ class Selection:
         definition = self.seen[meter].meter
         if not self.fleets[meter].terms(device):
             return False
-        return (
-            bool(definition.devices)
-            or is_valid_address(device)
-            or (definition.takes_names and not _is_mistyped(device))
-        )
+        return bool(definition.devices) or is_address(device) or (definition.takes_names and not _is_mistyped(device))
 
     def series(
         self, after: int = 0, limit: int = 2**62, *, listed: bool = False, rejected_in: Question | None = None
@@ -178,7 +175,7 @@ def _stand_ins(names: Iterable[_Name]) -> list[Series]:
 
 
 def _is_mistyped(device: str) -> bool:
-    return bool(_LOOKS_LIKE_ADDRESS.fullmatch(device)) and not is_valid_address(device)
+    return bool(_LOOKS_LIKE_ADDRESS.fullmatch(device)) and not is_address(device)
 
 
 def check_spelling(devices: Iterable[str]) -> None:
@@ -189,4 +186,4 @@ def check_spelling(devices: Iterable[str]) -> None:
 
 def _normal(device: str) -> str:
     address = device.strip().upper()
-    return address if _LOOKS_LIKE_ADDRESS.fullmatch(address) and is_valid_address(address) else printable(device)
+    return address if _LOOKS_LIKE_ADDRESS.fullmatch(address) and is_address(address) else printable(device)

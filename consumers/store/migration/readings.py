@@ -11,10 +11,10 @@ from headerlast.consumers.db.schema.metering import Log
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
-from headerlast.consumers.metering.meter import is_valid_address
 from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, LARGE_UNITS
 from headerlast.consumers.metering.rollup.loops import index_block
 from headerlast.consumers.store.migration.old_formats import Progress
+from headerlast.stream.xdr.addresses import is_address
 
 ROWS_AT_ONCE = 32_768
 _FIRST, _LAST = 0, -1
@@ -45,7 +45,7 @@ def describe_series(db: Database, state: State, progress: Progress) -> Iterator[
         ids = progress.reached + 1, min(progress.reached + ROWS_AT_ONCE, progress.series)
         sums = state.metering.series_checksums
         for number, meter, contract, device in db.query("SELECT * FROM series WHERE id BETWEEN ? AND ?", *ids):
-            if is_valid_address(contract) and not _is_garbled(device):  # a damaged name must go on failing `check`
+            if is_address(contract) and not _is_garbled(device):  # a damaged name must go on failing `check`
                 sums[meter] = sums.get(meter, 0) + stored.checksum(number, meter, contract, device)
         _save_spans(db, state, ids, progress.until)
         progress.reached = ids[1]
@@ -54,7 +54,7 @@ def describe_series(db: Database, state: State, progress: Progress) -> Iterator[
 
 def _is_garbled(device: str) -> bool:
     """Whether it has an address's length and nearly all its letters, without being one."""
-    return len(device) == 56 and sum("A" <= c <= "Z" for c in device) > 24 and not is_valid_address(device)
+    return len(device) == 56 and sum("A" <= c <= "Z" for c in device) > 24 and not is_address(device)
 
 
 def _save_spans(db: Database, state: State, ids: tuple[int, int], until: int) -> None:
