@@ -60,8 +60,8 @@ def _verify(db: Database, state: State, sequence: int, previous: Header | None) 
         for record in records_in(data, sequence):
             order.check(record)
             if isinstance(record, TxRun):
-                columns = TxBatch(record, opened, position, network).columns
-                verifier.add(columns)
+                batch = TxBatch(record, opened, position, network)
+                verifier.add(columns := batch.columns, batch.classic)
                 position += record.count
                 runs.append(transaction_entries(columns))
                 tables += event_table.tables_of(columns, [record.count])

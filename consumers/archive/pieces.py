@@ -139,15 +139,15 @@ def _copied(cut: Cut) -> Cut:
 
 def _frames(ledger: Open, cuts: list[Cut]) -> list[Frame]:
     """Each call of the compressor gives the GIL up, so little is done between two of them."""
-    compressor, packed = _thread.compressor, []
+    compressor, blocks = _thread.compressor, []
     found = [event_table.entries_of(cut.table, place_of(ledger.sequence, cut.first)) for cut in cuts]
     for cut, (has_events, _, _) in zip(cuts, found):
         head = b""
         if has_events:
             compressor.set_pledged_input_size(len(cut.table) + len(cut.records))
             head = compressor.compress(cut.table, compressor.FLUSH_BLOCK)
-        packed.append((head, compressor.compress(cut.records, compressor.FLUSH_FRAME)))
-    return [Frame(cut.first, head, rest, len(cut.table), *own) for cut, (head, rest), own in zip(cuts, packed, found)]
+        blocks.append((head, compressor.compress(cut.records, compressor.FLUSH_FRAME)))
+    return [Frame(cut.first, head, rest, len(cut.table), *own) for cut, (head, rest), own in zip(cuts, blocks, found)]
 
 
 class LedgerPieces:

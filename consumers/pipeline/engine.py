@@ -55,6 +55,8 @@ class Gate:
     """Stands between the checks and the sinks. Once it is `done`, the run needs no more ledgers."""
 
     done = False
+    # Whether `waiting` needs the ledgers' batches.
+    keeps_batches = False
 
     def admit(self, ledger: Ledger, buffered: Buffered[Extract]) -> list[Buffered[Extract]]:
         """The next ledger has passed its checks. Return those that the sinks may have now, in order."""
@@ -78,7 +80,7 @@ class Engine:
         self.unflushed: deque[Ledger] = deque()
         self._gate, self._begin = gate, begin
         self._sinks = sinks = resumption.sinks
-        self.keeps_batches = any(sink.reads_contents for sink in sinks)
+        self._keeps_batches = any(sink.reads_contents for sink in sinks) or bool(gate and gate.keeps_batches)
         self._shares_flushes = len(sinks) == 1 and sinks[0].shares_flushes
         self._flush_due: float | None = None
         self._pending: tuple[Verifier, Buffered[Extract]] | None = None
@@ -162,10 +164,10 @@ class Engine:
     async def _add(self, batch: TxBatch, extracts: list[Extract], size: int) -> None:
         assert self._pending
         verifier, buffered = self._pending
-        verifier.add(batch.columns)
+        verifier.add(batch.columns, batch.classic)
         self._awaited -= len(batch)
         buffered.size += size
-        if self.keeps_batches:
+        if self._keeps_batches:
             buffered.batches.append(batch)
         if self._gate:
             buffered.extracts += extracts
@@ -190,7 +192,7 @@ class Engine:
             str(self.network),
             close.record,
             buffered.opened.tx_count,
-            buffered.batches if self.keeps_batches else None,
+            buffered.batches if self._keeps_batches else None,
             buffered.trailers,
             unproven_transactions=verifier.unproven_transactions,
             proven_transfers=verifier.proven_transfers,

@@ -85,13 +85,13 @@ class Run:
         with contextlib.closing(Threads(1 if self.scheduler else self._workers, own_thread=own_thread)) as threads:
             resume = functools.partial(Resumption, sinks, self.request, self._token, live=not source.finite)
             resumption = await threads.call(resume)
-            begin = functools.partial(threads.begin, urgent=True)
-            engine = Engine(resumption, self._verify, self.summary, trust, begin)
-            request = await trust.start(source, engine, threads) if trust else resumption.request
+            request = await trust.start(source, resumption, threads) if trust else resumption.request
             if request is None or (not source.finite and _has_all(resumption.request)):
                 return
             if not source.finite:
                 await threads.call(build_plans)
+            begin = functools.partial(threads.begin, urgent=True)
+            engine = Engine(resumption, self._verify, self.summary, trust, begin)
             fill = functools.partial(self._fill, request, trust.tail if trust else 0, engine, threads)
             await drive(fill, engine, threads, source.stop if resumption.drains else None)
         if trust:

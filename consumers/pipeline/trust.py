@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from headerlast.consumers.pipeline.engine import Engine, Extract, Gate
+from headerlast.consumers.pipeline.engine import Extract, Gate
+from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.sink import Buffered
 from headerlast.consumers.summary import Summary
@@ -37,7 +38,7 @@ class Trust(Gate):
     # How many of a lake's last ledgers a cluster must leave to this process.
     tail = 0
 
-    async def start(self, source: Source, engine: Engine, threads: Threads) -> Request | None:
+    async def start(self, source: Source, resumption: Resumption, threads: Threads) -> Request | None:
         """What to ask of the source, or None if the run has nothing to do."""
         raise NotImplementedError
 
@@ -104,12 +105,12 @@ class _TrustedHash(Trust):
         self._first = sequence
         self._vouched: bytearray | None = None  # the hash of each ledger from the first
 
-    async def start(self, source: Source, engine: Engine, threads: Threads) -> Request | None:
-        request = replace(engine.resumption.request, end=self._sequence)
+    async def start(self, source: Source, resumption: Resumption, threads: Threads) -> Request | None:
+        request = replace(resumption.request, end=self._sequence)
         if request.after and request.after.sequence >= self._sequence:
-            self._check_known(await threads.call(lambda: engine.resumption.known_hashes(self._sequence)))
+            self._check_known(await threads.call(lambda: resumption.known_hashes(self._sequence)))
             return None
-        if not engine.resumption.sinks:
+        if not resumption.sinks:
             return request
         if not source.repeatable:
             raise UsageError(
@@ -175,11 +176,10 @@ class _TrustedValidators(Trust):
         self._held_bytes = 0
         self._latest: dict[str, int] = {}  # the last ledger that each organisation signed
 
-    async def start(self, source: Source, engine: Engine, threads: Threads) -> Request | None:
-        self._wanted = request = engine.resumption.request
-        self._may_guess = not engine.resumption.sinks
-        self._keeps_waiting = bool(engine.resumption.sinks) and not source.repeatable
-        engine.keeps_batches |= self._keeps_waiting
+    async def start(self, source: Source, resumption: Resumption, threads: Threads) -> Request | None:
+        self._wanted = request = resumption.request
+        self._may_guess = not resumption.sinks
+        self.keeps_batches = bool(resumption.sinks) and not source.repeatable
         network = request.network or source.named_network
         if self._listed and self._listed.network:
             check_network("the list of validators is for", self._listed.network, network)
@@ -234,7 +234,7 @@ class _TrustedValidators(Trust):
         return {
             held.opened.sequence: [held.opened, *(b.columns.run for b in held.batches), *held.trailers, ledger.close]
             for held, _ in self._held
-            if self._keeps_waiting and (ledger := held.ledger)
+            if self.keeps_batches and (ledger := held.ledger)
         }
 
     def _wants(self, buffered: Buffered[Extract]) -> bool:

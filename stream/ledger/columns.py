@@ -9,8 +9,6 @@ import functools
 from array import array
 from itertools import compress
 
-from msgspec import Struct
-
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.hashing import mismatched_events, tx_hashes
 from headerlast.stream.ledger.walked import Walked, network_id
@@ -22,18 +20,6 @@ from headerlast.stream.xdr.walker import Spans, interleave
 HASH_BYTES = 32
 # The result codes txSUCCESS and txFEE_BUMP_INNER_SUCCESS.
 _SUCCESS = frozenset((0, 1))
-
-
-class ClassicCheck(Struct, frozen=True):
-    """How the events of classic operations compare with what those moved, and how many transfers are proven.
-
-    `faults` has the position of the first transaction with each kind of fault, as `Builder.faults` explains.
-    """
-
-    faults: dict[int, int]
-    has_events: bool
-    proven_transfers: int
-    unproven_transfers: int
 
 
 class Columns:
@@ -72,8 +58,6 @@ class Columns:
             spans[name].inside(self.envelopes) for name in ("inner", "memos", "bodies", "soroban")
         )
         self.verified = check_events
-        # Only a `TxBatch` fills this in, so a verifier that is given other columns checks no classic events.
-        self.classic = ClassicCheck({}, False, 0, 0)
         self.base_fees, self.tx_set, self.hashes = walked.base_fees, walked.tx_set, walked.hashes
         self.successful = bytes(map(_SUCCESS.__contains__, spans["codes"].words(self.data)))
         self.result_pairs = interleave(self.count, walked.hashes, (self.data, self.results))

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from hashlib import sha256
 from itertools import chain
 
+from msgspec import Struct
+
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.columns import Columns
@@ -23,6 +25,18 @@ _LAST_PROTOCOL_WITH_REWRITTEN_EVENTS = 23
 # In place of the last protocol that excuses a classic operation's events: a ledger with no classic events does.
 _EVENTLESS = -1
 Begin = Callable[[Callable[[], bytes]], Callable[[], bytes]]
+
+
+class ClassicCheck(Struct, frozen=True):
+    """How the events of classic operations compare with what those moved, and how many transfers are proven.
+
+    `faults` has the position of the first transaction with each kind of fault, as `Builder.faults` explains.
+    """
+
+    faults: dict[int, int]
+    has_events: bool
+    proven_transfers: int
+    unproven_transfers: int
 
 
 def at_once(work: Callable[[], bytes]) -> Callable[[], bytes]:
@@ -65,7 +79,8 @@ class Verifier:
         self._upgrades: list[Upgrade] = []
         self._legacy: Legacy | None = None
 
-    def add(self, columns: Columns) -> None:
+    def add(self, columns: Columns, classic: ClassicCheck | None) -> None:
+        """Without `classic`, the run's classic events are neither checked nor counted."""
         if not self._hashes:
             return
         self._results.update(columns.result_pairs)
@@ -74,12 +89,12 @@ class Verifier:
         self._envelopes.append(envelopes if columns.tx_set else envelopes().copy)
         self._whole_sets.add(columns.tx_set)
         self._base_fees += columns.base_fees
-        classic = columns.classic
-        self._has_classic_events |= classic.has_events
-        self.proven_transfers += classic.proven_transfers
-        self.unproven_transfers += classic.unproven_transfers
-        for excuse, position in classic.faults.items():
-            self._classic_faults.setdefault(excuse, (position, columns.hash(position - columns.first)))
+        if classic:
+            self._has_classic_events |= classic.has_events
+            self.proven_transfers += classic.proven_transfers
+            self.unproven_transfers += classic.unproven_transfers
+            for excuse, position in classic.faults.items():
+                self._classic_faults.setdefault(excuse, (position, columns.hash(position - columns.first)))
         if columns.unproven:
             v4 = {row for row, version in enumerate(columns.metas.words(columns.data)) if version == 4}
             self._unproven += (columns.first + row for row in columns.unproven)

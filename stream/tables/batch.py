@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from headerlast.stream.ledger.columns import ClassicCheck, Columns
+from headerlast.stream.ledger.columns import Columns
+from headerlast.stream.ledger.verifier import ClassicCheck
 from headerlast.stream.tables.builder import Builder, Job
 from headerlast.stream.tables.ids import Stage
 from headerlast.stream.tables.methods import Contents, Part
@@ -21,11 +22,12 @@ class TxBatch(Contents):
     ) -> None:
         self.ledger, self.first = ledger, first
         self.columns = Columns(run, ledger, first, network, check_events=check_events, bytes_before=bytes_before)
+        self.classic: ClassicCheck | None = None
         if check_events:
             found = Builder(network, ())
             found.add(Job.CHECK, Stage.TRANSACTIONS, self.columns, range(run.count))
             counts = found.proven_count, len(found) - found.proven_count
-            self.columns.classic = ClassicCheck(found.faults, found.has_classic_events, *counts)
+            self.classic = ClassicCheck(found.faults, found.has_classic_events, *counts)
 
     def __repr__(self) -> str:
         return f"<TxBatch of ledger {self.ledger.sequence} with {len(self)} transactions>"

@@ -36,7 +36,7 @@ def outcome(source):
             verifier.note(record)
             continue
         columns = Columns(record, opened, len(rows), network.passphrase)
-        verifier.add(columns)
+        verifier.add(columns, None)
         events += zip([len(rows) + row for row in columns.events.rows()], columns.events.slices(columns.data))
         inner = {row: columns.inner_hashes[32 * n : 32 * n + 32] for n, row in enumerate(columns.inner_rows)}
         rows += [(columns.hash(n), inner.get(n), columns.proven[n], columns.record(n)) for n in range(columns.count)]

@@ -107,7 +107,7 @@ def _remake(sequence: int, stored: StoredLedger | None, old: dict[int, bytes], n
 def _passes(verifier: Verifier, runs: list[Columns], trailers: list[Trailer], header: Header) -> bool:
     try:
         for columns in runs:
-            verifier.add(columns)
+            verifier.add(columns, None)  # a forged classic event leaves the hashes sound, and is itself never proven
         for record in trailers:
             verifier.note(record)
         verifier.close(header)
