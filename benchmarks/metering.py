@@ -101,7 +101,7 @@ class Staging(Consumer):
         with self._db.transaction(write=True):
             rollup.open(self._opened)
             for batch in self._batches:
-                rollup.add(rollup.extractor.extract(batch.columns))
+                rollup.add(rollup.extract(batch.columns))
             rollup.prepare()
             self.ledgers.append(time.thread_time() - began)
         while rollup.due():

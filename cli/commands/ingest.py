@@ -15,7 +15,7 @@ from headerlast.cli.sources import with_source
 from headerlast.cli.streams import OutputError
 from headerlast.consumers import Committed, Meter, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
-from headerlast.consumers.store.backups import snapshot_as_it_is
+from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.consumers.store.migration.steps import state_of
 from headerlast.consumers.store.retentions import parse_retention
 from headerlast.stream import Source, UnavailableError

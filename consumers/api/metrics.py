@@ -12,8 +12,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from headerlast.consumers.db.locations import Location, connect
-from headerlast.consumers.store.store import Store
+from headerlast.consumers.db.locations import Location, snapshot_as_it_is
+from headerlast.consumers.db.state import State
+from headerlast.consumers.metering.query.audit import silent_devices
 from headerlast.consumers.store.writer import Committed
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
@@ -107,10 +108,8 @@ class Metrics(Collector):
         """They are counted in the store, on the thread of a scrape. While it can't be read, the last count stands."""
         if not math.isnan(self._ledger) and time.monotonic() >= self._counted_at + _RECOUNT_SECONDS:
             self._counted_at = time.monotonic()
-            with contextlib.suppress(HeaderlastError):
-                connect(self._db, write=False).close()  # which refuses an older store, where `Store` would migrate it
-                with Store(self._db) as store:
-                    self._silent = store.silent_devices()
+            with contextlib.suppress(HeaderlastError), snapshot_as_it_is(self._db) as db:
+                self._silent = {} if db.outdated else silent_devices(db, State.load(db))
         family = GaugeMetricFamily("headerlast_silent_devices", "Devices silent for over max_silence", labels=["meter"])
         for meter, count in self._silent.items():
             family.add_metric([meter], count)

@@ -1,12 +1,15 @@
 """The archive's part of the writer: it stages a ledger's pieces and index entries, and expires old ones."""
 
+import functools
+import math
+
 from msgspec.structs import astuple
 
 from headerlast.consumers.archive.lookup import first_closed_since
 from headerlast.consumers.archive.merging import IndexWriter
 from headerlast.consumers.archive.pieces import Archived, LedgerPieces, Piece, piece_id, take_batch, trailers_piece
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.part import Due, Extractor, Part
+from headerlast.consumers.db.part import Due, Part
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.ledger import Ledger
@@ -16,35 +19,25 @@ from headerlast.stream.wire.records import Open, Trailer
 EXPIRED_LEDGERS, EXPIRED_PIECES = 16, 64
 
 
-class ArchiveExtractor(Extractor[Archived]):
-    """Ledgers that close before `keep_from`, or all if it is None, are not archived."""
-
-    def __init__(self, keep_from: int | None) -> None:
-        self._keep_from = keep_from
-
-    def keeps(self, ledger: Open) -> bool:
-        return self._keep_from is not None and ledger.close_time >= self._keep_from
-
-    def extract(self, columns: Columns) -> Archived:
-        return take_batch(columns) if self.keeps(columns.ledger) else Archived(b"")
+def _extract(keep_from: float, columns: Columns) -> Archived:
+    return take_batch(columns) if columns.ledger.close_time >= keep_from else Archived(b"")
 
 
 class Archive(Part[Archived]):
     """A backfill gives the close time of its last ledger as `until`: what would only expire again is left out."""
-
-    extractor: ArchiveExtractor
 
     def __init__(self, db: Database, state: State, until: int = 0) -> None:
         self._db = db
         self._state = state
         self._index = IndexWriter(db, state)
         self._pieces = 0
-        self.extractor = ArchiveExtractor(until - state.archive.retention if state.archive.enabled else None)
+        self._keep_from = until - state.archive.retention if state.archive.enabled else math.inf
+        self.extract = functools.partial(_extract, self._keep_from)
 
     def open(self, ledger: Open) -> None:
         state = self._state
         self._ledger = ledger
-        self._keep = self.extractor.keeps(ledger)
+        self._keep = ledger.close_time >= self._keep_from
         self._made = LedgerPieces(ledger)
         self._trailers: list[bytes] = []
         self._next_trailer, self._prepared = ledger.tx_count, False

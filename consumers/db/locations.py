@@ -1,6 +1,8 @@
 """From where a user says that a store is to a connection."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.schema.tables import FORMAT, TABLES
@@ -42,3 +44,10 @@ def connect(location: Location, *, write: bool, outdated: bool = False) -> Datab
         db.close()
         raise
     return db
+
+
+@contextlib.contextmanager
+def snapshot_as_it_is(location: Location) -> Iterator[Database]:
+    """A store of any format as of one moment. It is not migrated."""
+    with contextlib.closing(connect(location, write=False, outdated=True)) as db, db.transaction():
+        yield db

@@ -1,6 +1,7 @@
 """What the store's writer needs from each of its parts, such as the archive and the rollup."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Generic, TypeVar
 
@@ -9,14 +10,6 @@ from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Trailer
 
 _Extract = TypeVar("_Extract")
-
-
-class Extractor(ABC, Generic[_Extract]):
-    """The work on a batch that needs no database. It runs on any thread, in any order, and can be pickled."""
-
-    @abstractmethod
-    def extract(self, columns: Columns) -> _Extract:
-        """The result is never changed, since it is added again if a lost connection undoes its ledger."""
 
 
 class Due(IntEnum):
@@ -33,7 +26,9 @@ class Part(ABC, Generic[_Extract]):
     A part can't undo anything: after an abort or a failure, the writer makes new parts from what is stored.
     """
 
-    extractor: Extractor[_Extract]
+    # The work on a batch that needs no database. It runs on any thread, in any order, and can be pickled. Its result
+    # is never changed, since that is added again if a lost connection undoes its ledger.
+    extract: Callable[[Columns], _Extract]
 
     @abstractmethod
     def open(self, ledger: Open) -> None: ...

@@ -136,9 +136,9 @@ class Buckets:
     def at(self, width: int, start: int) -> dict[int, list[int]]:
         """By series, a day's units and count, or the units of an hour's four quarters and then their counts."""
         (table, size), found = ("days", DAY) if width == DAY else ("hours", QUARTER), {}
-        for _, series, *sums in self._db.query(f"SELECT * FROM {table} WHERE start = ?", start):
-            if self._series is None or series in self._series:
-                found[series] = list(map(int, sums))
+        only, named = ("", []) if self._series is None else (" AND series = ANY(?)", [list(self._series)])
+        for _, series, *sums in self._db.query(f"SELECT * FROM {table} WHERE start = ?{only}", start, *named):
+            found[series] = list(map(int, sums))
         for series, time, units in self._unfolded.get((width, start), ()):
             sums = found.setdefault(series, [0, 0] * (width // size))
             sums[time % width // size] += units

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from headerlast.consumers.db.database import Database, ForeignError, NoStoreError, foreign
-from headerlast.consumers.db.locations import DEFAULT_DB, Location, connect, is_postgres
+from headerlast.consumers.db.locations import DEFAULT_DB, Location, is_postgres, snapshot_as_it_is
 from headerlast.consumers.db.sqlite import Sqlite, writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.store.migration.steps import clear, migrate, state_of
@@ -79,13 +79,6 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
             status = status_of(copy, state)
         _put_in_place(draft, path)
         return status
-
-
-@contextlib.contextmanager
-def snapshot_as_it_is(location: Location) -> Iterator[Database]:
-    """A store of any format as of one moment. It is not migrated."""
-    with contextlib.closing(connect(location, write=False, outdated=True)) as db, db.transaction():
-        yield db
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 from headerlast.consumers.db.database import ConnectionLostError, Database, LockedError, NoStoreError
-from headerlast.consumers.db.locations import Location, connect, is_postgres
+from headerlast.consumers.db.locations import Location, connect, is_postgres, snapshot_as_it_is
 from headerlast.consumers.db.readers import Readers, Review
 from headerlast.consumers.db.schema.tables import FORMAT
 from headerlast.consumers.db.sqlite import Sqlite, is_writable
@@ -33,7 +33,7 @@ class StoreReaders(Readers):
             return _lasting_copy(path, os.stat(path).st_ctime_ns)
         deadline = time.monotonic() + GRACE_SECONDS
         while True:
-            with contextlib.closing(connect(location, write=False, outdated=True)) as seen:
+            with snapshot_as_it_is(location) as seen:
                 if not seen.outdated:
                     return location
             try:
@@ -75,7 +75,7 @@ def lock(location: Location) -> Database:
 
 
 def _is_migrating(location: Location) -> bool:
-    with contextlib.suppress(NoStoreError), contextlib.closing(connect(location, write=False, outdated=True)) as db:
+    with contextlib.suppress(NoStoreError), snapshot_as_it_is(location) as db:
         return db.outdated and db.format_version() == FORMAT
     return False  # the other writer is just creating it
 
@@ -91,7 +91,7 @@ def _not_migrated(db: Database, cause: str, hint: str | None = None) -> Unavaila
 def _lasting_copy(path: str, changed: int) -> str:
     """It is removed when the process ends."""
     _log.info("%s has an older store format and is left as it is, so a copy is read", path)
-    with contextlib.closing(connect(path, write=False, outdated=True)) as source, source.transaction():
+    with snapshot_as_it_is(path) as source:
         atexit.register((stack := contextlib.ExitStack()).close)
         return stack.enter_context(migrated_copy(source, None))
 

@@ -2,27 +2,31 @@
 
 It keeps each ledger that is not durable yet. After a lost connection it takes the lock again, and stages those
 that lie past the stored tip once more. So it doesn't matter whether a COMMIT got through, and the source need not
-be read again. Any other failure drops what is kept: nothing that was staged under other rules is ever committed.
+be read again. An older store's first ledger waits in the same way, since only its close sets off the migration.
+
+Any other failure drops what is kept: nothing that was staged under other rules is ever committed.
 """
 
+import contextlib
 import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import trio
 from msgspec.structs import replace
 
 from headerlast.consumers.db.database import ConnectionLostError, LockedError
-from headerlast.consumers.db.part import Due, Extractor
+from headerlast.consumers.db.part import Due
 from headerlast.consumers.pipeline.threads import in_trio
 from headerlast.consumers.sink import Buffered, Remote, Sink
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UnavailableError
 from headerlast.stream.ledger.chain import Position, check_repeat
+from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.records import Open, Record, Trailer
@@ -52,11 +56,11 @@ class _Kept(Buffered[Sequence[Any]]):
 
 
 class _Remote(Remote):
-    def __init__(self, extractor: Extractor[Any]) -> None:
-        self._extractor = extractor
+    def __init__(self, extractors: Sequence[Callable[[Columns], object]]) -> None:
+        self._extractors = extractors
 
-    def extract(self, batch: TxBatch) -> Any:
-        return self._extractor.extract(batch.columns)
+    def extract(self, batch: TxBatch) -> Sequence[Any]:
+        return [extract(batch.columns) for extract in self._extractors]
 
 
 class StoreSink(Sink):
@@ -91,10 +95,8 @@ class StoreSink(Sink):
 
     def begin(self, position: Position) -> None:
         assert position.network and position.first_ledger
-        try:
+        with self._noticing_loss():
             self.writer.note_start(position.network, position.first_ledger)
-        except ConnectionLostError as error:
-            self._lose(error)
 
     def known_hash(self, sequence: int) -> bytes | None:
         try:
@@ -106,23 +108,22 @@ class StoreSink(Sink):
     def remote(self, until: int) -> Callable[[], Remote]:
         self._until = until
         self.writer.expect_until(until)
-        return functools.partial(_Remote, self.writer.extractor)
+        return functools.partial(_Remote, self.writer.extractors)
 
     def extract(self, batch: TxBatch) -> Sequence[Any]:
-        return self.writer.extractor.extract(batch.columns)
+        return [extract(batch.columns) for extract in self.writer.extractors]
 
     async def open(self, ledger: Open) -> None:
         self._kept.append(_Kept(ledger))
         await self._stage(lambda: self.writer.open(ledger))
 
     async def add(self, extract: Sequence[Any]) -> None:
-        if self._reopen:
+        if self._reopen or self.writer.db.outdated:
             self._kept[-1].extracts.append(extract)
         await self._stage(lambda: self.writer.add(extract))
 
     async def trailer(self, record: Trailer) -> None:
-        if self._reopen:
-            self._kept[-1].trailers.append(record)
+        self._kept[-1].trailers.append(record)
         await self._stage(lambda: self.writer.trailer(record))
 
     async def prepare(self) -> None:
@@ -200,33 +201,31 @@ class StoreSink(Sink):
             raise
 
     def _tidy(self, urgency: Due) -> bool:
-        try:
+        with self._noticing_loss():
             return not self._lost and self.writer.tidy(urgency)
-        except ConnectionLostError as error:
-            self._lose(error)
-            return False
+        return False
 
     async def _stage(self, step: Callable[[], None]) -> None:
         """Do a step of the pending ledger. It is in what is kept already, so a recovery does it too."""
         if not self._lost and self._kept[-1].opened.sequence > self._durable:
-            try:
-                step()
-            except ConnectionLostError as error:
-                self._lose(error)
+            with self._noticing_loss():
+                self._stage_again() if self.writer.db.outdated else step()
         await self._recover()
 
     async def _persist(self, step: Callable[[], object]) -> None:
         while True:
             await self._recover()
-            try:
+            with self._noticing_loss():
                 step()
                 return
-            except ConnectionLostError as error:
-                self._lose(error)
 
-    def _lose(self, error: ConnectionLostError) -> None:
-        _log.warning("%s; reconnecting", error.message)
-        self._lost = True
+    @contextlib.contextmanager
+    def _noticing_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except ConnectionLostError as error:
+            _log.warning("%s; reconnecting", error.message)
+            self._lost = True
 
     def _fail(self) -> None:
         self._kept, self._lost, self._failed = [], False, True
@@ -242,6 +241,7 @@ class StoreSink(Sink):
                 if self.writer.rules() != old.rules():
                     self.writer.close()
                     raise UnavailableError("another writer changed the store's settings", hint="Run the command again.")
+                self.writer.expect_until(self._until)
                 self._stage_again()
                 self._lost = False
             except ConnectionLostError:
@@ -252,7 +252,6 @@ class StoreSink(Sink):
 
     def _stage_again(self) -> None:
         writer = self.writer
-        writer.expect_until(self._until)
         stored = writer.tip.sequence if writer.tip else 0
         if stored < self._durable:
             raise UnavailableError(
@@ -265,6 +264,11 @@ class StoreSink(Sink):
                     known = writer.state.ledger(writer.db, kept.opened.sequence)
                     check_repeat(kept.ledger.header, known.header.hash if known else None)
                 continue
+            if writer.db.outdated:
+                writer.check_next(kept.opened)
+                if not kept.ledger:
+                    break
+                writer.migrate()
             writer.open(kept.opened)
             for extract in kept.extracts:
                 writer.add(extract)

@@ -15,7 +15,7 @@ from headerlast.consumers.archive.part import Archive
 from headerlast.consumers.archive.pieces import packed, records_in
 from headerlast.consumers.db.database import replaced
 from headerlast.consumers.db.locations import Location
-from headerlast.consumers.db.part import Due, Extractor, Part
+from headerlast.consumers.db.part import Due, Part
 from headerlast.consumers.db.state import State, stored_text
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.registry import change_meters, with_meters
@@ -25,7 +25,6 @@ from headerlast.consumers.store.opening import lock
 from headerlast.consumers.store.retentions import Retentions
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
-from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.times import LAST_SECOND
 from headerlast.stream.wire.records import Open, Record, Trailer
@@ -52,29 +51,17 @@ class Committed(Struct, frozen=True):
         return hash(self.ledger)
 
 
-class Extractors(Extractor[Sequence[Any]]):
-    """One extract for each part."""
-
-    def __init__(self, parts: Sequence[Part[Any]]) -> None:
-        self._extractors = [part.extractor for part in parts]
-
-    def extract(self, columns: Columns) -> Sequence[Any]:
-        return [extractor.extract(columns) for extractor in self._extractors]
-
-
 class Writer:
     """Holds the store's lock until it is closed.
 
     The retentions and any new meters are saved with the first ledger, so a run on the wrong store changes nothing.
-    For the same reason an older store is migrated only once that ledger has closed, and until then the ledger is held.
+    For the same reason an older store stays as it is until `migrate` is called, and takes no ledger before that.
     """
 
     def __init__(self, location: Location, meters: Sequence[Meter], retentions: Retentions) -> None:
         self.db = lock(location)
         self._retentions = retentions
-        self._unflushed: list[Committed] = []
-        self._held: list[Callable[[], None]] = []
-        self._pending = self._prepared = False
+        self._unflushed = self._pending = self._prepared = False
         self._unsaved = True
         self._until = 0
         try:
@@ -99,15 +86,12 @@ class Writer:
             self.tip = state.tip.header if state.tip else None
             self._rollup = Rollup(self.db, state, self.meters)
             self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._until)]
-        self.extractor = Extractors(self._parts)
+        self.extractors = [part.extract for part in self._parts]
 
-    def _migrate(self) -> None:
+    def migrate(self) -> None:
         if self.db.outdated:
             migrate(self.db, yes=self._retentions.yes)
             self._reload()
-            held, self._held = self._held, []
-            for call in held:
-                call()
 
     def rules(self) -> object:
         """What extracts depend on. They can go to another writer only if this is equal."""
@@ -141,14 +125,14 @@ class Writer:
     def save_settings(self) -> None:
         """For a run that ends well without a new ledger."""
         if self._unsaved:
-            self._migrate()
+            self.migrate()
             self._begin()
             self._stored = self.state.save(self.db)
             self._end()
 
     def note_start(self, network: str, sequence: int) -> None:
         """Make a store that has no ledger yet remember where it begins. Nothing else of this run is saved."""
-        self._migrate()
+        self.migrate()
         with self.db.transaction(write=True):
             state = State.load(self.db)
             state.began = network, sequence
@@ -166,15 +150,15 @@ class Writer:
         rows = [] if self.db.outdated else self.db.query(sql, tip)
         return {sequence: functools.partial(records_in, data, sequence) for sequence, data in rows}
 
-    def open(self, ledger: Open) -> None:
+    def check_next(self, ledger: Open) -> None:
         check_chain(self.tip, ledger.sequence, ledger.previous_hash)
         if ledger.close_time >= LAST_SECOND:
             raise DataError(f"ledger {ledger.sequence} claims a close time after the year 9998", ledger=ledger.sequence)
         if self.tip and ledger.close_time < self.tip.close_time:
             raise DataError(f"ledger {ledger.sequence} claims to close before the last one", ledger=ledger.sequence)
-        if self.db.outdated:
-            self._held = [lambda: self.open(ledger)]
-            return
+
+    def open(self, ledger: Open) -> None:
+        self.check_next(ledger)
         if self._unflushed:
             self.db.query("SAVEPOINT ledger")
         else:
@@ -184,30 +168,21 @@ class Writer:
             part.open(ledger)
 
     def add(self, extracts: Sequence[Any]) -> None:
-        if self._held:
-            self._held.append(lambda: self.add(extracts))
-            return
         for part, extract in zip(self._parts, extracts):
             part.add(extract)
 
     def trailer(self, record: Trailer) -> None:
-        if self._held:
-            self._held.append(lambda: self.trailer(record))
-            return
         for part in self._parts:
             part.trailer(record)
 
     def prepare(self) -> None:
-        if self._held:
-            self._held.append(self.prepare)
-        elif not self._prepared:
+        if not self._prepared:
             self._prepared = True
             for part in self._parts:
                 part.prepare()
 
     def commit(self, ledger: Ledger, verified: bool) -> Committed:
         """What to report once the ledger is flushed."""
-        self._migrate()
         for part in self._parts:
             part.commit(ledger)
         state, tally = self.state, self._rollup.tally
@@ -219,16 +194,14 @@ class Writer:
         self._stored = state.save(self.db)
         if self._unflushed:
             self.db.query("RELEASE SAVEPOINT ledger")
-        self.tip, self._pending = ledger.header, False
+        self.tip, self._pending, self._unflushed = ledger.header, False, True
         counts = tally.accepted, tally.rejected, tally.uncovered, tally.pruned
-        self._unflushed.append(Committed(ledger, *counts, 0, tally.accepted_by_meter, tally.rejected_by_reason))
-        return self._unflushed[-1]
+        return Committed(ledger, *counts, 0, tally.accepted_by_meter, tally.rejected_by_reason)
 
     def abort(self) -> None:
-        self._held = []
         if not self._pending:
             return
-        self._pending, closed, self._unflushed = False, self._unflushed, []
+        self._pending, closed, self._unflushed = False, self._unflushed, False
         try:
             if closed:
                 self.db.rollback_to("ledger")
@@ -238,12 +211,10 @@ class Writer:
                 self.db.rollback()
         self._reload()
 
-    def flush(self) -> list[Committed]:
-        """The ledgers that have become durable."""
-        closed, self._unflushed = self._unflushed, []
-        if closed:
+    def flush(self) -> None:
+        if self._unflushed:
+            self._unflushed = False
             self._end()
-        return closed
 
     def tidy(self, urgency: Due) -> bool:
         """One step of housekeeping for the first part that needs it this much, if there is one."""

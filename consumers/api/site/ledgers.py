@@ -1,6 +1,5 @@
 """The overview, and the views of what the archive holds."""
 
-from collections.abc import Iterator
 from itertools import chain, islice
 
 from headerlast.consumers.api.site.meters import MANY_SERIES
@@ -8,12 +7,9 @@ from headerlast.consumers.api.site.search import asset_names, devices_like
 from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Visit
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.history import Party
-from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.state import State
-from headerlast.consumers.metering.meter import contract_address
+from headerlast.consumers.metering.meter import Meter, contract_address
 from headerlast.consumers.metering.query import audit
-from headerlast.consumers.metering.query.selection import Selection
-from headerlast.consumers.metering.registry import list_meters, stored_meters
+from headerlast.consumers.metering.registry import list_meters
 from headerlast.consumers.store.store import status_of
 from headerlast.consumers.text_forms import archive_reach
 from headerlast.stream.errors import RefusedError, UsageError
@@ -27,23 +23,19 @@ _HISTORIES = {
 }
 
 
-def _silent_devices(db: Database, state: State) -> Iterator[tuple[str, int]]:
-    """For each running meter of devices that has some, and few enough to be counted at once."""
-    for number, meter in stored_meters(db).items():
-        if number in state.metering.coverage and not (meter.counts_payments or state.metering.is_retired(number)):
-            series = db.value("SELECT count(*) FROM series WHERE meter = ?", number)
-            if (series or meter.devices) and series <= MANY_SERIES:
-                yield meter.name, audit.silent_devices(db, state, Selection(db, state, (), meter.name, None))
-
-
 def overview(visit: Visit) -> Context:
     """With `live` it leaves out the meters, which cost more than is worth spending on every ledger."""
+
+    def is_quick(number: int, meter: Meter) -> bool:
+        series = db.value("SELECT count(*) FROM series WHERE meter = ?", number)
+        return bool(series or meter.devices) and series <= MANY_SERIES
+
     with visit.store.snapshot() as (db, state):
         tip, status = state.tip.sequence if state.tip else 0, status_of(db, state)
         newest = [one for back in range(_NEWEST_LEDGERS) if (one := state.ledger(db, tip - back))]
         oldest = state.ledger(db, state.archived.start) if state.archived else None
         meters = [] if "live" in visit.query else list_meters(db, state)
-        silent = dict(_silent_devices(db, state)) if meters else {}
+        silent = audit.silent_devices(db, state, is_quick) if meters else {}
     return {"status": status, "newest": newest, "oldest": oldest, "meters": meters, "silent": silent}
 
 

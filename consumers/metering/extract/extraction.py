@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from typing import Any
 
-from headerlast.consumers.db.part import Extractor
 from headerlast.consumers.metering.extract.finder import Finder
 from headerlast.consumers.metering.extract.matching import ByPaths, RawReadings
 from headerlast.consumers.metering.extract.reading import Accepted, Carryover, Claim, Findings, Rules
@@ -34,7 +33,7 @@ _PAYMENT_COLUMNS = [
 _RECIPIENT = PAYMENTS["recipient"]
 
 
-class MeterExtractor(Extractor[Findings]):
+class MeterExtractor:
     """Runs the meters over a batch. Without `compiled`, all goes through the plain Python that defines the result."""
 
     def __init__(

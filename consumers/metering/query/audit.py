@@ -1,6 +1,6 @@
 """The single readings behind the totals, those that did not count, and where each series stands."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 from operator import attrgetter
@@ -10,8 +10,10 @@ from msgspec import Struct
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import marks, stored
+from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.query.selection import Selection
 from headerlast.consumers.metering.query.volume import to_decimal
+from headerlast.consumers.metering.registry import stored_meters
 from headerlast.consumers.metering.stored import Series
 
 
@@ -128,8 +130,17 @@ def series_statuses(db: Database, state: State, chosen: Selection, silent: int |
         )
 
 
-def silent_devices(db: Database, state: State, chosen: Selection) -> int:
-    """How many of one meter's devices have been silent for over its `max_silence`, in all of their series."""
+def silent_devices(db: Database, state: State, only: Callable[[int, Meter], bool] | None = None) -> dict[str, int]:
+    """By running meter of devices, how many have been silent for over its `max_silence` in all of their series."""
+    return {
+        meter.name: _silent(db, state, Selection(db, state, (), meter.name, None))
+        for number, meter in stored_meters(db).items()
+        if number in state.metering.coverage and not (state.metering.is_retired(number) or meter.counts_payments)
+        if only is None or only(number, meter)
+    }
+
+
+def _silent(db: Database, state: State, chosen: Selection) -> int:
     ((number, seen),), series = chosen.seen.items(), chosen.series(listed=True)
     fleet, spans, now = chosen.fleets[number], stored.spans(db, state, [one.id for one in series]), seen.closes[-1]
     heard = {

@@ -17,7 +17,6 @@ from headerlast.consumers.metering.query.question import Question, Time, make_qu
 from headerlast.consumers.metering.query.selection import Selection, check_spelling
 from headerlast.consumers.metering.query.statement import Statement, make_statement
 from headerlast.consumers.metering.query.volume import Answers, Volume
-from headerlast.consumers.metering.registry import stored_meters
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.limits import MIB
 from headerlast.stream.times import LAST_SECOND, format_time, parse_duration
@@ -185,12 +184,7 @@ class MeterQueries(Queries):
     def silent_devices(self) -> dict[str, int]:
         """By running meter, other than of payments, how many devices have been silent for over its `max_silence`."""
         with self._readers.snapshot() as (db, state):
-            return {
-                meter.name: audit.silent_devices(db, state, Selection(db, state, (), meter.name, None))
-                for number, meter in stored_meters(db).items()
-                if number in state.metering.coverage
-                and not (state.metering.is_retired(number) or meter.counts_payments)
-            }
+            return audit.silent_devices(db, state)
 
 
 def _raw_times(state: State, question: Question) -> range:

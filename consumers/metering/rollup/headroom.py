@@ -5,7 +5,7 @@ so many. A series' weight is the sum of its other values, in units of 2**80 and 
 has reached 2**125 too is the series called heavy, and has its sums followed here.
 """
 
-from collections import defaultdict
+import functools
 from collections.abc import Callable
 
 from headerlast.consumers.db.database import Database
@@ -19,7 +19,6 @@ HEAVY_WEIGHT = 2**45
 # No sum of a series that is not heavy gets past this.
 LIGHT_UNITS = 2 * HEAVY_WEIGHT * LARGE_UNITS
 _MAX_HOURS = 50_000
-_UNITS = {"days": ["units"], "hours": ["units0", "units1", "units2", "units3"]}
 
 
 class Headroom:
@@ -62,26 +61,11 @@ class Headroom:
         if not (known := [(one.id, time) for one, time in lacking if one.next_sequence]):
             return
         self._flush()
-        days = {key: units[0] for key, units in self._buckets("days", DAY, known).items()}
-        quarters = self._buckets("hours", HOUR, known)
-        for series, time, units in stored.unfolded(self._db, self._state, {series for series, _ in known}):
-            if (series, time - time % DAY) in days:
-                days[series, time - time % DAY] += units
-            if hour := quarters.get((series, time - time % HOUR)):
-                hour[time % HOUR // QUARTER] += units
-        self._days |= days
-        self._quarters |= quarters
-
-    def _buckets(self, table: str, width: int, readings: list[tuple[int, int]]) -> dict[tuple[int, int], list[int]]:
-        by_start: dict[int, set[int]] = defaultdict(set)
-        for series, time in readings:
-            by_start[time - time % width].add(series)
-        found: dict[tuple[int, int], list[int]] = {}
-        for start, ids in by_start.items():
-            found |= {(series, start): [0] * len(_UNITS[table]) for series in ids}
-            sql = f"SELECT series, {', '.join(_UNITS[table])} FROM {table} WHERE start = ? AND series = ANY(?)"
-            found |= {(one, start): list(map(int, units)) for one, *units in self._db.query(sql, start, list(ids))}
-        return found
+        buckets = functools.cache(stored.Buckets(self._db, self._state, {series for series, _ in known}).at)
+        for series, time in known:
+            day, hour = time - time % DAY, time - time % HOUR
+            self._days[series, day] = buckets(DAY, day).get(series, [0])[0]
+            self._quarters[series, hour] = buckets(HOUR, hour).get(series, [0] * 4)[:4]
 
     def _add(self, series: int, time: int, units: int) -> str | None:
         quarters, quarter = self._quarters[series, time - time % HOUR], time % HOUR // QUARTER

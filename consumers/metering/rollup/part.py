@@ -56,7 +56,7 @@ class Rollup(Part[Findings]):
     def __init__(self, db: Database, state: State, meters: dict[int, Meter]) -> None:
         self._db, self._state, self._metering = db, state, state.metering
         self._meters = {number: meter for number, meter in meters.items() if not state.metering.is_retired(number)}
-        self.extractor = MeterExtractor(self._meters, {number: self._carryover(number) for number in self._meters})
+        self.extract = MeterExtractor(self._meters, {n: self._carryover(n) for n in self._meters}).extract
         self._assets: set[str] = set()
         self._said: set[tuple[int, str]] = set()
         self._appender = _Appender(db, state.metering)
