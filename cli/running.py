@@ -92,12 +92,12 @@ def run(
     return finished
 
 
-def progress(done: Progress, source: Source, end: Bound | None = None) -> Callable[[], Awaitable[None]]:
+def progress(done: Progress, source: Source | None, end: Bound | None = None) -> Callable[[], Awaitable[None]]:
     """A task that draws a bar on a terminal's stderr, and logs a line now and then elsewhere."""
 
     def measure() -> tuple[int, int | None, str]:
         count, last = done()
-        goal = end if isinstance(end, int) else source.last_ledger
+        goal = end if isinstance(end, int) else source.last_ledger if source else None
         left = max(goal - last, 0) if goal and last else None
         rate = count / max(time.monotonic() - began, 1e-3)
         text = f"ledger {last}, {rate:,.1f} ledgers/s" if last else "no new ledger yet"

@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -18,7 +17,9 @@ import trio
 from headerlast.cli import volume_tables
 from headerlast.cli.running import run
 from headerlast.consumers import Committed, Meter, Store, ingest
+from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.consumers.db.sqlite import writers_lock
+from headerlast.consumers.store.migration.steps import state_of
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator.live import LiveFleet
 from headerlast.producers.emulator.source import START_TIME
@@ -123,13 +124,11 @@ def _clear() -> None:
     """Remove an earlier demo's store, and nothing else that has its name."""
     with writers_lock(real_path(_DB), _DB):
         if Path(_DB).exists():
-            with Store(_DB) as store:
-                status = store.status()
-            played = (status.last_ledger or FIRST_LEDGER) - FIRST_LEDGER
-            own = PASSPHRASES["standalone"], START_TIME + timedelta(seconds=played * _INTERVAL_SECONDS), ["readings"]
-            if status.last_ledger and (
-                played >= _LEDGERS or own != (status.network, status.last_close_time, [*status.meters])
-            ):
+            with snapshot_as_it_is(_DB) as db:
+                state, meters = state_of(db), db.query("SELECT name FROM meters")
+            played = state.tip.sequence - FIRST_LEDGER if state.tip else 0
+            own = PASSPHRASES["standalone"], START_TIME.timestamp() + played * _INTERVAL_SECONDS, [("readings",)]
+            if state.tip and (played >= _LEDGERS or own != (state.network, state.tip.close_time, meters)):
                 raise UsageError(
                     f"{_DB} holds ledgers that the demo did not make", hint="Move it, or run the demo elsewhere."
                 )

@@ -9,7 +9,9 @@ from headerlast.cli import consent, options, printing
 from headerlast.cli.running import progress, run
 from headerlast.cli.sources import with_optional_source
 from headerlast.consumers import Meter, Rebuilt, Store, Summary, load_meters, rebuild_meter, retire_meter
+from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.store.migration.steps import state_of
 from headerlast.stream import Source, UnavailableError, UsageError
 from headerlast.stream.text import printable
 from headerlast.stream.times import format_duration, parse_time, parse_zone
@@ -87,8 +89,8 @@ def _rebuild(
     Example: headerlast meter rebuild power --meters meters.toml --from 2026-01-15
     """
     wanted, summary, results = _defined(name, files) if files else name, Summary(), list[Rebuilt]()
-    with Store(db) as store:
-        tip, archive = store.status().last_ledger, store.source()
+    with snapshot_as_it_is(db) as store:
+        tip = state_of(store).tip
 
     flags["verify"] = not flags.pop("no_verify")
     flags["since"] = flags["since"] and parse_time(flags["since"], parse_zone(tz))
@@ -97,7 +99,7 @@ def _rebuild(
         results.append(await rebuild_meter(wanted, db, source=source, yes=yes, summary=summary, **flags))
 
     def attempt(yes: bool) -> bool:
-        bar = progress(lambda: (summary.ledgers, summary.last_ledger), source or archive, tip)
+        bar = progress(lambda: (summary.ledgers, summary.last_ledger), source, tip.sequence if tip else 0)
         return run(lambda: work(yes), bar)
 
     if not consent.with_consent(attempt, yes):

@@ -89,7 +89,7 @@ class RebuildPlan(Struct, kw_only=True):
         )
 
 
-def definition(db: Database, state: State, wanted: Meter | str) -> tuple[int, Meter, Seen | None]:
+def _definition(db: Database, state: State, wanted: Meter | str) -> tuple[int, Meter, Seen | None]:
     """The meter's id, its new definition, and what the old one has seen.
 
     A definition is taken as a whole, since leaving a key out is the only way to be rid of it. But one that has no
@@ -102,7 +102,7 @@ def definition(db: Database, state: State, wanted: Meter | str) -> tuple[int, Me
     if isinstance(wanted, str) and number not in meters:
         if wanted.partition(":")[0] not in BUILT_IN:
             raise unknown_meter(wanted, meters, "Define a new one in a file of meters.")
-        return definition(db, state, Meter.built_in(wanted))
+        return _definition(db, state, Meter.built_in(wanted))
     old = meters.get(number)
     new = meters[number] if isinstance(wanted, str) else wanted
     kept = {"decimals": old.decimals} if old else {}
@@ -120,7 +120,7 @@ def make_plan(
     dials_at: int = 0,
 ) -> RebuildPlan:
     """Plan a rebuild. A second plan is given the `dials_at` of the first, so that the two can be compared."""
-    number, meter, old = definition(db, state, wanted)
+    number, meter, old = _definition(db, state, wanted)
     lead = since - meter.silence * (not meter.counts_payments)
     if since:
         _check_since(state, since, old)

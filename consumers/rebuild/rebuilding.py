@@ -20,7 +20,7 @@ from headerlast.consumers.metering.registry import changes, number_for, save_met
 from headerlast.consumers.metering.rollup import duplicates
 from headerlast.consumers.rebuild.draft import Draft, Filler, folder_for, open_draft
 from headerlast.consumers.rebuild.losses import final_by, losses
-from headerlast.consumers.rebuild.plan import RebuildPlan, definition, make_plan
+from headerlast.consumers.rebuild.plan import RebuildPlan, make_plan
 from headerlast.consumers.rebuild.swap import delete_meter, replace_meter
 from headerlast.consumers.store.migration.steps import migrate
 from headerlast.consumers.store.opening import StoreReaders, lock
@@ -78,7 +78,7 @@ async def rebuild_meter(
     )
 
     def first_plan(store: Readers) -> RebuildPlan:
-        store.migrate(lambda connection, state: definition(connection, state, meter))
+        store.migrate(replan)
         with store.snapshot() as (connection, state):
             plan = replan(connection, state)
         for change in changes(plan.old.meter, plan.meter, state.network or "").values() if plan.old else ():

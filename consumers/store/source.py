@@ -5,10 +5,11 @@ reader never holds up the store's writer. The source keeps no connection between
 """
 
 import contextlib
+import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.consumers.store.opening import StoreReaders
 from headerlast.stream.errors import RefusedError, blame, gap
 from headerlast.stream.kept_files import Kind, kind_of, real_path
+from headerlast.stream.ledger.chain import check_network
 from headerlast.stream.ledger.selection import check_start
 from headerlast.stream.source import FIRST_LEDGER, Bound, Request, Seekable, Send
 from headerlast.stream.wire.records import Network, Record, in_chunks
@@ -74,10 +76,10 @@ class ArchiveSource(Seekable):
         self.finite = not follow or end is not None
 
     async def close_time(self, ledger: int) -> int:
-        return await self._once(lambda db, state: lookup.stored_ledger(db, state, ledger).close_time)
+        return await self._once(lambda db, state: lookup.stored_ledger(db, state, ledger).close_time, Request())
 
     async def span(self, request: Request) -> range:
-        return await self._once(lambda db, state: self._span(db, state, request))
+        return await self._once(functools.partial(self._span, request=request), request)
 
     async def produce(self, request: Request, send: Send) -> None:
         announced, sent = False, 0
@@ -85,7 +87,7 @@ class ArchiveSource(Seekable):
         def read(db: Database, state: State) -> _Page:
             return self._page(db, state, request, sent)
 
-        with contextlib.closing(await trio.to_thread.run_sync(StoreReaders, self._location)) as readers:
+        async with self._opened(request) as readers:
             while True:
                 page = await self._patiently(_in_snapshot, readers, read)
                 if page.network and not announced:
@@ -103,8 +105,21 @@ class ArchiveSource(Seekable):
                 if page.at_tip:
                     await self._patiently(readers.wait_for_tip, page.tip, _WAIT_SECONDS)
 
-    async def _once(self, read: Callable[[Database, State], _T]) -> _T:
+    @contextlib.asynccontextmanager
+    async def _opened(self, request: Request) -> AsyncIterator[Readers]:
+        """An older store is migrated only if it can give what is asked for."""
+
+        def review(db: Database, state: State) -> None:
+            if state.tip or not self._follow:
+                self._span(db, state, request)
+                check_network("the source is", str(state.network), request.network)
+
         with contextlib.closing(await trio.to_thread.run_sync(StoreReaders, self._location)) as readers:
+            await trio.to_thread.run_sync(readers.migrate, review)
+            yield readers
+
+    async def _once(self, read: Callable[[Database, State], _T], request: Request) -> _T:
+        async with self._opened(request) as readers:
             return await trio.to_thread.run_sync(_in_snapshot, readers, read)
 
     async def _patiently(self, call: Callable[..., _T], *arguments: object) -> _T:

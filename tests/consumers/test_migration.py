@@ -1,6 +1,8 @@
 """Stores of earlier releases. tests/release holds them to the answers that they gave."""
 
 import contextlib
+import functools
+import inspect
 import itertools
 import logging
 import os
@@ -16,7 +18,7 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from headerlast.consumers import Meter, Store, backup, rebuild_meter, restore, retire_meter
+from headerlast.consumers import Meter, Store, backup, read, rebuild_meter, restore, retire_meter
 from headerlast.consumers.archive.pieces import records_in
 from headerlast.consumers.db.locations import connect, is_postgres
 from headerlast.consumers.db.postgres import Postgres
@@ -171,11 +173,26 @@ def test_a_command_that_fails_does_not_migrate(name, db):
         lambda: run_ingest(open_source("nosuch.records"), db),
         lambda: ask(lambda store: store.events(start=3)),
         lambda: ask(lambda store: store.history(address("anyone"), start=3)),
+        lambda: trio.run(functools.partial(rebuild_meter, "readings", db, since="2999-01-01")),
+        lambda: ask(lambda store: store.volume(start="2999-01-01")),
+        lambda: ask(lambda store: store.volume("G" * 55, meter="readings")),
+        lambda: ask(lambda store: store.rejected(start="1971-01-01")),
+        lambda: ask(lambda store: store.readings(address("anyone"), start="1971-01-01")),
+        lambda: ask(lambda store: store.statement("readings", start="2999-01", end="2999-02")),
+        lambda: list(read(open_source(db), start=3)),
+        lambda: list(read(open_source(db), network="pubnet")),
     ):
         with pytest.raises(HeaderlastError):
             command()
-        assert dump(db) == before
+        assert dump(db) == before, inspect.getsource(command)
+    cli("meter", "rebuild", "nosuch", "--db", db, expect=1)
+    assert dump(db) == before
     assert run_ingest(Bytes(opened), db).ledgers == 1 and format_of(db) == 3 and contents(db)
+
+
+def test_the_demo_does_not_migrate_a_store_that_it_refuses_to_replace():
+    before = dump(released_store(FORMAT_2, "headerlast-demo.db"))
+    assert "the demo did not make" in cli("demo", expect=2).stderr and dump("headerlast-demo.db") == before
 
 
 @slow_on_postgres

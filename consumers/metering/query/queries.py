@@ -1,11 +1,12 @@
 """The meters' share of `Store`."""
 
 import contextlib
+import functools
 import logging
 import pickle
 import tempfile
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import tzinfo
 
 from headerlast.consumers.db.database import Database
@@ -15,8 +16,8 @@ from headerlast.consumers.metering.query import audit
 from headerlast.consumers.metering.query.periods import By
 from headerlast.consumers.metering.query.question import Question, Time, make_question
 from headerlast.consumers.metering.query.selection import Selection, check_spelling
-from headerlast.consumers.metering.query.statement import Statement, make_statement
-from headerlast.consumers.metering.query.volume import Answers, Volume
+from headerlast.consumers.metering.query.statement import Statement, check_statement, make_statement
+from headerlast.consumers.metering.query.volume import Answers, Volume, timetables
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.limits import MIB
 from headerlast.stream.times import LAST_SECOND, format_time, parse_duration
@@ -75,18 +76,26 @@ class MeterQueries(Queries):
 
     @contextlib.contextmanager
     def _selected(
-        self, device: str | Sequence[str], meter: str | None, contract: str | None, since: int | None = None
+        self,
+        device: str | Sequence[str],
+        meter: str | None,
+        contract: str | None,
+        check: Callable[[State, Selection], object] = lambda *_: None,
+        since: int | None = None,
     ) -> Iterator[tuple[Database, State, Selection]]:
-        """A snapshot, and a choice of series in it. A wrong choice leaves an older store unmigrated."""
-        self._readers.migrate(lambda db, state: Selection(db, state, device, meter, contract))
+        """A snapshot, and a choice of series in it. An older store stays as it is if the choice or `check` fails."""
+        self._readers.migrate(lambda db, state: check(state, Selection(db, state, device, meter, contract, since)))
         with self._readers.snapshot() as (db, state):
             yield db, state, Selection(db, state, device, meter, contract, since)
 
     def _volumes(
         self, device: str | Sequence[str], meter: str | None, contract: str | None, question: Question
     ) -> Generator[Volume, None, None]:
+        def check(state: State, chosen: Selection) -> object:
+            return chosen.series(limit=1), timetables(state, chosen, question)
+
         with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-            with self._selected(device, meter, contract, question.start) as (db, state, chosen):
+            with self._selected(device, meter, contract, check, question.start) as (db, state, chosen):
                 series = chosen.series(listed=True, rejected_in=question)
                 series.sort(key=lambda one: (one.meter, not one.contract, one.contract, one.unknown, one.device))
                 for missing in sorted(set(chosen.devices) - {one.device for one in series if not one.unknown}):
@@ -114,7 +123,7 @@ class MeterQueries(Queries):
         and, unless you `accept` them, if lines are flagged.
         """
         question = make_question(start, end, tz, None, window, partial=True, final=True)
-        with self._selected((), meter, None) as (db, state, chosen):
+        with self._selected((), meter, None, functools.partial(check_statement, question)) as (db, state, chosen):
             statement = make_statement(db, state, chosen, question)
         if not accept:
             statement.refuse_flags()
@@ -132,7 +141,11 @@ class MeterQueries(Queries):
     ) -> list[audit.RawReading]:
         """The raw readings that are still kept, by series and sequence number. A start before them is refused."""
         question = make_question(start, end, tz)
-        with self._selected(device, meter, contract) as (db, state, chosen):
+        with self._selected(device, meter, contract, lambda state, _: _raw_times(state, question)) as (
+            db,
+            state,
+            chosen,
+        ):
             times, series = _raw_times(state, question), chosen.series()
             for missing in sorted({one.device for one in series if one.unknown}):
                 refusal = chosen.unknown(f"the device {missing}")
@@ -153,7 +166,11 @@ class MeterQueries(Queries):
     ) -> list[audit.RejectedReading]:
         """The rejected readings that are still kept, oldest first. The range is of their ledgers' close times."""
         question = make_question(start, end, tz)
-        with self._selected(device, meter, contract) as (db, state, chosen):
+        with self._selected(device, meter, contract, lambda state, _: _raw_times(state, question)) as (
+            db,
+            state,
+            chosen,
+        ):
             found = list(audit.rejected_readings(db, chosen, _raw_times(state, question)))
         if not found:
             check_spelling(chosen.devices)

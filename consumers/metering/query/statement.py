@@ -19,6 +19,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import marks, stored
 from headerlast.consumers.metering.buckets import QUARTER, overlap
+from headerlast.consumers.metering.coverage import Seen
 from headerlast.consumers.metering.fleet import Listing
 from headerlast.consumers.metering.marks import Flags, Mark
 from headerlast.consumers.metering.query.question import Question
@@ -79,6 +80,30 @@ class _Tenancy(Struct, gc=False):
     totals: list[tuple[str | None, int]] = []
 
 
+def check_statement(question: Question, state: State, chosen: Selection) -> None:
+    """Refuse what the meter's definition and its ledgers rule out, whatever its readings are."""
+    (seen,), times = chosen.seen.values(), range(question.start or 0, question.end or 0)
+    if not seen.meter.contracts:
+        raise RefusedError(
+            f"the meter {seen.meter.name} does not name its contracts, so anyone could add lines to its statement",
+            hint="Give it `contracts` in its file, and run `headerlast meter rebuild` with that.",
+        )
+    if times.stop <= seen.closes.start or (seen.retired and times.start >= seen.closes.stop):
+        raise RefusedError(f"the meter {seen.meter.name} has seen none of the range")
+    for edge in (times.start, times.stop, *takewhile(times.stop.__gt__, question.edges(times.start))):
+        if edge % QUARTER:
+            raise UsageError(
+                f"a statement can't be cut at {question.show(edge)}, since that needs raw readings, which expire",
+                hint="Let the range and the windows begin and end at whole quarters of an hour.",
+            )
+    _timetable(state, seen, question, times)
+
+
+def _timetable(state: State, seen: Seen, question: Question, times: range) -> Timetable:
+    question = replace(question, start=times.start, end=times.stop)
+    return checked_timetable(question, seen, Horizons.of(state), excused=True, advice="")
+
+
 def make_statement(db: Database, state: State, chosen: Selection, question: Question) -> Statement:
     lines = sorted(
         _Lines(db, state, chosen, question).make(), key=lambda one: (one.customer or "", one.contract, one.device)
@@ -104,7 +129,7 @@ class _Lines:
         ((number, seen),) = chosen.seen.items()
         self._db, self._state, self._chosen, self._question = db, state, chosen, question
         self._seen, self._fleet, self._times = seen, chosen.fleets[number], range(question.start, question.end)
-        self._check_question()
+        check_statement(question, state, chosen)
         series = chosen.series(listed=True)
         self._unfolded = stored.unfolded_by_series(db, state, [one.id for one in series])
         self._spans = stored.spans(db, state, [one.id for one in series], self._unfolded)
@@ -114,27 +139,6 @@ class _Lines:
             self._marks = marks.touching(db, seen, self._fleet, self._series, self._spans, range(question.end))
             self._check_gaps()
         self._eventless = stored.eventless(db, number, self._times)
-
-    def _check_question(self) -> None:
-        seen, times, question = self._seen, self._times, self._question
-        if not seen.meter.contracts:
-            raise RefusedError(
-                f"the meter {seen.meter.name} does not name its contracts, so anyone could add lines to its statement",
-                hint="Give it `contracts` in its file, and run `headerlast meter rebuild` with that.",
-            )
-        if times.stop <= seen.closes.start or (seen.retired and times.start >= seen.closes.stop):
-            raise RefusedError(f"the meter {seen.meter.name} has seen none of the range")
-        for edge in (times.start, times.stop, *takewhile(times.stop.__gt__, question.edges(times.start))):
-            if edge % QUARTER:
-                raise UsageError(
-                    f"a statement can't be cut at {question.show(edge)}, since that needs raw readings, which expire",
-                    hint="Let the range and the windows begin and end at whole quarters of an hour.",
-                )
-        self._timetable(times)
-
-    def _timetable(self, times: range) -> Timetable:
-        question = replace(self._question, start=times.start, end=times.stop)
-        return checked_timetable(question, self._seen, Horizons.of(self._state), excused=True, advice="")
 
     def _first_time(self, series: Series) -> int:
         return self._spans[series.id].earliest if series.id in self._spans else LAST_SECOND
@@ -187,7 +191,8 @@ class _Lines:
         for one in tenancies:
             by_times[one.times].append(one)
         for times, own in by_times.items():
-            totaller = Totaller(self._db, self._state, timetable := self._timetable(times))
+            timetable = _timetable(self._state, self._seen, self._question, times)
+            totaller = Totaller(self._db, self._state, timetable)
             for some in (own[at : at + _SERIES_AT_ONCE] for at in range(0, len(own), _SERIES_AT_ONCE)):
                 sums = totaller.sum([one.series.id for one in some if not one.series.unknown], times, self._unfolded)
                 for one in some:

@@ -94,9 +94,9 @@ class Answers:
     """The answers of the meters that have these series. Any refusal comes when this is made."""
 
     def __init__(self, db: Database, state: State, chosen: Selection, series: list[Series], question: Question) -> None:
-        self._db, self._state, timetables = db, state, _timetables(state, chosen, question)
+        self._db, self._state, by_meter = db, state, timetables(state, chosen, question)
         self._answers = {
-            number: _Answer(db, state, chosen, number, question, timetables[number])
+            number: _Answer(db, state, chosen, number, question, by_meter[number])
             for number in sorted({one.meter for one in series} or chosen.seen)
         }
 
@@ -124,7 +124,7 @@ class Answers:
         return volumes
 
 
-def _timetables(state: State, chosen: Selection, question: Question) -> dict[int, Timetable]:
+def timetables(state: State, chosen: Selection, question: Question) -> dict[int, Timetable]:
     """Each meter's timetable, or a refusal. Anyone can add a series, so that must not bring a refusal about.
 
     Every meter is therefore asked, whether or not it has series. But one that has not seen the whole range only has its
