@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from headerlast.consumers.archive.history import id_of
 from headerlast.consumers.metering.query.volume import Volume
@@ -19,6 +19,7 @@ from headerlast.stream.tables.transfers import Transfer
 from headerlast.stream.times import format_time
 
 _RENAMED = {"start": "from", "end": "to"}
+_VOLUME_NAMES = [_RENAMED.get(name, name) for name in Volume.__struct_fields__]
 _WIDE = "amount", "muxed_id", "sequence", "memo"
 
 
@@ -37,29 +38,10 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _volume(volume: Volume) -> dict[str, Any]:
-    """Written out, since there may be millions."""
-    return {
-        "meter": volume.meter,
-        "contract": volume.contract,
-        "device": volume.device,
-        "from": format_time(volume.start),
-        "to": format_time(volume.end),
-        "total": _plain("total", volume.total),
-        "units": str(volume.units),
-        "count": volume.count,
-        "seen": volume.seen,
-        "through_ledger": volume.through_ledger,
-        "eventless": volume.eventless,
-        "complete": volume.complete,
-        "window": volume.window,
-        "final": volume.final,
-        "rejected": volume.rejected,
-        "overflow": volume.overflow,
-        "unknown": volume.unknown,
-        "asset": volume.asset,
-        "customer": volume.customer,
-        "flags": list(volume.flags),
-    }
+    """Only the fields that need it are converted, since there may be millions."""
+    times = {"from": format_time(volume.start), "to": format_time(volume.end)}
+    others = {"total": _plain("total", volume.total), "units": str(volume.units), "flags": list(volume.flags)}
+    return dict(zip(_VOLUME_NAMES, astuple(volume)), **times, **others, complete=volume.complete)
 
 
 def row_json(row: Transfer | Transaction) -> dict[str, Any]:

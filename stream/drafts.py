@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from headerlast.stream.errors import UnavailableError
+from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.kept_files import real_path, refuse_to_replace
 
 
@@ -46,6 +46,18 @@ def drafted(output: str | os.PathLike[str]) -> Iterator[Path]:
         put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_new(output: str, content: bytes) -> None:
+    """For what must never take the place of another file, such as a statement that was billed from."""
+    refuse_to_replace(output)
+    if (path := Path(real_path(output))).is_dir():
+        raise UsageError(f"{output} is a folder", hint="Name a file in it.")
+    if not (path.exists() and path.stat().st_size):
+        with contextlib.nullcontext(Path(output)) if is_stream(output) else drafted(output) as draft:
+            draft.write_bytes(content)
+    elif path.stat().st_size != len(content) or path.read_bytes() != content:
+        raise UsageError(f"{output} holds something else, so it is left alone", hint="Name another file.")
 
 
 def is_stream(output: str) -> bool:

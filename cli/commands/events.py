@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -49,22 +49,12 @@ def _start(text: str) -> Limit:
 @click.option("--after", metavar="ID", help="Go on after this event, in either order.")
 @click.option("--follow", is_flag=True, help="Wait for new ledgers. Without --start, begin with the next one.")
 @options.as_json
-def events(
-    db: str,
-    contracts: tuple[str, ...],
-    topics: tuple[str, ...],
-    start: Limit,
-    end: Limit,
-    newest_first: bool,
-    after: str | None,
-    follow: bool,
-    as_json: bool,
-) -> None:
+def events(db: str, contracts: Sequence[str], topics: Sequence[str], follow: bool, as_json: bool, **ends: Any) -> None:
     """List archived events by contract and topics, fee events included.
 
     Example: headerlast events --topic transfer --topic '*' --topic GRECIPIENT… --follow
     """
-    wanted, extent = RowFilter.typed(contracts, topics), Extent.of(start, end, after, newest_first)
+    wanted, extent = RowFilter.typed(contracts, topics), Extent.of(**ends)
     with contextlib.closing(StoreReaders(db)) as readers, contextlib.ExitStack() as stack:
         if follow:  # a signal is then the usual way to end
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))

@@ -1,14 +1,13 @@
 """`history`."""
 
 import sys
-from functools import partial
+from typing import Any
 
 import click
 
 from headerlast.cli import options, printing
 from headerlast.consumers import Store
 from headerlast.consumers.archive.history import id_of
-from headerlast.consumers.archive.paging import Limit
 from headerlast.consumers.json_forms import row_json
 from headerlast.consumers.text_forms import failure, memo_text
 from headerlast.stream import Transaction, Transfer
@@ -32,19 +31,7 @@ _PAGE_ROWS = 100
 @click.option("--after", metavar="ID", help="Go on after this row, in either order.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after this many rows.")
 @options.as_json
-def history(
-    account: str,
-    db: str,
-    transactions: bool,
-    contracts: tuple[str, ...],
-    kinds: tuple[str, ...],
-    start: Limit,
-    end: Limit,
-    oldest_first: bool,
-    after: str | None,
-    limit: int | None,
-    as_json: bool,
-) -> None:
+def history(account: str, db: str, transactions: bool, limit: int | None, as_json: bool, **query: Any) -> None:
     """List an account's archived transfers or transactions, newest first.
 
     ACCOUNT is the address of an account, a muxed account, a contract, a pool or a claimable balance.
@@ -52,16 +39,17 @@ def history(
     Example: headerlast history GACCOUNT… --kind transfer --limit 20
     """
     of, left = "transactions" if transactions else "transfers", limit or sys.maxsize
+    query |= {name: query[name] or None for name in ("contracts", "kinds")}
+    query["newest_first"] = not query.pop("oldest_first")
     with Store(db) as store:
-        read = partial(store.history, account, of, contracts=contracts or None, kinds=kinds or None, start=start)
         while True:
-            page = read(end=end, newest_first=not oldest_first, after=after, limit=min(left, _PAGE_ROWS))
+            page = store.history(account, of, limit=min(left, _PAGE_ROWS), **query)
             if as_json:
                 printing.json_lines(map(row_json, page.rows))
             else:
                 sys.stdout.writelines(f"{id_of(row)} {format_time(row.close_time)} {_line(row)}\n" for row in page.rows)
             sys.stdout.flush()
-            after, left = page.cursor, left - len(page.rows)
+            query["after"], left = page.cursor, left - len(page.rows)
             if not (page.more and left):
                 break
     if page.first_close_time is None:

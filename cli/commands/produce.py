@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,7 +13,7 @@ from headerlast.cli.running import progress, run
 from headerlast.cli.sources import certificate, typed, with_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
 from headerlast.producers.sources import scheme_of
-from headerlast.stream.drafts import drafted, is_stream
+from headerlast.stream.drafts import drafted, is_stream, write_new
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.kept_files import refuse_if_read
 from headerlast.stream.limits import MIB
@@ -72,7 +71,7 @@ def emulate(speed: float, target: str, window: int, sign: str | None, **flags: A
     sending = {name: flags.pop(name) for name in ("form", "max_subscribers", "tls_cert", "tls_key", "tls_client_ca")}
     emulator = Emulator(signed=bool(sign), **flags)
     if sign:
-        _write_new(Path(sign).expanduser(), emulator.validators().encode())
+        write_new(sign, emulator.validators().encode())
     source = Paced(emulator, speed, timing)
     run(functools.partial(publish, source, target, window_bytes=window * MIB, **sending))
 
@@ -116,15 +115,6 @@ def convert(source: Source, output: str, **flags: Any) -> None:
     with drafted(output) if whole else contextlib.nullcontext(output) as target:
         if not _send(source, os.fspath(target), **flags) and (source.finite or flags["end"]):
             raise UnavailableError(f"interrupted: the output {'was not written' if whole else 'is not complete'}")
-
-
-def _write_new(path: Path, content: bytes) -> None:
-    """A file of that name may be a real configuration of core."""
-    if not path.exists():
-        with drafted(path) as draft:
-            draft.write_bytes(content)
-    elif path.stat().st_size != len(content) or path.read_bytes() != content:
-        raise UsageError(f"{path} holds something else, so it is left alone", hint="Name another file.")
 
 
 def _take_timing(flags: dict[str, Any]) -> dict[str, Any]:

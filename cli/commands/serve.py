@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import click
 import trio
@@ -26,11 +27,7 @@ _Serve = Callable[[list[socket.socket]], Awaitable[None]]
 @click.command()
 @options.db
 @click.option(
-    "--listen",
-    default="127.0.0.1:8000",
-    show_default=True,
-    metavar="HOST:PORT",
-    help="A bare port means loopback.",
+    "--listen", default="127.0.0.1:8000", show_default=True, metavar="HOST:PORT", help="A bare port means loopback."
 )
 @click.option(
     "--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes that share the address (1)."
@@ -49,19 +46,10 @@ _Serve = Callable[[list[socket.socket]], Awaitable[None]]
     type=options.parsed("name", parse_host),
     help="Also answer to this name, such as the one that a proxy passes on. Repeatable.",
 )
-@click.option("--show-customers", is_flag=True, help="Show customers' names to every client, not only to local ones.")
+@click.option("--show-customers", "customers", is_flag=True, help="Show customers' names to all, not only locally.")
 @click.option("--max-lag", type=options.DURATION, help="Fail getHealth and /health while the last ledger is older.")
 @click.option("--inherit", "inherited", type=int, multiple=True, hidden=True)
-def serve(
-    db: str,
-    listen: str,
-    processes: int,
-    origins: tuple[str, ...],
-    hosts: tuple[str, ...],
-    show_customers: bool,
-    max_lag: int | None,
-    inherited: tuple[int, ...],
-) -> None:
+def serve(db: str, listen: str, processes: int, inherited: tuple[int, ...], **flags: Any) -> None:
     """Serve a store, read-only: pages for a browser, Stellar RPC's read methods, streams, totals and history.
 
     Example: headerlast serve --listen 8000
@@ -76,13 +64,10 @@ def serve(
         async with endpoint.listen() as (listeners, bound), open_nursery() as nursery:
             store.readers.migrate()  # only now, so that a command that fails leaves an older store as it is
             descriptors = [listener.socket.fileno() for listener in listeners]
-            command = [sys.executable, "-P", "-m", "headerlast.cli", "serve"]
-            command += [f"--inherit={number}" for number in descriptors] + [f"--cors={origin}" for origin in origins]
-            command += [f"--listen={listen}", *(f"--allow-host={host}" for host in hosts)]
-            command += ["--show-customers"] * show_customers
-            command += [] if max_lag is None else [f"--max-lag={max_lag}s"]
-            for _ in range(processes - 1):  # a URL may hold a password, so it stays out of their command line
-                nursery.start_soon(server.keep_running, command, os.environ | {"HEADERLAST_DB": db}, descriptors)
+            command = [sys.executable, "-P", "-m", "headerlast.cli", *sys.argv[1:]]
+            command += [f"--inherit={number}" for number in descriptors]
+            for _ in range(processes - 1):
+                nursery.start_soon(server.keep_running, command, descriptors)
             _log.info("listening on %s", str(bound).replace("tcp://", "http://"))
             await serve_on([socket.socket(fileno=os.dup(number)) for number in descriptors])
 
@@ -94,7 +79,7 @@ def serve(
 
     gc.freeze()  # a collection that looks at every imported module would hold up requests
     endpoint = Endpoint.parse(listen)
-    chosen = ServerOptions(origins, max_lag, processes > 1 or bool(inherited), endpoint.host, hosts, show_customers)
+    chosen = ServerOptions(shared=processes > 1, own=endpoint.host, **flags)
     with ServedStore(db) as store:
         serve_on = functools.partial(server.serve, store, chosen)
         run(lambda: follow(serve_on) if inherited else lead(serve_on))

@@ -1,16 +1,13 @@
 """`statement`."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
 from headerlast.cli import options, printing
 from headerlast.consumers import Store
-from headerlast.stream import UsageError
-from headerlast.stream.drafts import drafted, is_stream
-from headerlast.stream.kept_files import refuse_to_replace
+from headerlast.stream.drafts import write_new
 
 
 @click.command()
@@ -31,23 +28,8 @@ def statement(meter: str, db: str, output: str, **query: Any) -> None:
         made = store.statement(meter, **query)
     if output in ("-", "/dev/stdout"):
         sys.stdout.buffer.write(made.csv)
-    elif is_stream(output):
-        Path(output).write_bytes(made.csv)
     else:
-        _write(Path(output).expanduser(), made.csv)
+        write_new(output, made.csv)
     flagged = sum(bool(line.flags) for line in made.lines)
     summary = f"{printing.count(len(made.lines), 'line')}, {flagged:,} flagged\nSHA-256 {made.sha256}"
     print(summary, file=sys.stderr if output in ("-", "/dev/stdout") else sys.stdout)
-
-
-def _write(path: Path, data: bytes) -> None:
-    """An earlier statement may be the only record of what was billed, so no other file is ever replaced."""
-    refuse_to_replace(path)
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder", hint="Name a file in it.")
-    if path.is_file() and path.stat().st_size:
-        if path.stat().st_size != len(data) or path.read_bytes() != data:
-            raise UsageError(f"{path} exists and is not this statement, so it is left alone", hint="Name another file.")
-        return
-    with drafted(path) as draft:
-        draft.write_bytes(data)

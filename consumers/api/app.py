@@ -16,7 +16,7 @@ from headerlast.consumers.api import history_page, streams
 from headerlast.consumers.api.access import Access, cors_headers
 from headerlast.consumers.api.connections import BusyError, Connections
 from headerlast.consumers.api.feed import Feed
-from headerlast.consumers.api.parameters import ParameterError, QueryParams, check_names, in_query_words
+from headerlast.consumers.api.parameters import ParameterError, check_names, in_query_words
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.rpc import jsonrpc
 from headerlast.consumers.api.rpc.call import Backend, NoParams, RpcError
@@ -60,10 +60,6 @@ class _Route(Struct, frozen=True):
 def _json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     body = content if isinstance(content, bytes) else msgspec.json.encode(content)
     return web.Response(body=body, status=status, headers=headers, content_type="application/json")
-
-
-def _query(request: web.BaseRequest) -> QueryParams:
-    return QueryParams(request.rel_url.raw_query_string)
 
 
 def _explain(error: Exception) -> web.Response:
@@ -132,7 +128,7 @@ class App:
             allowed = ", ".join(route.methods)
             return _json({"error": f"this route takes only {allowed}"}, 405, shared | {"Allow": allowed})
         if route.subscribe:
-            subscription = route.subscribe(_query(request), request.headers.get("Last-Event-ID"))
+            subscription = route.subscribe(request.query, request.headers.get("Last-Event-ID"))
             return await self._streams.serve(request, subscription, shared)
         assert route.answer
         answering = self.connections.answering
@@ -171,17 +167,16 @@ class App:
     async def _volume(self, request: web.BaseRequest) -> web.Response:
         def read() -> web.Response:
             with self._store.snapshot() as (db, state):
-                return _json(volume_page(db, state, query, self._access.shows_customers(request)))
+                return _json(volume_page(db, state, request.query, self._access.shows_customers(request)))
 
-        query = _query(request)
         return await self._pools.run(Pool.VOLUMES, read)
 
     async def _history(self, account: str, of: str, request: web.BaseRequest) -> web.Response:
-        read = functools.partial(history_page.history_page, self._store, account, of, _query(request))
+        read = functools.partial(history_page.history_page, self._store, account, of, request.query)
         return _json(await self._pools.run(Pool.SEARCHES, read))
 
     async def _status(self, request: web.BaseRequest) -> web.Response:
-        check_names(_query(request), ())
+        check_names(request.query, ())
         return _json(to_json(await self._pools.run(Pool.LOOKUPS, self._store.status)))
 
     async def _health(self, request: web.BaseRequest) -> web.Response:

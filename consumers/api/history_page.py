@@ -22,7 +22,7 @@ def history_page(store: Store, account: str, of: str, query: QueryParams) -> dic
     check_names(query, _PARAMETERS + _FILTERS[of], repeatable=_FILTERS[of])
     order, limit = choice(query, "order", ("asc", "desc"), "desc"), limit_in(query, DEFAULT_ROWS, MAX_ROWS)
     start, end, after = _bound(query, "start"), _bound(query, "end"), query.get("cursor")
-    contracts, kinds = query.getlist("contract") or None, query.getlist("kind") or None
+    contracts, kinds = query.getall("contract", []) or None, query.getall("kind", []) or None
     with named("account"):
         Party.of(account)
     with named("contract"):

@@ -2,37 +2,20 @@
 
 import contextlib
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, tzinfo
-from urllib.parse import parse_qs
+
+from multidict import MultiMapping
 
 from headerlast.stream.errors import UsageError, reworded
 from headerlast.stream.times import parse_time
 
+QueryParams = MultiMapping[str]
 _RENAMED = {"start": "from", "end": "to", "True": "true", "False": "false"}
 
 
 class ParameterError(Exception):
     """Arguments: the parameter's name, and what is wrong with it."""
-
-
-class QueryParams(Mapping[str, str]):
-    """A query string. A name gives its last value, and `getlist` gives them all."""
-
-    def __init__(self, text: str) -> None:
-        self._values = parse_qs(text, keep_blank_values=True)
-
-    def __getitem__(self, name: str) -> str:
-        return self._values[name][-1]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def getlist(self, name: str) -> list[str]:
-        return self._values.get(name, [])
 
 
 def in_query_words(text: str) -> str:
@@ -44,7 +27,7 @@ def check_names(query: QueryParams, known: tuple[str, ...], repeatable: Containe
     for name in query:
         if name not in known:
             raise ParameterError(name, f"it is not known here; the parameters are: {', '.join(known) or 'none'}")
-        if name not in repeatable and len(query.getlist(name)) > 1:
+        if name not in repeatable and len(query.getall(name)) > 1:
             raise ParameterError(name, "it is given twice")
 
 

@@ -8,7 +8,7 @@ import contextlib
 import logging
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import trio
 
@@ -63,11 +63,11 @@ async def serve(store: ServedStore, options: ServerOptions, listeners: Sequence[
                 loop.call_soon_threadsafe(stop.set)
 
 
-async def keep_running(command: Sequence[str], environment: Mapping[str, str], descriptors: Sequence[int]) -> None:
+async def keep_running(command: Sequence[str], descriptors: Sequence[int]) -> None:
     """Keep a process running until cancelled. It is to stop when its input ends, as it also does if we are killed."""
     while True:
         process = await trio.lowlevel.open_process(
-            command, stdin=subprocess.PIPE, env=environment, pass_fds=descriptors, start_new_session=True
+            command, stdin=subprocess.PIPE, pass_fds=descriptors, start_new_session=True
         )
         assert process.stdin
         try:

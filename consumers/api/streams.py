@@ -44,12 +44,12 @@ Subscribe = Callable[[QueryParams, str | None], Subscription]
 def to_events(query: QueryParams, last_id: str | None) -> Subscription:
     check_names(query, (*_MOST_VALUES, *_COMMON), repeatable=_MOST_VALUES)
     for name, most in _MOST_VALUES.items():
-        if len(query.getlist(name)) > most:
+        if len(query.getall(name, [])) > most:
             raise ParameterError(name, f"it may be given {most} times at most")
     with named("contract"):
-        contracts = RowFilter.typed(query.getlist("contract"), ()).contracts
+        contracts = RowFilter.typed(query.getall("contract", []), ()).contracts
     with named("topic"):
-        topics = RowFilter.typed((), query.getlist("topic")).topics
+        topics = RowFilter.typed((), query.getall("topic", [])).topics
     return _subscription(RowFilter(contracts=contracts, topics=topics), query, last_id, EventId.parse)
 
 

@@ -46,7 +46,7 @@ def question_in(query: QueryParams) -> Question:
     with named("to"):
         question = make_question(start, end, zone, by, partial=_flag(query, "partial"), final=_flag(query, "final"))
     with named("window"):
-        return replace(question, windows=Windows(query.getlist("window"), zone)) if "window" in query else question
+        return replace(question, windows=Windows(query.getall("window", []), zone)) if "window" in query else question
 
 
 def _sort_key(question: Question, series: Series, volume: Volume) -> tuple[int, ...]:
@@ -74,7 +74,7 @@ def volume_page(db: Database, state: State, query: QueryParams, customers: bool 
     if "meter" in query and query["meter"] not in names:
         raise ParameterError("meter", f"it must be one of: {', '.join(names)}")
 
-    asked = query.getlist("device"), query.get("meter"), query.get("contract")
+    asked = query.getall("device", []), query.get("meter"), query.get("contract")
     chosen = Selection(db, state, *asked, question.start, customers=customers)
     rows: list[tuple[tuple[int, ...], Volume]] = []
     after = max(last[0] - 1, 0)

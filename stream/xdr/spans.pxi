@@ -141,9 +141,6 @@ cdef class Spans:
     def rows(self):
         return [self.column.spans[i].row for i in range(self.column.count)]
 
-    def starts(self):
-        return [self.column.spans[i].start for i in range(self.column.count)]
-
     def ends(self):
         return [self.column.spans[i].end for i in range(self.column.count)]
 

@@ -2,11 +2,13 @@
 
 import contextlib
 from decimal import Decimal
+from urllib.parse import parse_qsl
 
 import pytest
+from multidict import MultiDict
 
 from headerlast.consumers import Meter, Store, retire_meter
-from headerlast.consumers.api.parameters import ParameterError, QueryParams
+from headerlast.consumers.api.parameters import ParameterError
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.sqlite import Sqlite
@@ -90,7 +92,9 @@ def test_a_device_whose_readings_were_all_rejected_has_a_row_without_being_named
     paged, cursor = [], "0_0"
     while cursor:
         with snapshot(db) as (connection, state):
-            page = volume_page(connection, state, QueryParams(f"limit=1&cursor={cursor}"))
+            page = volume_page(
+                connection, state, MultiDict(parse_qsl(f"limit=1&cursor={cursor}", keep_blank_values=True))
+            )
         paged, cursor = paged + [(row["contract"], row["device"]) for row in page["volumes"]], page["cursor"]
     assert sorted(paged) == sorted(found())
 
@@ -158,7 +162,9 @@ def test_a_series_in_a_younger_meter_brings_no_refusal_about(stranger):
         with pytest.raises(RefusedError, match="what the meter young has seen"):
             store.volume(**day, meter="young")
     with snapshot("store.db") as (db, state):
-        page = volume_page(db, state, QueryParams(f"from={T0}&to={T0 + DAY}&cursor=2_-1"))
+        page = volume_page(
+            db, state, MultiDict(parse_qsl(f"from={T0}&to={T0 + DAY}&cursor=2_-1", keep_blank_values=True))
+        )
     assert len(page["volumes"]) == stranger
 
 
@@ -274,5 +280,5 @@ def test_a_token_that_only_claims_an_assets_name_gets_none():
 def test_a_bad_billing_parameter_over_http_is_named(query):
     run_ingest(Ledgers().close(T0).source(), "store.db")
     with snapshot("store.db") as (db, state), pytest.raises(ParameterError) as caught:
-        volume_page(db, state, QueryParams(query))
+        volume_page(db, state, MultiDict(parse_qsl(query, keep_blank_values=True)))
     assert caught.value.args[0] == query.partition("=")[0]

@@ -6,13 +6,14 @@ import sqlite3
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
+from urllib.parse import parse_qsl
 
 import apsw
 import psycopg
 import pytest
+from multidict import MultiDict
 
 from headerlast.consumers import Meter, Store
-from headerlast.consumers.api.parameters import QueryParams
 from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query import sums, volume
@@ -129,7 +130,9 @@ def test_the_pages_over_http_are_the_rows(db, seed):
         found, cursor = [], "0_0"
         while cursor:
             with snapshot(db) as (connection, state):
-                page = volume_page(connection, state, QueryParams(f"{text}&cursor={cursor}"))
+                page = volume_page(
+                    connection, state, MultiDict(parse_qsl(f"{text}&cursor={cursor}", keep_blank_values=True))
+                )
             found, cursor = found + page["volumes"], page["cursor"]
         assert sorted(found, key=str) == sorted(expected, key=str), text
         compared += 1

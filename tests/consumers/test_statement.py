@@ -137,7 +137,7 @@ def test_the_command_prints_the_files_hash_and_replaces_no_other_file():
     printed = [cli(*command, "-o", "day.csv").stdout for _ in range(2)]
     assert printed == [f"1 line, 0 flagged\nSHA-256 {hashlib.sha256(Path('day.csv').read_bytes()).hexdigest()}\n"] * 2
     assert cli(*command).raw == Path("day.csv").read_bytes()
-    assert "is not this statement" in cli(*command, "--window", "a=01:00-02:00", "-o", "day.csv", expect=2).stderr
+    assert "holds something else" in cli(*command, "--window", "a=01:00-02:00", "-o", "day.csv", expect=2).stderr
     assert "is a folder" in cli(*command, "-o", ".", expect=2).stderr
     assert "is a store" in cli(*command, "-o", "headerlast.db", expect=2).stderr
 

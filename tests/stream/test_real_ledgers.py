@@ -91,7 +91,7 @@ def test_an_lcm_that_disagrees_with_itself_is_refused(pubnet_lcms):
         ("v2.txProcessing.*.result.transactionHash", "pair one to one"),
     ]:
         changed = bytearray(data)
-        changed[Plan("LedgerCloseMeta", path).walk(data)[0].starts()[-1]] ^= 1
+        changed[list(Plan("LedgerCloseMeta", path).walk(data)[0])[-1][1]] ^= 1
         with pytest.raises(DataError, match=f"ledger 63092982 can't be converted.*{cause}"):
             convert_one(changed, lcm.known_network())
     with pytest.raises(DataError, match="it is from pubnet, not 'other'"):

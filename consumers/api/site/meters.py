@@ -6,9 +6,9 @@ from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from itertools import accumulate
 from typing import Any
-from urllib.parse import urlencode
 
 from msgspec.structs import replace
+from multidict import MultiDict
 
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, named
 from headerlast.consumers.api.site.chart import Bar, Chart
@@ -135,11 +135,11 @@ def _with_range(visit: Visit, db: Database, state: State) -> QueryParams:
         raise UsageError("this address names no device")
     (seen,) = Selection(db, state, (), visit.name, None).seen.values()
     given = {"by": "day", "tz": "UTC"} | {name: visit.query[name] for name in _DEVICE_PARAMETERS if name in visit.query}
-    question = question_in(QueryParams(urlencode(given)))
+    question = question_in(MultiDict(given))
     latest = max(seen.closes[-1], question.start or 0) if question.end is None else question.end - 1
     end = datetime.fromtimestamp(latest, question.zone).date() + timedelta(1)
     start = max(end - timedelta(_DEFAULT_DAYS.get(given["by"], 31)), date(1970, 1, 2))
-    return QueryParams(urlencode({"from": str(start), "to": str(end)} | given))
+    return MultiDict({"from": str(start), "to": str(end)} | given)
 
 
 def _totals(visit: Visit, query: QueryParams, db: Database, state: State) -> tuple[Selection, Sums, list[Volume]]:

@@ -17,9 +17,10 @@ from zoneinfo import available_timezones
 import jinja2
 from aiohttp import web
 from markupsafe import Markup
+from multidict import MultiDict
 
 from headerlast.consumers import text_forms
-from headerlast.consumers.api.parameters import ParameterError, QueryParams, in_query_words
+from headerlast.consumers.api.parameters import ParameterError, in_query_words
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.site import ledgers, meters, search
 from headerlast.consumers.api.site.visit import PAGE_ROWS, Context, Download, Redirect, Visit, link
@@ -140,7 +141,7 @@ class Pages:
             return web.Response(body=_FILES[name], content_type=_TYPES[name], headers=headers)
         view, pool = _VIEWS.get(start, (_nowhere, Pool.SEARCHES))
         # A form sends the fields that were left empty too.
-        query = QueryParams(link("", QueryParams(request.rel_url.raw_query_string))[1:])
+        query = MultiDict({name: value for name, value in request.query.items() if value})
         root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
         visit = Visit(self._store, name, query, customers)
         return await self._pools.run(pool, lambda: self._reply(view, visit, root))
