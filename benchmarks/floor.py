@@ -17,7 +17,7 @@ from benchmarks.inputs import pubnet_lcms, transfers_lcms
 from benchmarks.report import show
 from headerlast.consumers.archive.pieces import COMPRESSION, PIECE_BYTES
 from headerlast.stream.compression import zstd
-from headerlast.stream.lcm.sections import sections
+from headerlast.stream.lcm.from_lcm import sections
 from headerlast.stream.ledger.hashing import event_hashes, tx_hashes
 from headerlast.stream.limits import CHUNK_BYTES
 

@@ -7,39 +7,22 @@ import sys
 
 import click
 
-from headerlast.cli.commands import (
-    backup,
-    demo,
-    events,
-    export,
-    history,
-    ingest,
-    inspect,
-    meter,
-    produce,
-    query,
-    readings,
-    serve,
-    statement,
-    tx,
-    verify,
-    volume,
-)
+from headerlast.cli.commands import archive, billing, demo, ingest, meter, produce, reading, serve, store
 from headerlast.cli.running import tune_memory
 from headerlast.cli.streams import OutputError, guard_streams
 from headerlast.stream.errors import HeaderlastError, reworded
 from headerlast.stream.text import printable
 
 _SECTIONS = {
-    "Read ledgers": (verify.verify, inspect.inspect, export.export, produce.convert),
-    "Keep a store": (ingest.ingest, query.status, query.check, backup.backup, backup.restore),
-    "Query a store": (tx.tx, history.history, events.events, serve.serve),
+    "Read ledgers": (reading.verify, reading.inspect, reading.export, produce.convert),
+    "Keep a store": (ingest.ingest, store.status, store.check, store.backup, store.restore),
+    "Query a store": (archive.tx, archive.history, archive.events, serve.serve),
     "Bill from meters": (
-        volume.volume,
-        statement.statement,
-        readings.readings,
-        readings.rejected,
-        readings.series,
+        billing.volume,
+        billing.statement,
+        billing.readings,
+        billing.rejected,
+        billing.series,
         meter.meter,
     ),
     "Produce a stream": (demo.demo, produce.emulate, produce.replay),

@@ -9,10 +9,10 @@ from headerlast.consumers.pipeline.run import Run, RunOptions
 from headerlast.consumers.pipeline.threads import in_trio
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError
-from headerlast.stream.interrupts import require_trio, uninterrupted
 from headerlast.stream.source import Source
-from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tables.transactions import TxBatch
+from headerlast.stream.tasks import require_trio, uninterrupted
 from headerlast.stream.wire.records import Eviction, Open, Trailer, Upgrade
 
 # What a method returns is awaited if it can be, and otherwise ignored.

@@ -9,12 +9,10 @@ import trio
 from headerlast.consumers.consuming import Consumer, consume
 from headerlast.consumers.cursor import Cursor
 from headerlast.consumers.pipeline.run import RunOptions
-from headerlast.stream.interrupts import require_trio
 from headerlast.stream.source import Source
-from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
-from headerlast.stream.tables.transactions import Transaction
-from headerlast.stream.tasks import open_nursery
+from headerlast.stream.tables.transactions import Transaction, TxBatch
+from headerlast.stream.tasks import open_nursery, require_trio
 from headerlast.stream.wire.records import Open
 
 # None is an abort, and also what follows a ledger: taking it shows that the loop is done with the ledger.

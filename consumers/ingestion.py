@@ -15,8 +15,8 @@ from headerlast.consumers.store.retentions import Retentions
 from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
-from headerlast.stream.interrupts import require_trio, uninterrupted
 from headerlast.stream.source import FIRST_LEDGER, Bound, Source
+from headerlast.stream.tasks import require_trio, uninterrupted
 
 _log = logging.getLogger("headerlast")
 # A run that never pauses leaves a large backlog, which every query would add up. One this long hardly feels the fold.

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.chain import Position
-from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tables.transactions import TxBatch
 from headerlast.stream.wire.records import Open, Record, Trailer
 
 _Extract = TypeVar("_Extract")

@@ -15,12 +15,11 @@ from headerlast.producers.sockets.server import MAX_SUBSCRIBERS, WINDOW_BYTES, H
 from headerlast.producers.sockets.tls import server_context
 from headerlast.stream import limits
 from headerlast.stream.errors import HeaderlastError, UnavailableError, UsageError
-from headerlast.stream.interrupts import require_trio, until_emptied
 from headerlast.stream.kept_files import refuse_if_read, refuse_to_replace
 from headerlast.stream.lcm.to_lcm import mark, to_lcm
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Bound, Request, Source
-from headerlast.stream.tasks import ByteQueue, open_nursery
+from headerlast.stream.tasks import ByteQueue, open_nursery, require_trio, until_emptied
 from headerlast.stream.transport import Endpoint
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record, size_of
 

@@ -1,7 +1,7 @@
 """The record stream: its records, the transactions in them, its sources and its errors."""
 
-from headerlast.stream.consent import ConsentError
 from headerlast.stream.errors import (
+    ConsentError,
     DataError,
     GapError,
     HeaderlastError,
@@ -10,12 +10,11 @@ from headerlast.stream.errors import (
     UsageError,
 )
 from headerlast.stream.source import Request, Source
-from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.changes import Change
 from headerlast.stream.tables.events import Event
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.operations import Call, Operation
-from headerlast.stream.tables.transactions import Transaction
+from headerlast.stream.tables.transactions import Transaction, TxBatch
 from headerlast.stream.tables.transfers import Trade, Transfer
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header

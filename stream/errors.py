@@ -7,11 +7,13 @@ better than an error's hint raises an error of its own, and never edits the one 
 
 import contextlib
 import importlib
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 _OPTION = re.compile(r"`([a-z_]+)=([^`\n]*)`")
+_log = logging.getLogger("headerlast")
 
 
 class HeaderlastError(Exception):
@@ -114,3 +116,19 @@ def blame(name: object) -> Iterator[None]:
         raise
     except OSError as error:
         raise UnavailableError(f"can't read {name}: {error.strerror or error}") from None
+
+
+class ConsentError(UsageError):
+    """The call would destroy something, so it has changed nothing. `losses` has a sentence for each thing."""
+
+    losses: Sequence[str] = ()
+
+
+def require_consent(losses: Sequence[str], yes: bool) -> None:
+    """Call this before anything is destroyed that can't be had again. With consent, the losses are logged."""
+    if losses and not yes:
+        error = ConsentError("; ".join(losses), hint="Nothing was changed. To go on, pass `yes=True`.")
+        error.losses = tuple(losses)
+        raise error
+    for loss in losses:
+        _log.warning("%s", loss)

@@ -21,8 +21,7 @@ from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.consumers.store.migration.steps import state_of
 from headerlast.producers import Emulator, open_source
-from headerlast.producers.emulator.live import LiveFleet
-from headerlast.producers.emulator.source import START_TIME
+from headerlast.producers.emulator.source import START_TIME, LiveFleet
 from headerlast.stream import DataError, UnavailableError, UsageError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.kept_files import real_path

@@ -12,17 +12,17 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from headerlast.consumers.api import history_page, streams
+from headerlast.consumers.api import streams
 from headerlast.consumers.api.access import Access, cors_headers
 from headerlast.consumers.api.connections import BusyError, Connections
-from headerlast.consumers.api.feed import Feed
+from headerlast.consumers.api.paged import HISTORY_PATH, history_page, volume_page
 from headerlast.consumers.api.parameters import ParameterError, check_names, in_query_words
 from headerlast.consumers.api.pools import Pool, Pools, ServedStore
 from headerlast.consumers.api.rpc import jsonrpc
 from headerlast.consumers.api.rpc.call import Backend, NoParams, RpcError
 from headerlast.consumers.api.rpc.methods import get_health
 from headerlast.consumers.api.site.pages import Pages
-from headerlast.consumers.api.volume_page import volume_page
+from headerlast.consumers.api.streams import Feed
 from headerlast.consumers.archive.paging import GoneError
 from headerlast.consumers.json_forms import to_json
 from headerlast.stream.errors import DataError, RefusedError, UnavailableError
@@ -116,7 +116,7 @@ class App:
         if not self._access.answers(request):
             return _json({"error": _WRONG_HOST}, 421)
         route = self._routes.get(request.path.rstrip("/") or "/")
-        if found := history_page.PATH.fullmatch(request.path):
+        if found := HISTORY_PATH.fullmatch(request.path):
             route = _Route(_READING, functools.partial(self._history, found[1], found[2]))
         if request.method in _READING and (route is None or request.path == "/") and Pages.wanted(request):
             route, shared = self._pages, {}  # no other site's script has a use for a page
@@ -172,7 +172,7 @@ class App:
         return await self._pools.run(Pool.VOLUMES, read)
 
     async def _history(self, account: str, of: str, request: web.BaseRequest) -> web.Response:
-        read = functools.partial(history_page.history_page, self._store, account, of, request.query)
+        read = functools.partial(history_page, self._store, account, of, request.query)
         return _json(await self._pools.run(Pool.SEARCHES, read))
 
     async def _status(self, request: web.BaseRequest) -> web.Response:

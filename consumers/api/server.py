@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import trio
 
 from headerlast.consumers.api.app import App, ServerOptions
-from headerlast.consumers.api.feed import Feed
 from headerlast.consumers.api.pools import Pools, ServedStore
+from headerlast.consumers.api.streams import Feed
 from headerlast.stream.tasks import open_nursery
 
 _log = logging.getLogger("headerlast")

@@ -22,7 +22,7 @@ from headerlast.consumers.db.schema.tables import Phase
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.verifier import Verifier
-from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.transactions import TxBatch
 from headerlast.stream.wire.header import Header
 from headerlast.stream.wire.order import Order
 from headerlast.stream.wire.records import Trailer, TxRun

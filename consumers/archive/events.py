@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from headerlast.consumers.archive import event_table, index, lookup
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK
-from headerlast.consumers.archive.paging import Between, EventId, Finder, check_held
+from headerlast.consumers.archive.paging import Between, Finder, check_held
 from headerlast.consumers.archive.pieces import EventTable, damaged, events_in, head_size, piece_id
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
@@ -24,7 +24,7 @@ from headerlast.stream.tables.builder import Builder, Job
 from headerlast.stream.tables.cells import Cells
 from headerlast.stream.tables.events import CONTRACT_EVENT, EVENTS, SYSTEM_EVENT, Event
 from headerlast.stream.tables.filters import RowFilter
-from headerlast.stream.tables.ids import Stage
+from headerlast.stream.tables.ids import EventId, Stage
 from headerlast.stream.tables.table import PROVEN
 from headerlast.stream.xdr.addresses import contract_id
 from headerlast.stream.xdr.pack import u32

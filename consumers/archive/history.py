@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from headerlast.consumers.archive import entries, index, lookup
 from headerlast.consumers.archive.index import LEDGER_SHIFT, POSITION_BITS, POSITION_MASK, Role
-from headerlast.consumers.archive.paging import LAST_WORD, Between, EventId, Finder
+from headerlast.consumers.archive.paging import Between, Finder
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import UsageError
@@ -21,7 +21,7 @@ from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.builder import Job
 from headerlast.stream.tables.catalog import TRANSACTIONS
 from headerlast.stream.tables.filters import Filter, RowFilter
-from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION, Stage
+from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION, LAST_WORD, EventId, Stage
 from headerlast.stream.tables.methods import Part
 from headerlast.stream.tables.operations import CALLS
 from headerlast.stream.tables.table import POSITION

@@ -8,7 +8,7 @@ from headerlast.consumers.archive.pieces import content_of, damaged, piece_id, r
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State, StoredLedger
 from headerlast.stream.limits import MAX_RECORD_BYTES
-from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.tables.transactions import TxBatch
 from headerlast.stream.wire.records import Open, Record, Tx, TxRun
 from headerlast.stream.xdr.walker import frame_run
 

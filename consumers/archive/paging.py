@@ -5,25 +5,23 @@ query is the ids between two others, and each page moves one of those. So no rea
 page to the next, and ledgers that arrive meanwhile can't make it repeat or skip a row.
 """
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import islice
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headerlast.consumers.archive import index, lookup
-from headerlast.consumers.archive.index import POSITION_MASK
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.state import State
 from headerlast.stream.errors import RefusedError, UsageError
 from headerlast.stream.source import bound_of
-from headerlast.stream.tables.ids import LAST_TRANSACTION, Stage
+from headerlast.stream.tables.ids import EVENT_ID, EventId
 from headerlast.stream.times import format_time, parse_time
 
 _Page = TypeVar("_Page")
@@ -36,49 +34,6 @@ _STEP_LEDGERS = 2500
 # The index reads only forwards. Newest first, a step's places are listed and turned round, so it is kept to this many.
 _STEP_PLACES = 512
 _WAIT_SECONDS = 1
-LAST_WORD = 0xFFFF_FFFF
-EVENT_ID = re.compile(r"([0-9]{19})-([0-9]{10})")
-
-
-class EventId(NamedTuple):
-    """`toid` packs the ledger, the transaction and the operation, and `number` counts the rows that share it."""
-
-    toid: int
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.toid:019}-{self.number:010}"
-
-    @classmethod
-    def parse(cls, text: str) -> "EventId":
-        if match := EVENT_ID.fullmatch(text):
-            return cls(int(match[1]), int(match[2]))
-        raise UsageError(f"{text[:80]!r} is not an event id: one has 19 digits, a hyphen and 10 digits")
-
-    @classmethod
-    def end_of(cls, ledger: int) -> "EventId":
-        """An id that no row has, after all those of a ledger."""
-        return cls(ledger << 32 | LAST_WORD, LAST_WORD)
-
-    @property
-    def ledger(self) -> int:
-        return self.toid >> 32
-
-    @property
-    def next_ledger(self) -> int:
-        """The first ledger that may have a later row."""
-        return self.ledger + (self >= self.end_of(self.ledger))
-
-    @property
-    def stage(self) -> Stage:
-        tx = self.toid >> 12 & LAST_TRANSACTION
-        return Stage.REFUNDS if tx == LAST_TRANSACTION else Stage.TRANSACTIONS if tx else Stage.FEES
-
-    @property
-    def position(self) -> int:
-        """Its transaction's. For an event of the first or the last stage, this is only a guess."""
-        applying = self.stage is Stage.TRANSACTIONS
-        return (self.toid >> 12 & LAST_TRANSACTION) - 1 if applying else min(self.number, POSITION_MASK)
 
 
 class GoneError(RefusedError):

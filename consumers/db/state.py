@@ -7,8 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database, damaged
-from headerlast.consumers.db.schema.metering import MeteringState
-from headerlast.consumers.db.schema.tables import ArchiveState
+from headerlast.consumers.db.schema.tables import ArchiveState, MeteringState
 from headerlast.stream.errors import DataError
 from headerlast.stream.wire.framing import Framer
 from headerlast.stream.wire.header import Header

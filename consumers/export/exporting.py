@@ -14,7 +14,6 @@ from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.drafts import is_stream
 from headerlast.stream.errors import DataError, UsageError, require_extra
-from headerlast.stream.interrupts import require_trio, uninterrupted
 from headerlast.stream.kept_files import refuse_if_read
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Source
@@ -22,6 +21,7 @@ from headerlast.stream.tables.catalog import TABLES, tables_named
 from headerlast.stream.tables.filters import Filter, RowFilter
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.table import Table
+from headerlast.stream.tasks import require_trio, uninterrupted
 from headerlast.stream.times import parse_duration
 
 if TYPE_CHECKING:

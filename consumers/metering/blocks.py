@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database, damaged
-from headerlast.consumers.db.schema.metering import Log, MeteringState
+from headerlast.consumers.db.schema.tables import Log, MeteringState
 from headerlast.consumers.metering.buckets import HOUR, starts_between
 from headerlast.stream.ledger.columns import HASH_BYTES
 

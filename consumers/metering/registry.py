@@ -17,8 +17,7 @@ from headerlast.consumers.metering import marks, stored
 from headerlast.consumers.metering.coverage import Seen, seen_by
 from headerlast.consumers.metering.fleet import Fleet
 from headerlast.consumers.metering.meter import DEVICE, STELLAR_DECIMALS, Meter
-from headerlast.stream.consent import require_consent
-from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.errors import RefusedError, UsageError, require_consent
 from headerlast.stream.times import format_duration
 
 _log = logging.getLogger("headerlast")

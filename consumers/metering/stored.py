@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.consumers.db.database import Database, damaged
-from headerlast.consumers.db.schema.metering import MeteringState
+from headerlast.consumers.db.schema.tables import MeteringState
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.blocks import Raw

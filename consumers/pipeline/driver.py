@@ -15,10 +15,9 @@ import trio
 from headerlast.consumers.pipeline.engine import Engine, Step, TimedClose, Work
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.stream import limits
-from headerlast.stream.interrupts import until_emptied
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.source import Request, Source
-from headerlast.stream.tasks import ByteQueue, open_nursery
+from headerlast.stream.tasks import ByteQueue, open_nursery, until_emptied
 from headerlast.stream.wire.records import Close, Network, Open, Record, Subscribe, TxRun, Unknown, size_of
 
 _log = logging.getLogger("headerlast")

@@ -24,8 +24,8 @@ from headerlast.consumers.summary import Summary, count_ledger
 from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.ledger.selection import Repeat
 from headerlast.stream.ledger.verifier import Begin, Verifier, at_once
-from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tables.transactions import TxBatch
 from headerlast.stream.wire.records import Close, Goodbye, Open, Record, Trailer, TxRun, TxSet, size_of
 
 # While catching up, ledgers share a flush for this long.

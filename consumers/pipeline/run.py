@@ -15,10 +15,10 @@ from headerlast.consumers.pipeline.trust import AfterWaiting, Trusted, names_has
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
-from headerlast.stream.lcm.sections import build_plans
+from headerlast.stream.lcm.from_lcm import build_plans
 from headerlast.stream.limits import MIB
 from headerlast.stream.source import Bound, Request, Source
-from headerlast.stream.tables.token import parse_token
+from headerlast.stream.tables.ledger import parse_token
 from headerlast.stream.tasks import ByteQueue
 
 

@@ -25,10 +25,9 @@ from headerlast.consumers.rebuild.swap import delete_meter, replace_meter
 from headerlast.consumers.store.migration.steps import migrate
 from headerlast.consumers.store.opening import StoreReaders, lock
 from headerlast.consumers.summary import Summary
-from headerlast.stream.consent import require_consent
-from headerlast.stream.errors import UnavailableError
-from headerlast.stream.interrupts import require_trio, uninterrupted
+from headerlast.stream.errors import UnavailableError, require_consent
 from headerlast.stream.source import Bound, Request, Source
+from headerlast.stream.tasks import require_trio, uninterrupted
 from headerlast.stream.times import format_time, parse_time
 
 _log = logging.getLogger("headerlast")

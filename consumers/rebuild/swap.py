@@ -17,7 +17,7 @@ from operator import attrgetter
 from msgspec.structs import astuple, replace
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.schema.metering import Log, MeteringState
+from headerlast.consumers.db.schema.tables import Log, MeteringState
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks, marks, stored
 from headerlast.consumers.metering.blocks import Block, Raw

@@ -3,8 +3,7 @@
 from msgspec import Struct
 
 from headerlast.consumers.db.state import State
-from headerlast.stream.consent import require_consent
-from headerlast.stream.errors import UsageError
+from headerlast.stream.errors import UsageError, require_consent
 from headerlast.stream.times import format_duration, format_time, parse_duration
 
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}

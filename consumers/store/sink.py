@@ -27,8 +27,8 @@ from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UnavailableError
 from headerlast.stream.ledger.chain import Position, check_repeat
 from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.tables.batch import TxBatch
 from headerlast.stream.tables.ledger import Ledger
+from headerlast.stream.tables.transactions import TxBatch
 from headerlast.stream.wire.records import Open, Record, Trailer
 
 _log = logging.getLogger("headerlast")

@@ -1,8 +1,12 @@
-"""Closes ledgers: puts transactions into a tx set, and hashes it all into a header."""
+"""Closes ledgers: puts what a workload gives into a tx set, and hashes it all into a header."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from hashlib import sha256
+from random import Random
+
+from msgspec import Struct
 
 from headerlast.producers.emulator.transactions import BASE_FEE, Draft
 from headerlast.stream.ledger.validators import signed_message
@@ -16,6 +20,29 @@ VERSION_UPGRADE, MAX_TX_SET_SIZE_UPGRADE = 1, 3
 _STAGES, _CLUSTERS = 2, 4
 _VALIDATORS, _VALUE_SIGNED = 4, 1
 _TOTAL_COINS = 10**18
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """A reading that a built-in meter should find: the truth that rollups are compared with."""
+
+    meter: str
+    contract: bytes
+    device: bytes
+    timestamp: int
+    units: int
+
+
+class Content(Struct):
+    drafts: list[Draft] = []
+    usage: list[Usage] = []
+    upgrades: list[Upgrade] = []
+    evicted: list[bytes] = []
+
+
+class Workload(ABC):
+    @abstractmethod
+    def fill(self, ledger: int, close_time: int, random: Random) -> Content:
+        """The content of the next ledger. It may depend on earlier calls and on `random`, and nothing else."""
 
 
 class Signers:

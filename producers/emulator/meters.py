@@ -7,9 +7,8 @@ from random import Random
 from msgspec import Struct
 
 from headerlast.producers.emulator import values
-from headerlast.producers.emulator.chain import MAX_TX_SET_SIZE_UPGRADE, VERSION_UPGRADE
+from headerlast.producers.emulator.chain import MAX_TX_SET_SIZE_UPGRADE, VERSION_UPGRADE, Content, Usage, Workload
 from headerlast.producers.emulator.transactions import Account, Builder, Operation, invoke, restore
-from headerlast.producers.emulator.workload import Content, Usage, Workload
 from headerlast.stream.wire.records import Upgrade
 from headerlast.stream.xdr.pack import u32
 

@@ -1,6 +1,7 @@
-"""The emulator as a source."""
+"""The emulator as a source, and a fleet on it that has a past and goes on in the present."""
 
 import itertools
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from random import Random
@@ -8,19 +9,18 @@ from typing import Literal
 
 import trio
 
-from headerlast.producers.emulator.chain import Chain, Signers
+from headerlast.producers.emulator.chain import Chain, Signers, Usage, Workload
 from headerlast.producers.emulator.meters import Meters
 from headerlast.producers.emulator.registers import Registers
 from headerlast.producers.emulator.transactions import Builder
 from headerlast.producers.emulator.transfers import Transfers
-from headerlast.producers.emulator.workload import Usage, Workload
 from headerlast.stream import limits
 from headerlast.stream.errors import UsageError
 from headerlast.stream.networks import passphrase_of
 from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source
 from headerlast.stream.tasks import open_nursery
 from headerlast.stream.times import parse_time
-from headerlast.stream.wire.records import Network, Record, in_chunks
+from headerlast.stream.wire.records import Network, Open, Record, in_chunks
 from headerlast.stream.xdr.addresses import address_text, contract_text
 
 START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
@@ -28,6 +28,8 @@ START_TIME = datetime(2026, 1, 1, tzinfo=UTC)
 _DEFAULT_TXS = {"meters": 8, "registers": 8, "transfers": 9000}
 _MAX_TXS = limits.MAX_LEDGER_BYTES // 5000
 _MAX_INTERVAL_SECONDS = 366 * 86_400
+_PAST_SECONDS, _LIVE_SECONDS = 3600, 5
+_DEVICES, _FAULTS = 16, ("silence", "spike", "replaced", "zero")
 
 
 class Emulator(Source):
@@ -148,3 +150,31 @@ class Emulator(Source):
                     totals[reading.contract, reading.device] = units + used, count + 1
             earlier.update(usage if meter == "readings" and not cumulative else ())  # a late one may repeat another
         return {(contract_text(c), address_text(bytes(8) + device)): total for (c, device), total in totals.items()}
+
+
+class LiveFleet(Emulator):
+    """Registers, a few of them faulty. The past days come at once, a ledger an hour, and the rest as they close."""
+
+    def __init__(self, days: int) -> None:
+        self.past_ledgers, self._now = days * 86_400 // _PAST_SECONDS, int(time.time())
+        super().__init__("registers", start_time=self._now - days * 86_400)
+
+    def _new_workload(self, builder: Builder) -> Workload:
+        faults = *_FAULTS, *[None] * (_DEVICES - len(_FAULTS))
+        return Registers(builder, self._seed, _DEVICES, _DEVICES, _PAST_SECONDS, faults)
+
+    def _close_time(self, sequence: int) -> int:
+        ahead = sequence - FIRST_LEDGER - self.past_ledgers
+        return self._now + ahead * (_LIVE_SECONDS if ahead > 0 else _PAST_SECONDS)
+
+    def series(self) -> list[tuple[str, str]]:
+        """The contract and the address of each device."""
+        return list(Emulator("registers", ledgers=10, txs=_DEVICES, devices=_DEVICES).totals("readings"))
+
+    async def produce(self, request: Request, send: Send) -> None:
+        async def when_due(records: list[Record]) -> None:
+            if isinstance(records[0], Open):
+                await trio.sleep(max(records[0].close_time - time.time(), 0))
+            await send(records)
+
+        await super().produce(request, when_due)

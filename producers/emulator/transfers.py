@@ -5,8 +5,8 @@ from itertools import cycle, islice
 from random import Random
 
 from headerlast.producers.emulator import values
+from headerlast.producers.emulator.chain import Content, Usage, Workload
 from headerlast.producers.emulator.transactions import Account, Builder, invoke
-from headerlast.producers.emulator.workload import Content, Usage, Workload
 from headerlast.stream.xdr.pack import ONE, u32
 
 _TRANSFER, _CALL, _RETURN = values.symbol("transfer"), values.symbol("fn_call"), values.symbol("fn_return")

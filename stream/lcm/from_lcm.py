@@ -1,5 +1,8 @@
 """`LedgerCloseMeta` to records. The LCM is walked once, as its bytes arrive; nothing in it is decoded or copied.
 
+It is read in four sections: its head, its tx set, each transaction's outcome, and its tail. Each has a plan of its own,
+cut from the definition of that version of `LedgerCloseMeta`.
+
 OPEN can leave once the tx set is in, and each run of transactions once its outcomes are. So a fault late in an
 LCM is found after its first records have left, and their ledger then never closes.
 """
@@ -7,22 +10,147 @@ LCM is found after its first records have left, and their ledger then never clos
 import functools
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, UsageError
-from headerlast.stream.lcm.pairing import Pairing
-from headerlast.stream.lcm.sections import sections
 from headerlast.stream.lcm.window import Arrival, Values, Window
-from headerlast.stream.ledger.walked import WalkedRun
+from headerlast.stream.ledger.columns import (
+    RECORD,
+    Walked,
+    WalkedRun,
+    WholeTxSet,
+    envelope_paths,
+    network_id,
+    outcome_paths,
+)
+from headerlast.stream.ledger.hashing import Unclaimed, tx_hashes
 from headerlast.stream.networks import PASSPHRASES, name_of
 from headerlast.stream.wire.header import Header, Tip
-from headerlast.stream.wire.records import Close, Eviction, Legacy, Network, Open, Record, Upgrade
-from headerlast.stream.xdr.pack import read_u32, u32
+from headerlast.stream.wire.records import Close, Eviction, Legacy, Network, Open, Record, TxSet, Upgrade
+from headerlast.stream.wire.tx_set import Positions, read_phases
+from headerlast.stream.xdr.pack import optional_i64, read_u32, u32
 from headerlast.stream.xdr.plan import Plan
+from headerlast.stream.xdr.schema import Array, Fields, Fixed, Type, definitions
+from headerlast.stream.xdr.walker import Spans, interleave
 
+_PHASE = "txSet.v1TxSet.phases.*"
+_ENVELOPES = (
+    f"{_PHASE}.v0Components.*.txsMaybeDiscountedFee.txs.*",
+    f"{_PHASE}.parallelTxsComponent.executionStages.*.*.*",
+)
 LCM = Plan("LedgerCloseMeta")
 _VERSIONS = {u32(version): version for version in (0, 1, 2)}
 # Empty ledgers give no clue to their network, and wait in memory for one that does.
 _MAX_WAITING_LEDGERS = 10_000
+
+
+class Section:
+    def __init__(self, kind: Type, paths: dict[str, str]) -> None:
+        self.plan = Plan("LedgerCloseMeta", *paths.values(), part=kind)
+        self.names = tuple(paths)
+
+    def spans(self, values: Values) -> dict[str, Spans]:
+        return dict(zip(self.names, values.columns))
+
+    def parts(self, values: Values) -> dict[str, list[bytes]]:
+        return {name: spans.slices(values.data) for name, spans in zip(self.names, values.columns)}
+
+
+class Sections(Struct, frozen=True):
+    """The head starts with the version, and the tx set's section ends with the number of outcomes."""
+
+    head: Section
+    tx_set: Section
+    outcome: Section
+    tail: Section
+
+
+@functools.cache
+def sections(version: int) -> Sections:
+    whole = definitions()[f"LedgerCloseMetaV{version}"]
+    assert isinstance(whole, Fields)
+    at = [name for name, _ in whole.fields].index("txSet")
+    (_, outcomes), word = whole.fields[at + 1], ("", Fixed(4))
+    assert isinstance(outcomes, Array)
+    head = {"stated_hash": "ledgerHeader.hash", "header": "ledgerHeader.header"}
+    tx_set = envelope_paths("txSet.txs.*") | {"previous_hash": "txSet.previousLedgerHash"}
+    outcome = outcome_paths("result.result") | {"hashes": "result.transactionHash"}
+    tail = {
+        "upgrades": "upgradesProcessing.*.upgrade",
+        "upgrade_changes": "upgradesProcessing.*.changes",
+        "scp_info": "scpInfo",
+    }
+    if version >= 1:
+        head["write_fee"] = "ext.v1.sorobanFeeWrite1KB"
+        tx_set = envelope_paths(*_ENVELOPES) | {"previous_hash": "txSet.v1TxSet.previousLedgerHash"}
+        tail |= {"live_state_bytes": "totalByteSizeOfLiveSorobanState", "evicted": "evictedKeys.*"}
+    if version == 1:
+        tail["unused"] = "unused.*"
+    if version < 2:
+        # There are no refunds. A result ends in a zero word, which is also the XDR of an empty list of changes.
+        outcome["refunds"] = "result.result.ext"
+    return Sections(
+        Section(Fields((word, *whole.fields[:at])), head),
+        Section(Fields((whole.fields[at], word)), tx_set),
+        Section(outcomes.item, outcome),
+        Section(Fields(whole.fields[at + 2 :]), tail),
+    )
+
+
+def build_plans() -> None:
+    """Build the large tables that a first ledger of today's protocol would otherwise wait for, in either form."""
+    latest = sections(2)
+    for plan in (RECORD, latest.tx_set.plan, latest.outcome.plan, latest.tail.plan):
+        _ = plan.machine
+
+
+class Pairing:
+    """Pairs the envelopes of a tx set, which is the section `values` with these `spans`, with their outcomes.
+
+    The set is not in apply order and holds no hashes. So each envelope is hashed, once, and each outcome then claims
+    the envelope that has the hash which it states.
+    """
+
+    def __init__(self, values: Values, spans: dict[str, Spans], network: str, *, legacy: bool) -> None:
+        self._data, self._spans, self.network, self._legacy = values.data, spans, network, legacy
+        self.unclaimed = Unclaimed(tx_hashes(network_id(network), values.data, spans["signed"]))
+        _, _, self._lists_start = spans["previous_hash"][0]
+        self._base_fees: list[bytes] = []
+        for component in self._layout(tuple(range(len(spans["envelopes"])))).components():
+            self._base_fees += [optional_i64(component.base_fee)] * len(component.positions)
+        view, end = memoryview(values.data), values.end - 4
+        if legacy:  # which is hashed without its count
+            self._whole = WholeTxSet([view[values.start : self._lists_start], view[self._lists_start + 4 : end]])
+        else:
+            self._whole = WholeTxSet([view[values.start : end]])
+
+    def claim(self, data: bytes, outcomes: dict[str, Spans]) -> Walked:
+        """The next outcomes with their envelopes. Raises KeyError if one has none."""
+        hashes = interleave(len(outcomes["hashes"]), (data, outcomes["hashes"]))
+        indexes = self.unclaimed.claim(hashes)
+        spans = self._spans | outcomes | {"envelopes": self._spans["envelopes"].pick(indexes, renumber=True)}
+        base_fees = list(map(self._base_fees.__getitem__, indexes))
+        return Walked(self.network, data, self._data, spans, len(indexes), hashes, base_fees, self._whole)
+
+    def finish(self) -> TxSet:
+        """The TX_SET record, once every envelope is claimed."""
+        self._whole.record = self._layout(self.unclaimed.order())
+        return self._whole.record
+
+    def _layout(self, positions: Positions) -> TxSet:
+        """The set with these in place of its envelopes."""
+        if self._legacy:
+            return TxSet(legacy=positions)
+        taken = 0
+
+        def read_list(at: int, size: int) -> tuple[Positions, int]:
+            nonlocal taken
+            taken += size
+            _, _, end = self._spans["envelopes"][taken - 1] if size else (0, 0, at)
+            return positions[taken - size : taken], end
+
+        return TxSet(read_phases(self._data, self._lists_start, read_list))
 
 
 class Lcm:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from headerlast.stream.errors import DataError, UsageError
-from headerlast.stream.ledger.walked import network_id
+from headerlast.stream.ledger.columns import network_id
 from headerlast.stream.limits import MIB
 from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.wire.header import Header

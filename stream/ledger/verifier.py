@@ -13,8 +13,7 @@ from msgspec import Struct
 
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
-from headerlast.stream.ledger.columns import Columns
-from headerlast.stream.ledger.walked import WholeTxSet, hash_of
+from headerlast.stream.ledger.columns import Columns, WholeTxSet, hash_of
 from headerlast.stream.networks import name_of
 from headerlast.stream.wire.header import Header, Tip
 from headerlast.stream.wire.records import Legacy, Open, Trailer, TxSet, Upgrade

@@ -1,19 +1,34 @@
-"""The ledger that `read`, `follow`, a consumer and a store are all given."""
+"""The ledger that `read`, `follow`, a consumer and a store are all given, and its token.
 
+A token is a reader's position as a short text, which users keep in their own database. It holds what is needed to check
+the ledgers that come after it, and a checksum, so that a token which was cut or changed is never taken for another
+ledger's. The sequence stands first, in decimal, for people to read.
+"""
+
+import base64
 import copy
+import re
+import struct
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from headerlast.stream.errors import UsageError
-from headerlast.stream.tables.batch import TxBatch
+from headerlast.stream.ledger.chain import Position
+from headerlast.stream.ledger.columns import network_id
+from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.tables.builder import Job
 from headerlast.stream.tables.cells import Cells
 from headerlast.stream.tables.filters import RowFilter
 from headerlast.stream.tables.methods import Contents, Part
 from headerlast.stream.tables.table import Column, Table
-from headerlast.stream.tables.token import token_of
-from headerlast.stream.tables.transactions import Transaction, transactions
+from headerlast.stream.tables.transactions import Transaction, TxBatch, transactions
+from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Close, Eviction, Trailer, Upgrade
+
+# The close time, the protocol, the ledger's hash, and the start of the network's id.
+_FIELDS = struct.Struct(">QI32s6s")
+_FORM = re.compile(r"([0-9]{1,10})-([A-Za-z0-9_-]{72})")
 
 
 class Ledger(Contents):
@@ -101,3 +116,31 @@ class Ledger(Contents):
     def token(self) -> str:
         """A short ASCII text. Store it with what you took from this ledger, and pass it as `after` to go on."""
         return token_of(self.network, self.header)
+
+
+def _spelled(tip: Tip, network: bytes) -> str:
+    fields = _FIELDS.pack(tip.close_time, tip.version, tip.hash, network)
+    checksum = zlib.crc32(b"%d" % tip.sequence + fields).to_bytes(4)
+    return f"{tip.sequence}-{base64.urlsafe_b64encode(fields + checksum).decode()}"
+
+
+def token_of(network: str, tip: Tip) -> str:
+    return _spelled(tip, network_id(network))
+
+
+def parse_token(text: str) -> Position:
+    """The position names its network only if that is a well-known one.
+
+    White space around the token is ignored, since files and CHAR columns add some.
+    """
+    if isinstance(text, str) and (match := _FORM.fullmatch(text.strip())):
+        close_time, version, ledger_hash, network = _FIELDS.unpack_from(base64.urlsafe_b64decode(match[2]))
+        tip = Tip(int(match[1]), ledger_hash, close_time, version)
+        if _spelled(tip, network) == match[0]:
+            return Position(
+                next((one for one in PASSPHRASES.values() if network_id(one).startswith(network)), None), tip
+            )
+    raise UsageError(
+        f"{text!r:.100} is not a ledger's token, or is damaged",
+        hint="Pass the text of `ledger.token` as it was given. It has up to 83 characters.",
+    )

@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
-from headerlast.cli.commands.history import history
-from headerlast.cli.commands.tx import tx
+from headerlast.cli.commands.archive import history, tx
 from headerlast.consumers import Store, read
 from headerlast.consumers.text_forms import failure
 from headerlast.producers.emulator import values

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from headerlast.consumers.api import connections, feed, streams
+from headerlast.consumers.api import connections, streams
 from headerlast.producers import Emulator
 from tests.conftest import missing
 from tests.support.archives import eventful, scan
@@ -21,7 +21,7 @@ def commit(db, *ledgers, **options):
 
 
 def test_a_stream_that_is_cut_at_random_or_whose_server_restarts_gives_each_event_once(db, monkeypatch):
-    monkeypatch.setattr(feed, "PAGE_MESSAGES", 5)
+    monkeypatch.setattr(streams, "PAGE_MESSAGES", 5)
     chain, rng, port = eventful(30), random.Random(1), free_port()
     events, _ = scan(Bytes(encode(chain)))
     commit(db, *chain[:5])

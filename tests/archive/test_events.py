@@ -9,11 +9,11 @@ import stellar_sdk as sdk
 from headerlast.consumers import Store, read
 from headerlast.consumers.archive import queries
 from headerlast.consumers.archive.events import EventFinder
-from headerlast.consumers.archive.paging import EventId
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError
 from headerlast.stream.tables.filters import RowFilter, Topics
+from headerlast.stream.tables.ids import EventId
 from headerlast.stream.times import format_time
 from tests.release.recorded import released_store, unpack
 from tests.support.archives import ALL_TYPES, eventful, merge, scan, shrink, store_sizes

@@ -8,7 +8,7 @@ import pytest
 
 from headerlast.consumers import Consumer, Meter, Store, backup, restore, retire_meter
 from headerlast.consumers.db.locations import connect
-from headerlast.consumers.db.schema import metering
+from headerlast.consumers.db.schema.tables import METERING_TABLES
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.producers import Emulator
 from headerlast.stream import DataError, HeaderlastError, UnavailableError, UsageError
@@ -92,7 +92,7 @@ def test_every_table_of_the_meters_moves_to_postgresql_and_back(postgres):
         db.insert("eventless_runs", [(2, T0, T0, 2, 2)])
     restore("store.db", url)
     backup("back.db", url)
-    for table in metering.TABLES:
+    for table in METERING_TABLES:
         before, after = (sorted(rows(db, f"SELECT * FROM {table}")) for db in ("store.db", "back.db"))
         assert before == after != [], table
     assert contents(url) == contents("store.db") == contents("back.db")

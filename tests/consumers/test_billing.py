@@ -8,11 +8,11 @@ import pytest
 from multidict import MultiDict
 
 from headerlast.consumers import Meter, Store, retire_meter
+from headerlast.consumers.api.paged import volume_page
 from headerlast.consumers.api.parameters import ParameterError
-from headerlast.consumers.api.volume_page import volume_page
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.sqlite import Sqlite
-from headerlast.consumers.metering.query.periods import Windows
+from headerlast.consumers.metering.query.question import Windows
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from headerlast.stream import RefusedError, UsageError

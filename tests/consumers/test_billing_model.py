@@ -14,7 +14,7 @@ import pytest
 from multidict import MultiDict
 
 from headerlast.consumers import Meter, Store
-from headerlast.consumers.api.volume_page import volume_page
+from headerlast.consumers.api.paged import volume_page
 from headerlast.consumers.json_forms import to_json
 from headerlast.consumers.metering.query import sums, volume
 from headerlast.consumers.metering.rollup import folding

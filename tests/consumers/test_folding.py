@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from headerlast.consumers import Meter, Store, ingestion
 from headerlast.consumers.db.part import Due
-from headerlast.consumers.db.schema.metering import Backlog, Log
+from headerlast.consumers.db.schema.tables import Backlog, Log
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.rollup import folding, headroom, screening

@@ -22,10 +22,10 @@ from headerlast.consumers import Meter, Store, backup, read, rebuild_meter, rest
 from headerlast.consumers.archive.pieces import records_in
 from headerlast.consumers.db.locations import connect, is_postgres
 from headerlast.consumers.db.postgres import Postgres
-from headerlast.consumers.db.schema import metering
+from headerlast.consumers.db.schema.tables import METERING_TABLES
 from headerlast.consumers.db.sqlite import Sqlite
 from headerlast.consumers.store import opening
-from headerlast.consumers.store.migration import archive, readings, steps
+from headerlast.consumers.store.migration import archive, meters, steps
 from headerlast.consumers.store.migration.old_formats import OLD_TABLES
 from headerlast.producers import Emulator, open_source
 from headerlast.stream import DataError, HeaderlastError, UnavailableError
@@ -65,7 +65,7 @@ def shape(db):
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    monkeypatch.setattr(readings, "ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(meters, "ROWS_AT_ONCE", 50)
     monkeypatch.setattr(archive, "LEDGERS_AT_ONCE", 5)
 
 
@@ -118,11 +118,9 @@ KILLED = """
 import itertools, os, sys
 from headerlast.consumers import Store
 from headerlast.consumers.db.state import State
-from headerlast.consumers.db.schema import metering
-from headerlast.consumers.store.migration.old_formats import OLD_TABLES
-from headerlast.consumers.store.migration import archive, readings
+from headerlast.consumers.store.migration import archive, meters
 
-readings.ROWS_AT_ONCE, archive.LEDGERS_AT_ONCE, save, saves = 50, 5, State.save, itertools.count()
+meters.ROWS_AT_ONCE, archive.LEDGERS_AT_ONCE, save, saves = 50, 5, State.save, itertools.count()
 State.save = lambda *arguments: (save(*arguments), next(saves) < int(sys.argv[2]) or os.kill(os.getpid(), 9))
 Store(sys.argv[1]).status()
 """
@@ -145,7 +143,7 @@ def test_a_migration_reports_its_progress_and_uses_the_old_rows_room(small_steps
     with caplog.at_level(logging.INFO):
         status("store.db")
     assert re.search(r"(?s)migrating store.db to store format 3.*indexing the archive: [1-9]\d%", caplog.text)
-    new = metering.TABLES.keys() - OLD_TABLES[2].keys()  # each takes a page, however little it holds
+    new = METERING_TABLES.keys() - OLD_TABLES[2].keys()  # each takes a page, however little it holds
     assert os.path.getsize("store.db") < 1.1 * size + 4096 * len(new)
 
 

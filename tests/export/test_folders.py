@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from obstore.store import S3Store
 
-from headerlast.cli.commands import export as command
+from headerlast.cli.commands import reading as command
 from headerlast.consumers.export import folder
 from headerlast.consumers.export.storage import Bucket, Local
 from headerlast.stream import DataError, GapError, HeaderlastError, UnavailableError, UsageError

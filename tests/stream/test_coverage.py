@@ -14,7 +14,7 @@ import headerlast.consumers
 import headerlast.stream
 from headerlast.consumers import Store
 from headerlast.stream import DataError, Framer, Legacy, Tx
-from headerlast.stream.lcm.sections import sections
+from headerlast.stream.lcm.from_lcm import sections
 from headerlast.stream.xdr import coverage, plan
 from headerlast.stream.xdr.pack import i32, u32
 from headerlast.stream.xdr.plan import Plan

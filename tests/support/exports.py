@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 from click.testing import CliRunner
 
-from headerlast.cli.commands.export import export as command
+from headerlast.cli.commands.reading import export as command
 from tests.support.building import encode
 
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from headerlast.producers.emulator import values
 from headerlast.stream import Header, Tx, TxBatch, TxRun, TxSet
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
+from headerlast.stream.ledger.columns import RECORD, envelope_paths, outcome_paths
 from headerlast.stream.ledger.hashing import event_hashes
-from headerlast.stream.ledger.walked import RECORD, envelope_paths, outcome_paths
 from headerlast.stream.networks import PASSPHRASES
 from headerlast.stream.xdr.pack import ZERO, array, i64, u32
 from headerlast.stream.xdr.plan import Plan

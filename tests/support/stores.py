@@ -9,13 +9,13 @@ from msgspec.structs import astuple
 from headerlast.consumers import Store
 from headerlast.consumers.archive import lookup
 from headerlast.consumers.archive.events import EventFinder
-from headerlast.consumers.archive.paging import EventId
 from headerlast.consumers.db.locations import connect
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR
 from headerlast.consumers.metering.rollup import folding
 from headerlast.stream.tables.filters import RowFilter
+from headerlast.stream.tables.ids import EventId
 
 
 def totals(db, meter="readings", **query):

@@ -13,7 +13,7 @@ import pytest
 import stellar_sdk as sdk
 from click.testing import CliRunner
 
-from headerlast.cli.commands.tx import tx as tx_command
+from headerlast.cli.commands.archive import tx as tx_command
 from headerlast.producers import Emulator
 from headerlast.stream import xdr_to_json
 from tests.support import classic

@@ -1,7 +1,7 @@
 import pytest
 
 from headerlast.stream import UsageError
-from headerlast.stream.tables.token import parse_token, token_of
+from headerlast.stream.tables.ledger import parse_token, token_of
 from tests.support.building import NETWORK, emulated
 
 

@@ -19,10 +19,9 @@ from headerlast.consumers.api.rpc.call import (
     Uint32,
 )
 from headerlast.consumers.archive.events import EventFinder, EventPage
-from headerlast.consumers.archive.paging import EventId
 from headerlast.stream.errors import DataError, UsageError
 from headerlast.stream.tables.filters import RowFilter, Topics
-from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION
+from headerlast.stream.tables.ids import LAST_OPERATION, LAST_TRANSACTION, EventId
 from headerlast.stream.times import format_time
 from headerlast.stream.xdr.addresses import contract_id, contract_text
 from headerlast.stream.xdr.scval import VALUE

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from headerlast.consumers.api.pools import Pool
-from headerlast.consumers.api.rpc import events, fees, methods
+from headerlast.consumers.api.rpc import events, methods
 from headerlast.consumers.api.rpc.call import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -46,7 +46,7 @@ _METHODS = {
     "getTransaction": _Method(methods.get_transaction, methods.TransactionParams, Pool.LOOKUPS),
     "getTransactions": _Method(methods.get_transactions, PageParams, Pool.SEARCHES),
     "getEvents": _Method(events.get_events, events.EventsParams, Pool.SEARCHES),
-    "getFeeStats": _Method(fees.get_fee_stats, NoParams, Pool.LEDGERS),
+    "getFeeStats": _Method(methods.get_fee_stats, NoParams, Pool.LEDGERS),
     "getLatestLedger": _Method(methods.get_latest_ledger, NoParams, Pool.LEDGERS),
     "getLedgers": _Method(methods.get_ledgers, PageParams, Pool.LEDGERS),
 }

@@ -10,10 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 from multidict import MultiDict
 
+from headerlast.consumers.api.paged import question_in
 from headerlast.consumers.api.parameters import ParameterError, QueryParams, named
 from headerlast.consumers.api.site.chart import Bar, Chart
 from headerlast.consumers.api.site.visit import Context, Download, Visit, link
-from headerlast.consumers.api.volume_page import question_in
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
@@ -21,7 +21,7 @@ from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER
 from headerlast.consumers.metering.marks import FLAGS
 from headerlast.consumers.metering.meter import contract_address
 from headerlast.consumers.metering.query import audit
-from headerlast.consumers.metering.query.periods import boundaries
+from headerlast.consumers.metering.query.question import boundaries
 from headerlast.consumers.metering.query.selection import Selection
 from headerlast.consumers.metering.query.survey import Survey, contracts_of, survey
 from headerlast.consumers.metering.query.volume import Answers, Sums, Volume, to_decimal

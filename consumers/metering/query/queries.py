@@ -13,8 +13,7 @@ from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.readers import Queries
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.query import audit
-from headerlast.consumers.metering.query.periods import By
-from headerlast.consumers.metering.query.question import Question, Time, make_question
+from headerlast.consumers.metering.query.question import By, Question, Time, make_question
 from headerlast.consumers.metering.query.selection import Selection, check_spelling
 from headerlast.consumers.metering.query.statement import Statement, check_statement, make_statement
 from headerlast.consumers.metering.query.volume import Answers, Volume, timetables

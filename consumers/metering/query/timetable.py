@@ -18,8 +18,7 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.buckets import DAY, QUARTER
 from headerlast.consumers.metering.coverage import Seen
 from headerlast.consumers.metering.meter import MAX_AHEAD_SECONDS
-from headerlast.consumers.metering.query.periods import boundaries
-from headerlast.consumers.metering.query.question import Question
+from headerlast.consumers.metering.query.question import Question, boundaries
 from headerlast.stream.errors import RefusedError
 from headerlast.stream.times import format_duration
 

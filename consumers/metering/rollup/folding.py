@@ -14,7 +14,7 @@ import msgspec
 
 from headerlast.consumers.db.database import Database, Row
 from headerlast.consumers.db.part import Due
-from headerlast.consumers.db.schema.metering import Backlog, MeteringState
+from headerlast.consumers.db.schema.tables import Backlog, MeteringState
 from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.rollup.loops import index_block, sum_up
 

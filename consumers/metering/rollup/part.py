@@ -15,7 +15,7 @@ from msgspec import Struct, field
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.part import Due, Part
-from headerlast.consumers.db.schema.metering import Coverage, MeteringState
+from headerlast.consumers.db.schema.tables import Coverage, MeteringState
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import blocks, fleet
 from headerlast.consumers.metering.blocks import Block

@@ -5,7 +5,7 @@ may stand inside a block, which is deleted once the watermark has passed it.
 """
 
 from headerlast.consumers.db.database import Database
-from headerlast.consumers.db.schema.metering import Log, MeteringState
+from headerlast.consumers.db.schema.tables import Log, MeteringState
 from headerlast.consumers.metering import blocks
 from headerlast.consumers.metering.buckets import HOUR
 from headerlast.consumers.metering.meter import MAX_AHEAD_SECONDS

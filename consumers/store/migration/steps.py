@@ -21,7 +21,7 @@ from headerlast.consumers.db.readers import Review
 from headerlast.consumers.db.schema import views
 from headerlast.consumers.db.schema.tables import FORMAT, MIGRATION_TABLE, TABLES
 from headerlast.consumers.db.state import State
-from headerlast.consumers.store.migration import archive, meters, readings
+from headerlast.consumers.store.migration import archive, meters
 from headerlast.consumers.store.migration.old_formats import OLD_TABLES, OLD_VIEWS, Progress, read_state
 from headerlast.stream.errors import DataError
 
@@ -37,8 +37,8 @@ def _move_rows(db: Database, state: State, progress: Progress) -> Iterator[float
         shared = "SELECT name FROM pragma_table_info(?) INTERSECT SELECT name FROM pragma_table_info(?)"
         columns = ", ".join(name for (name,) in db.query(shared, old, table))
         key = ", ".join(name for (name,) in db.query("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", old))
-        first, count = f"FROM {old} ORDER BY {key} LIMIT {readings.ROWS_AT_ONCE}", f"SELECT count(*) FROM {old}"
-        for moved in range(0, rows := db.value(count), readings.ROWS_AT_ONCE):
+        first, count = f"FROM {old} ORDER BY {key} LIMIT {meters.ROWS_AT_ONCE}", f"SELECT count(*) FROM {old}"
+        for moved in range(0, rows := db.value(count), meters.ROWS_AT_ONCE):
             db.query(f"INSERT INTO {table} ({columns}) SELECT {columns} {first}")
             db.query(f"DELETE FROM {old} WHERE ({key}) IN (SELECT {key} {first})")
             yield moved / rows
@@ -48,11 +48,11 @@ def _move_rows(db: Database, state: State, progress: Progress) -> Iterator[float
 STEPS: list[tuple[str, Callable[[Database, State, Progress], Iterator[float]]]] = [
     ("dropping the old index", archive.drop_index),
     ("moving tables", _move_rows),
-    ("packing raw readings", readings.pack_raw),
-    ("describing series", readings.describe_series),
-    ("looking for huge totals", readings.mark_heavy),
+    ("packing raw readings", meters.pack_raw),
+    ("describing series", meters.describe_series),
+    ("looking for huge totals", meters.mark_heavy),
     ("moving registers", meters.move_registers),
-    ("counting rejections", readings.count_rejections),
+    ("counting rejections", meters.count_rejections),
     ("indexing the archive", archive.index_anew),
 ]
 

@@ -1,6 +1,8 @@
-"""`GET /volume`: the command line's parameters, and its rows a page at a time."""
+"""The replies that come a page at a time: `GET /volume`, and an account's `transfers` and `transactions`."""
 
 import re
+from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,21 +17,41 @@ from headerlast.consumers.api.parameters import (
     named,
     time_in,
 )
+from headerlast.consumers.archive.history import Party
+from headerlast.consumers.archive.paging import Limit
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
-from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.json_forms import row_json, to_json
 from headerlast.consumers.metering.meter import normal_contract
-from headerlast.consumers.metering.query.periods import Windows
-from headerlast.consumers.metering.query.question import Question, make_question
+from headerlast.consumers.metering.query.question import Question, Windows, make_question
 from headerlast.consumers.metering.query.selection import Selection
 from headerlast.consumers.metering.query.volume import Answers, Volume
 from headerlast.consumers.metering.registry import stored_meters
 from headerlast.consumers.metering.stored import Series
-from headerlast.stream.times import parse_zone
+from headerlast.consumers.store.store import Store
+from headerlast.stream.tables.ids import EventId
+from headerlast.stream.times import format_time, parse_zone
 
 DEFAULT_ROWS, MAX_ROWS = 1000, 10_000
-_PARAMETERS = ("device", "meter", "contract", "from", "to", "by", "tz", "partial", "window", "final", "limit", "cursor")
+_VOLUME_PARAMETERS = (
+    "device",
+    "meter",
+    "contract",
+    "from",
+    "to",
+    "by",
+    "tz",
+    "partial",
+    "window",
+    "final",
+    "limit",
+    "cursor",
+)
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
+HISTORY_PATH = re.compile(r"/accounts/([^/]+)/(transfers|transactions)/?")
+_HISTORY_ROWS, _MAX_HISTORY_ROWS = 100, 200
+_HISTORY_PARAMETERS = ("order", "limit", "cursor", "start", "end")
+_FILTERS = {"transfers": ("contract", "kind"), "transactions": ()}
 
 
 def _flag(query: QueryParams, name: str) -> bool:
@@ -62,7 +84,7 @@ def volume_page(db: Database, state: State, query: QueryParams, customers: bool 
 
     The cursor is the last row's series, the start of its period and, if there are windows, the number of its own.
     """
-    check_names(query, _PARAMETERS, repeatable=("device", "window"))
+    check_names(query, _VOLUME_PARAMETERS, repeatable=("device", "window"))
     question, limit = question_in(query), limit_in(query, DEFAULT_ROWS, MAX_ROWS)
     if not re.fullmatch(r"[0-9]{1,12}_-?[0-9]{1,12}(_[0-9]{1,3})?", cursor := query.get("cursor", "0_0")):
         raise ParameterError("cursor", "it must be the cursor of an earlier page")
@@ -93,3 +115,31 @@ def volume_page(db: Database, state: State, query: QueryParams, customers: bool 
         after = series[-1].id
     following = "_".join(map(str, rows[limit - 1][0])) if len(rows) > limit else None
     return {"volumes": [to_json(volume) for _, volume in rows[:limit]], "cursor": following}
+
+
+def history_page(store: Store, account: str, of: str, query: QueryParams) -> dict[str, Any]:
+    check_names(query, _HISTORY_PARAMETERS + _FILTERS[of], repeatable=_FILTERS[of])
+    order, limit = choice(query, "order", ("asc", "desc"), "desc"), limit_in(query, _HISTORY_ROWS, _MAX_HISTORY_ROWS)
+    start, end, after = _bound(query, "start"), _bound(query, "end"), query.get("cursor")
+    contracts, kinds = query.getall("contract", []) or None, query.getall("kind", []) or None
+    with named("account"):
+        Party.of(account)
+    with named("contract"):
+        Party.of(account, contracts)
+    with named("kind"):
+        Party.of(account, None, kinds)
+    with named("cursor"):
+        after = None if after is None else str(EventId.parse(after))
+    read = partial(store.history, account, of, limit=limit, contracts=contracts, kinds=kinds)
+    with named("end"):  # all that is left to be wrong is an end before the start
+        page = read(newest_first=order == "desc", after=after, start=start, end=end)
+    since = None if page.first_close_time is None else format_time(page.first_close_time)
+    archive = {"first_ledger": page.first_ledger, "first_close_time": since, "last_ledger": page.last_ledger}
+    return {of: list(map(row_json, page.rows)), "cursor": page.cursor, "more": page.more, "archive": archive}
+
+
+def _bound(query: QueryParams, name: str) -> Limit:
+    """A number of up to nine digits is a ledger's, and a longer one is a Unix time."""
+    if re.fullmatch("[0-9]{1,9}", query.get(name, "")):
+        return int(query[name])
+    return None if (time := time_in(query, name)) is None else datetime.fromtimestamp(time, UTC)
