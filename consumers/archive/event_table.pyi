@@ -52,6 +52,3 @@ def take(
 
     It returns the room that is left, and the id of the last row that it looked at.
     """
-
-def topics_of(rows: Cells) -> list[list[bytes]]:
-    """The XDR of each topic of each row."""

@@ -259,19 +259,3 @@ def take(
         if page.count >= limit or room <= 0:
             break
     return room, id_of(ids[row * rows.width])
-
-
-def topics_of(Cells rows not None):
-    cdef const Cell* column = rows.column(Field.TOPICS)
-    cdef Machine values = VALUE.machine
-    cdef list found = [], topics
-    cdef size_t row
-    cdef At at, end
-    for row in range(rows.count):
-        topics, at, end = [], column.at + 4, column.at + column.number
-        while at < end:
-            topics.append(at[:values.past(at, end) - at])
-            at += len(<bytes>topics[len(topics) - 1])
-        found.append(topics)
-        column += rows.width
-    return found

@@ -56,9 +56,6 @@ class EventPage(Struct, frozen=True):
     def events(self) -> Iterator[Event]:
         return EVENTS.rows(Event, self.cells)
 
-    def topics_xdr(self) -> list[list[bytes]]:
-        return event_table.topics_of(self.cells)
-
     def columns(self, *names: str, as_text: bool = False) -> list[list[Any]]:
         """For those who write events out, and need no Python values. Values are XDR, or as text XDR-JSON."""
         return [self.cells.objects(EVENTS[name], as_text=as_text) for name in names]

@@ -9,17 +9,7 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy
 
-cdef extern from "stream/sha256.h" nogil:
-    enum: MAX_VARIANTS
-    ctypedef struct Message:
-        const uint8_t* head
-        const uint8_t* body
-        size_t head_size
-        size_t body_size
-    ctypedef struct Variant:
-        const char* name
-    int sha256_variants(Variant* found)
-    void sha256_many(const Variant* variant, const Message* messages, size_t count, uint8_t* digests)
+include "stream/sha256.pxi"
 
 cdef enum:
     HASH_BYTES = 32
@@ -31,8 +21,7 @@ cdef struct Span:
     uint32_t start
     uint32_t end
 
-cdef Variant variants[MAX_VARIANTS]
-VARIANTS = tuple([variants[i].name.decode() for i in range(sha256_variants(variants))])
+VARIANTS = tuple([variants[i].name.decode() for i in range(variant_count)])
 
 
 cdef class Messages:

@@ -1,16 +1,6 @@
 # Part of builder.pyx: a classic asset's name and contract, as assets.py defines them.
 
-cdef extern from "stream/sha256.h" nogil:
-    enum: MAX_VARIANTS
-    ctypedef struct Message:
-        At head
-        At body
-        size_t head_size
-        size_t body_size
-    ctypedef struct Variant:
-        pass
-    int sha256_variants(Variant* found)
-    void sha256_many(const Variant* variant, const Message* messages, size_t count, uint8_t* digests)
+include "stream/sha256.pxi"
 
 cdef enum:
     MAX_ASSET_BYTES = 52, STRKEY_CHARACTERS = 56
@@ -23,8 +13,6 @@ cdef struct Asset:
     Cell issuer
     Cell name  # null if the text would stand for another asset, or for none
 
-cdef Variant variants[MAX_VARIANTS]
-sha256_variants(variants)
 cdef At NATIVE = b"\0\0\0\0"
 
 

@@ -1,4 +1,4 @@
-"""The table `events`, and the parts of an event for those who need them as XDR."""
+"""The table `events`."""
 
 import struct
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -7,7 +7,6 @@ from headerlast.stream.tables.builder import Job
 from headerlast.stream.tables.cells import Form
 from headerlast.stream.tables.ids import Stage
 from headerlast.stream.tables.table import CONTRACT, ID, IN_OPERATION, PROVEN, SUCCESSFUL, Column, Row, Table
-from headerlast.stream.xdr.plan import Plan
 from headerlast.stream.xdr.scval import to_python, to_tuple
 
 if TYPE_CHECKING:
@@ -18,13 +17,6 @@ SYSTEM_EVENT, CONTRACT_EVENT = 0, 1
 # A ContractEvent that has a contract, which its byte 7 tells, up to its topics: the contract's id, the event's
 # type and the number of topics.
 EVENT_HEAD = struct.Struct(">8x32sI4xI")
-_META = Plan(
-    "TransactionMeta",
-    "v3|v4.operations.*",
-    "v3.sorobanMeta.events.* v4.operations.*.events.*",
-    "v4.events.*",
-    "v3.sorobanMeta.diagnosticEvents.* v4.diagnosticEvents.*",
-)
 
 
 class Event(Row, frozen=True, gc=True):
@@ -72,13 +64,3 @@ EVENTS = Table(
     usual=frozenset(("contract", "system")),  # since `transfers` has the fees
     hidden=(SUCCESSFUL,),
 )
-
-
-def events_xdr(meta: bytes) -> tuple[list[list[bytes]], list[bytes], list[bytes]]:
-    """In a `TransactionMeta`: each operation's events, the transaction's own (fees), and the diagnostic ones."""
-    operations, of_operations, own, diagnostic = _META.walk(meta)
-    # V3 meta keeps the events of its one operation after the operations.
-    grouped: list[list[bytes]] = [[] for _ in range(max(len(operations), bool(of_operations)))]
-    for operation, event in zip(of_operations.within(operations, otherwise=0), of_operations.slices(meta)):
-        grouped[operation].append(event)
-    return grouped, own.slices(meta), diagnostic.slices(meta)

@@ -184,6 +184,10 @@ class Plan:
         except WalkError as error:
             raise self.explain(error, data) from None
 
+    def items(self, array: bytes) -> list[bytes]:
+        """The items of a well-formed array of this type."""
+        return self.machine.split(array, 4, int.from_bytes(array[:4]))
+
     def fits(self, data: bytes) -> bool:
         try:
             return self.end(data) == len(data)

@@ -148,6 +148,13 @@ def test_in_v3_meta_only_a_soroban_transaction_has_a_list_of_events(ledgers):
     assert kinds >= {(False, "SUCCESS"), (False, "FAILED")}
 
 
+def test_before_v3_meta_no_transaction_has_a_list_of_events(ledgers):
+    run_ingest(open_source(ledgers / "history/ledger-26154623.base64"), "store.db")
+    with served("store.db") as url:
+        found = result(url, "getTransactions", startLedger=26154623)["transactions"]
+    assert found and all(tx["events"] == {} for tx in found)
+
+
 def test_in_v3_meta_a_failed_call_has_an_empty_list_of_events():
     chain = Ledgers(version=21)
     draft = chain.draft(invoke(key("contract"), values.symbol("fail"), [], successful=False))

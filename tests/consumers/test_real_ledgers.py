@@ -5,8 +5,8 @@ import pytest
 
 from headerlast.consumers import Consumer, Meter, Store
 from headerlast.producers import open_source
-from headerlast.stream.tables.events import events_xdr
 from tests.support.building import run_ingest
+from tests.support.events import events_xdr
 from tests.support.marks import slow_on_postgres
 from tests.support.stores import contents, status, totals
 

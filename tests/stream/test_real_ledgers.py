@@ -12,9 +12,9 @@ from headerlast.consumers import Consumer
 from headerlast.producers import open_source, publish
 from headerlast.stream import DataError
 from headerlast.stream.lcm.from_lcm import Lcm, LcmConverter
-from headerlast.stream.tables.events import events_xdr
 from headerlast.stream.xdr.plan import Plan
 from tests.support.building import run_consume
+from tests.support.events import events_xdr
 from tests.support.processes import cli
 
 

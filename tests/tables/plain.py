@@ -6,8 +6,8 @@ import stellar_sdk as sdk
 from stellar_sdk import xdr
 
 from headerlast.stream import decode_xdr
-from headerlast.stream.tables.events import events_xdr
 from headerlast.stream.xdr.scval import VALUE
+from tests.support.events import events_xdr
 
 NATIVE = "native"
 FROM_CHANGES = {

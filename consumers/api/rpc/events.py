@@ -104,7 +104,8 @@ def event_replies(page: EventPage, *, json: bool) -> list[EventReply]:
     if json:
         topics, values = ([Raw(text) for text in one] for one in page.columns("topics", "data", as_text=True))
     else:
-        topics, values = page.topics_xdr(), *page.columns("data")
+        lists, values = page.columns("topics", "data")
+        topics = list(map(VALUE.items, lists))
     kinds, ledgers, times, contracts, ids, hashes, successes, proven = page.columns(
         "type", "ledger", "close_time", "contract", "id", "tx_hash", "successful", "proven", as_text=True
     )

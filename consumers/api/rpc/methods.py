@@ -27,7 +27,6 @@ from headerlast.consumers.archive.paging import PAGE_SECONDS
 from headerlast.consumers.archive.queries import parse_hash
 from headerlast.stream.lcm.to_lcm import history_entry, to_lcm
 from headerlast.stream.ledger.columns import Columns, envelope_paths
-from headerlast.stream.tables.events import events_xdr
 from headerlast.stream.wire.records import TxRun, TxSet
 from headerlast.stream.xdr.pack import u32
 from headerlast.stream.xdr.plan import Plan
@@ -37,7 +36,7 @@ DEFAULT_LIMIT, MAX_LIMIT = 50, 200
 _SECONDS_PER_LEDGER = 5
 # A cursor of transactions holds a ledger, how many of its transactions were given, and the number 1.
 _LEDGER_SHIFT, _ORDER_SHIFT = 32, 12
-_SOROBAN_DATA = Plan("TransactionEnvelope", "v1.tx.ext.sorobanData feeBump.tx.innerTx.v1.tx.ext.sorobanData")
+_DIAGNOSTIC = Plan("DiagnosticEvent")
 # Stellar RPC gives these fields their zeros, and does not leave them out.
 _NOT_FOUND = {
     "status": "NOT_FOUND",
@@ -146,10 +145,12 @@ class TransactionParams(NoParams):
 
 def _details(columns: Columns, row: int, form: Form) -> Json:
     record, write, suffix = columns.record(row), form.write, form.suffix
-    operations, own, diagnostic = events_xdr(record.meta)
-    if record.meta.startswith(u32(3)):  # Stellar RPC gives a Soroban transaction one list then, and any other none
-        (soroban,) = _SOROBAN_DATA.walk(record.envelope)
-        operations = (operations or [[]]) if soroban else []
+    own, lists = (one.pick(one.of_row(row)).slices(columns.data) for one in (columns.fee_events, columns.diagnostics))
+    # Before V4 meta, Stellar RPC gives a Soroban transaction one list of events, and any other none.
+    counted = columns.operations if record.meta.startswith(u32(4)) else columns.soroban
+    operations: list[list[bytes]] = [[] for _ in counted.of_row(row)]
+    for at in columns.events.of_row(row) if operations else ():
+        operations[columns.event_operations[at]].append(columns.events.slice(columns.data, at))
     events = {
         f"transactionEvents{suffix}": [write("TransactionEvent", event) for event in own],
         f"contractEvents{suffix}": [[write("ContractEvent", event) for event in listed] for listed in operations],
@@ -164,7 +165,7 @@ def _details(columns: Columns, row: int, form: Form) -> Json:
         "events": {name: listed for name, listed in events.items() if listed},
         "ledger": columns.ledger.sequence,
     }
-    if diagnostic:
+    if diagnostic := [event for listed in lists for event in _DIAGNOSTIC.items(listed)]:
         details[f"diagnosticEvents{suffix}"] = [write("DiagnosticEvent", event) for event in diagnostic]
     return details
 

@@ -16,7 +16,7 @@ from headerlast.stream.tables.table import CONTRACT, POSITION, PROVEN
 from headerlast.stream.tables.transfers import PAYMENTS
 from headerlast.stream.xdr import scval
 from headerlast.stream.xdr.addresses import contract_id, contract_text
-from headerlast.stream.xdr.pack import read_u32, u32
+from headerlast.stream.xdr.pack import u32
 from headerlast.stream.xdr.scval import to_tuple
 
 _MAX_CONTRACTS = 50_000
@@ -132,7 +132,7 @@ class _CallSearch:
         cells, readings = self._filter.select(CALLS, _CALL_COLUMNS, columns), []
         for contract, position, successful, args in zip(*map(cells.objects, _CALL_COLUMNS)):
             if successful:
-                parts = [*scval.VALUE.machine.split(args, 4, read_u32(args)), u32(scval.VOID)]
+                parts = [*scval.VALUE.items(args), u32(scval.VOID)]
                 claim = self._paths.read(contract_id(contract), parts, columns)
                 readings.append(found.keep(self._rules.judge(columns, position - columns.first, claim)))
         found.accepted = found.accepted.merged(Accepted.of(filter(None, readings)))
