@@ -11,7 +11,7 @@ from headerlast.stream.times import LAST_SECOND
 class Seen(Struct, frozen=True):
     """A meter's ledgers, the seconds in which they closed, and the seconds in which their readings count.
 
-    No later ledger can change a total that ends by `final_until`. The last two fields are those of `Coverage`.
+    No later ledger can change a total that ends by `final_until`. The last four fields are those of `Coverage`.
     """
 
     number: int
@@ -23,6 +23,8 @@ class Seen(Struct, frozen=True):
     final_until: int
     silences_from: int
     unchecked_until: int
+    kept_until: int
+    any_contract_until: int
 
     @property
     def whole_from(self) -> int:
@@ -32,7 +34,7 @@ class Seen(Struct, frozen=True):
     @property
     def whole_until(self) -> int:
         """A retired meter misses the readings that were late at its last ledger."""
-        return self.closes.stop - (self.meter.lateness or 0) * self.retired
+        return max(self.closes.stop - (self.meter.lateness or 0) * self.retired, self.kept_until)
 
     def is_whole(self, times: range) -> bool:
         return self.whole_from <= times.start and times.stop <= self.whole_until
@@ -59,4 +61,6 @@ def seen_by(state: State, number: int, meter: Meter) -> Seen | None:
         LAST_SECOND if retired else final_until(meter, last_time, coverage.kept_until),
         coverage.silences_from,
         coverage.unchecked_until,
+        coverage.kept_until,
+        coverage.any_contract_until,
     )

@@ -87,6 +87,11 @@ class Fleet:
         """The last one within these times."""
         return next((one.customer for one in reversed(self.during(device, times)) if one.customer), None)
 
+    def changed_hands(self, device: str, earlier: int, later: int) -> bool:
+        """Whether it had a customer at one time, and another at the other."""
+        one, other = (self.customer(device, range(time, time + 1)) for time in (earlier, later))
+        return bool(one and other and one != other)
+
     def taken(self, device: str, times: range) -> Extent:
         """For how much of these times the device's readings were taken."""
         own = self.during(device, times)

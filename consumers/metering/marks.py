@@ -18,8 +18,8 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.coverage import Seen
 from headerlast.consumers.metering.fleet import Fleet
+from headerlast.consumers.metering.registers import MAX_FALLS, Fall
 from headerlast.consumers.metering.stored import Series, Span
-from headerlast.stream.times import LAST_SECOND
 
 Flag = Literal["silent", "held", "reset"]
 FLAGS: tuple[Flag, ...] = ("silent", "held", "reset")
@@ -31,6 +31,7 @@ class Mark(Struct, frozen=True, gc=False):
 
     A register's dial is the series' total so far plus all its `jump`s so far, which are text as they have no bound.
     That holds from a mark of the kind `dial`, such as a first reading makes, until one of the kind `no dial`.
+    A fall also has the value that the register `fell_from`.
     """
 
     contract: str
@@ -39,6 +40,7 @@ class Mark(Struct, frozen=True, gc=False):
     start: int
     stop: int
     jump: str = "0"
+    fell_from: str | None = None
 
 
 def save(db: Database, meter: int, marks: Iterable[Mark]) -> None:
@@ -74,8 +76,9 @@ def unwritten(seen: Seen, fleet: Fleet, series: Series, span: Span | None, now: 
         yield from silences(fleet, *name, gap, since)
     if span:
         yield from silences(fleet, *name, range(span.heard, now), since)
-    if span and span.register and span.register.hold:
-        yield Mark(*name, "held", span.register.hold.start, LAST_SECOND)
+    if span and span.register and (hold := span.register.hold):
+        terms = (term for term in fleet.terms(series.device) if term.stop > hold.start)
+        yield from (Mark(*name, "held", max(hold.start, term.start), term.stop) for term in terms)
 
 
 def touching(
@@ -121,3 +124,15 @@ def base_of(marks: Iterable[Mark]) -> int | None:
         base += int(mark.jump)
         known = mark.kind == "dial" or (known and mark.kind != "no dial")
     return base if known else None
+
+
+def falls_of(marks: Iterable[Mark], value: int) -> list[Fall]:
+    """The falls that a register remembers if it shows a value after these marks."""
+    base, falls = 0, list[Fall]()
+    for mark in marks:
+        if mark.fell_from:
+            falls = [*(fall for fall in falls if int(mark.fell_from) < fall.value), Fall(int(mark.fell_from), base)]
+        base += int(mark.jump)
+        if mark.kind == "reset" and not mark.fell_from:  # it has returned
+            falls = [fall for fall in falls if base < fall.base]
+    return [fall for fall in falls if value < fall.value][-MAX_FALLS:]

@@ -22,10 +22,17 @@ _MAX_FILE_BYTES = 16 * MIB
 _KEYS = [key for key in Meter.__struct_fields__ if key not in ("name", "customers")]
 _DELIMITERS = ",;\t|"
 # The headings that are understood, without case and punctuation. Of several in one file, the earliest here holds.
-_DEVICE_HEADINGS = ("device", "devices", "deviceid", "deviceaddress", "devicename")
+_DEVICE_HEADINGS = (
+    *("device", "devices", "deviceid", "deviceaddress", "devicename"),
+    *("meterid", "meternumber", "serialnumber", "serial", "meter"),
+)
 _CUSTOMER_HEADINGS = ("customer", "customers", "customername", "customerid")
+# A column with such a heading may well hold the customers, so it is not passed over.
+_LIKE_CUSTOMER = re.compile(
+    r"cust|[ck]li?ent|costum|cutom|kund|tenant|owner|holder|consumer|account|name", re.IGNORECASE
+)
 # What a spreadsheet makes of a long number.
-_ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+?[0-9]+", re.IGNORECASE)
+_ROUNDED = re.compile(r"[0-9]([.,][0-9]+E\+?|E\+)[0-9]+", re.IGNORECASE)
 # A line's number, and its cells.
 _Line = tuple[int, list[str]]
 
@@ -90,6 +97,10 @@ def _with_devices(meter: Meter, path: Path) -> Meter:
     """A file with no column of customers leaves those out, and so keeps any that are stored."""
     heading, lines = _table(path)
     device_at, customer_at = _column(heading, _DEVICE_HEADINGS), _column(heading, _CUSTOMER_HEADINGS)
+    for at, name in enumerate(heading if customer_at is None else ()):
+        if at != device_at and _LIKE_CUSTOMER.search(name) and not name.lower().startswith("device"):
+            hint = "If so, head it customer. If not, remove it or add a column with that heading."
+            raise UsageError(f"{path}: it is not clear whether the column {name!r} holds the customers", hint=hint)
     found: dict[str, tuple[int, str]] = {}
     for number, cells in lines:
         try:
@@ -99,6 +110,8 @@ def _with_devices(meter: Meter, path: Path) -> Meter:
                     hint="Start the file with a heading for each column, such as device,customer."
                     " A name that has a comma goes in double quotes.",
                 )
+            if len(cells) == 1 < len(heading) and (marks := set(cells[0]).intersection(_DELIMITERS)):
+                raise UsageError(f"its cells seem to be divided by {min(marks)!r}, and the heading's are not")
             cell = dict[int | None, str](enumerate(cells))
             device, customer = _device(meter, cell.get(device_at, "")), normal_customer(cell.get(customer_at, ""))
             first, known = found.setdefault(device, (number, customer))
@@ -118,7 +131,7 @@ def _device(meter: Meter, cell: str) -> str:
         raise UsageError("it names no device")
     if _ROUNDED.fullmatch(cell):
         raise UsageError(f"{cell} is a number that a spreadsheet has rounded", hint="Format the column as text.")
-    return meter.normal_device(cell)
+    return meter.normal_device(re.sub(r'^="(.+)"$', r"\1", cell))  # as exports keep a spreadsheet from dropping zeros
 
 
 def _table(path: Path) -> tuple[list[str], list[_Line]]:

@@ -8,14 +8,17 @@ wherever the dial moves without use. loops.pyx takes the commonest case itself: 
 rate so far, with nothing held, that stays below any former value.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
+from headerlast.consumers.metering.meter import Meter
+
 # A rise at over this many times the series' highest rate is a leap.
 LEAP_FACTOR = 100
 # So many falls are remembered, each until the register has passed its value again.
-_MAX_FALLS = 4
+MAX_FALLS = 4
 
 
 class Shown(Struct, array_like=True, gc=False):
@@ -47,6 +50,7 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
     """A series' last good reading, and its highest rate as a rise in so many seconds. `falls` are oldest first.
 
     A rebuild that takes over a dial from the old meter has had the readings up to `taken_until` already.
+    `stood_still` is whether a reading has added nothing while no rate was known.
     """
 
     time: int
@@ -57,6 +61,7 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
     hold: Hold | None = None
     falls: list[Fall] = []
     taken_until: int = -1
+    stood_still: bool = False
 
     @property
     def heard(self) -> int:
@@ -69,10 +74,10 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
             fall.base += units
 
     def is_leap(self, rise: int, seconds: int) -> bool:
-        """While no rate is known, a rise that doubles the register is one."""
+        """While no rate is known, a rise is one if it doubles the register, or adds over 1% to one that stood still."""
         if self.peak_rise:
             return rise * self.peak_seconds > LEAP_FACTOR * self.peak_rise * seconds
-        return rise > 0 and rise >= self.value
+        return rise > 0 and (rise >= self.value or (self.stood_still and LEAP_FACTOR * rise > self.value))
 
     def falls_undone(self, value: int) -> int:
         """For how many of its last falls a value is near or above what the dial would show without them."""
@@ -82,15 +87,19 @@ class Register(Struct, array_like=True, omit_defaults=True, gc=False):
 class Step:
     """Moves a register by one reading, and says what became of that and of any that was held.
 
-    `final_until` is the earliest time at which units may still count. `listed` are the readings for the list of
-    rejections, and `marks` have a kind, a start, a stop and a jump of the base.
+    `final_until` is the earliest time at which units may still count. `changed_hands` tells whether the device had one
+    customer at a time and another at a later one. `listed` are the readings for the list of rejections, and `marks`
+    have a kind, a start, a stop, a jump of the base, and for a fall the value before it.
     """
 
-    def __init__(self, register: Register, rollover: int | None, silence: int, final_until: int) -> None:
-        self._register, self._rollover, self._silence, self._final_until = register, rollover, silence, final_until
+    def __init__(
+        self, register: Register, meter: Meter, final_until: int, changed_hands: Callable[[int, int], bool]
+    ) -> None:
+        self._register, self._rollover, self._silence = register, meter.rollover, meter.silence
+        self._final_until, self._changed_hands = final_until, changed_hands
         self.counted: list[tuple[Shown, int]] = []
         self.listed: list[tuple[Shown, str]] = []
-        self.marks: list[tuple[Literal["held", "reset", "wrap"], int, int, int]] = []
+        self.marks: list[tuple[Literal["held", "reset", "wrap"], int, int, str, str | None]] = []
 
     def counts_at(self, shown: Shown) -> int:
         """A rise was used before its reading."""
@@ -115,12 +124,12 @@ class Step:
             register.hold = Hold(new, new.time, self.counts_at(new))
         # A wrap that counts at its own time leaves nothing to look into.
         if hold and not (verdict == "wrap" and hold.start == self.counts_at(hold.shown) == hold.shown.time - 1):
-            self.marks.append(("held", hold.start, self.counts_at(new) + 1, 0))
+            self.marks.append(("held", hold.start, self.counts_at(new) + 1, "0", None))
 
     def _is_ordinary(self, new: Shown) -> bool:
         register, rise = self._register, new.value - self._register.value
-        if any(2 * register.value < fall.value <= new.value for fall in register.falls):
-            return False
+        if any(fall.value <= new.value and 2 * rise > fall.base - register.base for fall in register.falls):
+            return False  # it undoes most of a fall in one step
         return rise >= 0 and not register.is_leap(rise, new.time - register.time)
 
     def _resolve(self, hold: Hold, new: Shown) -> str:
@@ -151,10 +160,12 @@ class Step:
             return "glitch"
         if not (deep or new.time - hold.since >= self._silence):
             return "glitch"
-        register.falls = [*register.falls, Fall(good, register.base)][-_MAX_FALLS:]
+        register.falls = [*register.falls, Fall(good, register.base)][-MAX_FALLS:]
         if rollover and 10 * good >= 9 * rollover and 10 * held.value < rollover:
             rise = held.value + rollover - good
-            if rise >= 0 and not register.is_leap(rise, held.time - register.time):
+            # If no rate is known, the one that follows stands in.
+            after = Register(held.time, held.value, 0, new.value - held.value, new.time - held.time)
+            if rise >= 0 and not (register if register.peak_rise else after).is_leap(rise, held.time - register.time):
                 self._jump("wrap", held, -rollover)
                 self._count(held, rise)
                 return "wrap"
@@ -164,14 +175,24 @@ class Step:
         return "reset"
 
     def _jump(self, kind: Literal["reset", "wrap"], shown: Shown, jump: int) -> None:
-        self._register.value += jump
-        self._register.base += jump
-        self.marks.append((kind, self.counts_at(shown), self.counts_at(shown) + 1, jump))
+        register, time = self._register, self.counts_at(shown)
+        self.marks.append((kind, time, time + 1, str(jump), str(register.value) if jump < 0 else None))
+        register.value += jump
+        register.base += jump
 
     def _count(self, shown: Shown, rise: int) -> None:
         register, seconds = self._register, shown.time - self._register.time
-        if rise * register.peak_seconds > register.peak_rise * seconds:
-            register.peak_rise, register.peak_seconds = rise, seconds
+        # A dial that was taken over may have had its last reading up to a silence earlier.
+        longest = seconds + self._silence * (register.time == register.taken_until)
+        if rise * register.peak_seconds > register.peak_rise * longest:
+            register.peak_rise, register.peak_seconds = rise, longest
+        register.stood_still = not register.peak_rise
+        used_at, time = register.time if seconds > self._silence else shown.time - 1, self.counts_at(shown)
+        if rise and self._changed_hands(used_at, time):
+            self.listed.append((shown, f"customer: its rise of {rise} units may be the former customer's"))
+            self.marks.append(("reset", time, time + 1, str(rise), None))
+            register.shift(rise)
+            rise = 0
         register.time, register.value = shown.time, shown.value
         register.falls = [fall for fall in register.falls if shown.value < fall.value]
         self.counted.append((shown, rise))

@@ -46,6 +46,7 @@ class RebuildPlan(Struct, kw_only=True):
     start: Bound | None
     allow_shorter: bool
     dials_at: int = 0
+    upgraded_at: int = 0
     registers: dict[tuple[str, str], Register] = {}
 
     def identity(self) -> bytes:
@@ -57,6 +58,7 @@ class RebuildPlan(Struct, kw_only=True):
         """Give an empty draft its meter."""
         with db.transaction(write=True):
             state = State.load(db)
+            state.metering.old_cut = self.since, self.upgraded_at
             save_meters(db, {DRAFTED: self.meter})
             self.fleet.save(db, DRAFTED)
             ids = stored.create_series(db, state.metering, ((DRAFTED, *name) for name in self.registers))
@@ -92,8 +94,9 @@ class RebuildPlan(Struct, kw_only=True):
 def _definition(db: Database, state: State, wanted: Meter | str) -> tuple[int, Meter, Seen | None]:
     """The meter's id, its new definition, and what the old one has seen.
 
-    A definition is taken as a whole, since leaving a key out is the only way to be rid of it. But one that has no
-    `sources` or `decimals` keeps the old meter's: their defaults would change who can report, or every total.
+    A definition is taken as a whole, since leaving a key out is the only way to be rid of most. But one that has no
+    `sources`, `decimals` or `cumulative` keeps the old meter's: their defaults would change who can report, or every
+    total.
     """
     if not state.tip:
         raise RefusedError("the store holds no ledger yet", hint="Give the meter to `headerlast ingest`.")
@@ -105,9 +108,12 @@ def _definition(db: Database, state: State, wanted: Meter | str) -> tuple[int, M
         return _definition(db, state, Meter.built_in(wanted))
     old = meters.get(number)
     new = meters[number] if isinstance(wanted, str) else wanted
-    kept = {"decimals": old.decimals} if old else {}
-    sources = {"sources": old.sources} if old and old.names_source == new.names_source else {}
-    return number, completed(new, kept | sources), seen_by(state, number, old) if old else None
+    kept: dict[str, object] = {"decimals": old.decimals} if old else {}
+    if old and old.names_source == new.names_source:
+        kept["sources"] = old.sources
+    if old and new.cumulative is None and not new.counts_payments:
+        kept |= {"cumulative": old.cumulative, "rollover": old.rollover}
+    return number, completed(new, kept), seen_by(state, number, old) if old else None
 
 
 def make_plan(
@@ -143,6 +149,8 @@ def make_plan(
         oldest, lead = state.ledger(db, state.archived.start) if state.archived else None, lead - lead % QUARTER
         reached = oldest and (oldest.close_time <= lead - MAX_AHEAD_SECONDS or oldest.sequence <= old.ledgers.start)
         plan.dials_at = dials_at or (lead if reached and Horizons.of(state).exact(lead) else since)
+        if old.meter.cumulative and since <= old.unchecked_until:
+            plan.upgraded_at = state.metering.coverage[number].upgraded_at
         plan.registers = _registers_at(db, state, old, fleet, plan.dials_at)
     return plan
 
@@ -180,7 +188,11 @@ def _registers_at(db: Database, state: State, old: Seen, fleet: Fleet, time: int
     for one in series:
         if (base := bases[one.id]) is not None:
             value, (rise, _) = base + totals[one.id], recent.get(one.id, (0, 0))
-            heard = min([time, *(m.start for m in marked[one.id] if m.kind == "silent" and m.start < time <= m.stop)])
+            silent = (m.start for m in marked[one.id] if m.kind == "silent" and m.start < time <= m.stop)
+            heard = min([time - 1, *silent])
             seconds = max(time - max(week, spans[one.id].earliest if one.id in spans else 0), 1)
-            found[one.contract, one.device] = Register(heard, value, value, max(rise, 0), seconds, taken_until=time)
+            falls = marks.falls_of((mark for mark in marked[one.id] if mark.start < time), value)
+            register = Register(heard, value, base, max(rise, 0), seconds, None, falls, time - 1, stood_still=not rise)
+            register.shift(totals[one.id])  # the draft's total starts at 0
+            found[one.contract, one.device] = register
     return found

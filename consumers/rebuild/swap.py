@@ -185,6 +185,9 @@ class _Merger:
         folding.add(
             db, spans=[(ids[n], self._counts[n], earliest[n], s.latest, s.last_units) for n, s in spans.items()]
         )
+        # A register that has counted nothing since the cut has begun all the same.
+        unheard = {ids[one] for one in self._registers if one not in spans} - {one.id for one in self._kept}
+        db.save("spans", [(one, 0, since, 0, None) for one in sorted(unheard)])
         self._state.metering.readings += sum(self._counts.values())
         weights = dict(db.query("SELECT * FROM weights WHERE series = ANY(?)", [one.id for one in self._kept]))
         added = ((ids[one], weight) for one, weight in draft.query("SELECT * FROM weights") if one in ids)
@@ -234,6 +237,7 @@ class _Merger:
                 kept_until=min(since, plan.old.final_until),
                 silences_from=since,
                 unchecked_until=min(since, old.unchecked_until),
+                any_contract_until=min(since, old.any_contract_until) if plan.old.meter.contracts else since,
             )
         self._state.metering.coverage[plan.number] = replace(coverage, rebuilt_at=int(time.time()), rebuilt_from=since)
 

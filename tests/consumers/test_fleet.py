@@ -36,6 +36,7 @@ def fleet(*names, **keys):
     [
         'device,customer\nWM-1,"Müller, Anna"\nWM-2,\n',
         "\ufeffsep=;\r\nFleet;;\r\n\r\nNo;Customer Name;Device ID\r\n1; Müller,  Anna ;WM-1;\r\n2;;WM-2\r\n;;\r\n",
+        'Serial number,Customer,Account\n="WM-1","Müller, Anna",7\nWM-2,,\n',
         'device\tcustomer\rWM-1\t"Mu\u0308ller,\nAnna"\rWM-2\rdevice\tcustomer\rWM-2'.encode("utf-16"),
     ],
 )
@@ -53,6 +54,9 @@ def test_a_list_is_read_as_a_spreadsheet_saves_it(text):
         ("device,customer\n,Anna\n", "line 2: it names no device"),
         ('device,customer\nWM-1,"Anna\nWM-2,Ben\n', "line 2: .*quote"),
         ("device\n1.23457E+11\n", "line 2: .* a spreadsheet has rounded"),
+        ("device\n1E+15\n", "line 2: .* a spreadsheet has rounded"),
+        ("device;customer\nWM-1;Ben\nWM-2,Anna\n", "line 3: its cells seem to be divided by ','"),
+        ("Device,Customer No.\nWM-1,7\n", "it is not clear whether the column 'Customer No.' holds the customers"),
         (f"device\n{address('a')[:-1]}\n", "line 2: .* is not a valid address"),
         ("device,customer\nWM-1,Müller\n".encode("cp1252"), "line 2 is not UTF-8"),
         ("device,customer\nWM-1,Anna\0\n", "line 2: .* has a control character"),
@@ -150,6 +154,8 @@ def test_a_device_that_the_meter_could_never_have_is_refused(meter, device, mess
     with Store("store.db") as store:
         with pytest.raises(UsageError, match=message):
             store.volume(device, meter=meter)
+        with pytest.raises(UsageError, match="could never have"):
+            store.rejected("GDFJPA", meter="readings")
         assert [(row.meter, row.unknown) for row in store.volume("pump")] == [("named", True)]
 
 

@@ -144,7 +144,7 @@ def test_a_migration_reports_its_progress_and_uses_the_old_rows_room(small_steps
         status("store.db")
     assert re.search(r"(?s)migrating store.db to store format 3.*indexing the archive: [1-9]\d%", caplog.text)
     new = METERING_TABLES.keys() - OLD_TABLES[2].keys()  # each takes a page, however little it holds
-    assert os.path.getsize("store.db") < 1.1 * size + 4096 * len(new)
+    assert os.path.getsize("store.db") < 1.15 * size + 4096 * len(new)
 
 
 @slow_on_postgres

@@ -21,7 +21,12 @@ from tests.support.meter_model import Model
 from tests.support.rebuilds import KilledError, answers, killed_after, part, run_rebuild
 
 BYSTANDER = Meter("bystander", "readings", max_lateness="2h")
-DEFINITIONS = [{}, {"cumulative": True}, {"max_lateness": "1h", "decimals": 0}, {"cumulative": True, "rollover": MAX}]
+DEFINITIONS = [
+    {"cumulative": False},
+    {"cumulative": True},
+    {"cumulative": False, "max_lateness": "1h", "decimals": 0},
+    {"cumulative": True, "rollover": MAX},
+]
 # Pruning drains at its own pace, and a rebuild does all of it at once.
 PRUNED = ("raw_readings",)
 

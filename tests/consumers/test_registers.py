@@ -3,12 +3,14 @@
 import csv
 
 import pytest
+from msgspec.structs import replace
 
 from headerlast.consumers import Meter, Store, load_meters
 from headerlast.consumers.metering.rollup import duplicates, screening
 from headerlast.producers import open_source
 from headerlast.producers.emulator import values
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, emit, key, reading, run_ingest
+from tests.support.rebuilds import part, run_rebuild
 from tests.support.stores import contents, totals
 
 ROLLOVER = 100_000_000
@@ -34,6 +36,9 @@ FAULTS = {
     "a zero near the top": ("99999970 99999980 0 99999979 99999990", 20, "held"),
     "a reset in the top tenth": ("95000000 95000010 3 13 23", 30, "held reset"),
     "a spike at first": ("5000 905000 5010 5020", 20, "held"),
+    "a spike while it stands still": ("5000 5000 5000 8000 5000 5010", 10, "held"),
+    "a reset in the top tenth while it stands still": ("93000000 93000000 3 13 23", 20, "held reset"),
+    "a wrap at first": ("99999995 5 15", 20, ""),
     "still in doubt": ("5000 5010 905000", 10, "held"),
 }
 
@@ -67,6 +72,28 @@ def test_a_smaller_fall_stays_a_dip_until_it_has_lasted_for_max_silence():
     run_ingest(hourly({"a": [5000, 5010, 4000, 4010, 4020, 4030, 4040]}).source(), "store.db", meters=[meter])
     assert reasons("store.db") == ["glitch", "glitch", "reset"]
     assert list(totals("store.db").values()) == [(30, 5)]
+
+
+def test_a_register_that_returns_from_a_smaller_fall_is_not_billed_for_it():
+    shown = [731_000 + 10 * hour - 900 * (3 <= hour < 10) for hour in range(14)]
+    run_ingest(hourly({"a": shown}).source(), "store.db", meters=[Meter("readings", cumulative=True, max_silence="3h")])
+    assert [units for units, _ in totals("store.db").values()] == [130]
+
+
+@pytest.mark.parametrize("since", [10, 30])
+def test_a_rebuild_from_a_time_remembers_a_fall_before_it(since):
+    chain = hourly({"a": [731_000 + 10 * hour if not 5 <= hour < 40 else 10 * hour for hour in range(45)]})
+    run_ingest(part(chain, last=35), "store.db", meters=[replace(DIAL, max_silence=2 * HOUR)])
+    run_rebuild("readings", "store.db", since=T0 + since * HOUR, yes=True)
+    run_ingest(part(chain), "store.db")
+    assert [units for units, _ in totals("store.db").values()] == [440]
+
+
+def test_a_rebuild_does_not_take_a_register_for_amounts_unless_it_is_told_to():
+    run_ingest(hourly({"a": [5000, 5010]}).source(), "store.db", meters=[DIAL])
+    for keys, units in ({}, 10), ({"cumulative": False}, 10_010):
+        run_rebuild(Meter("readings", **keys), "store.db", yes=True)
+        assert list(totals("store.db").values()) == [(units, 2)]
 
 
 def test_a_reading_at_midnight_closes_the_day_before_it(db):

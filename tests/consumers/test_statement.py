@@ -8,6 +8,7 @@ import pytest
 from headerlast.consumers import Meter, Store, load_meters, retire_meter
 from headerlast.producers import open_source
 from headerlast.stream import ConsentError, RefusedError, UsageError
+from tests.consumers.test_billing_model import view
 from tests.consumers.test_fleet import fleet
 from tests.release.recorded import released_store, unpack
 from tests.support.building import DAY, HOUR, T0, Ledgers, address, contract, reading, run_ingest
@@ -88,6 +89,10 @@ def test_it_needs_a_meter_that_names_its_contracts():
     run_ingest(report(Ledgers(), range(50), a=steady), "store.db", meters=[Meter("readings", max_lateness=0)])
     with pytest.raises(RefusedError, match="does not name its contracts"):
         lines("store.db")
+    run_rebuild(fleet("a"), "store.db", since=T0 + DAY, yes=True)
+    with pytest.raises(RefusedError, match="named no contracts before 2026-01-02"):
+        lines("store.db")
+    assert lines("store.db", start=T0 + DAY, end=T0 + 2 * DAY) == [",a,,,,32520,"]
 
 
 def test_each_customer_gets_what_was_used_in_their_time(db):
@@ -112,6 +117,53 @@ def test_nobody_is_billed_for_a_vacancy_even_after_a_rebuild():
         with Store("store.db") as store:
             assert [row.customer for row in store.volume(start=T0 + 12 * HOUR, end=T0 + DAY)] == [None]
         run_rebuild("readings", "store.db", yes=True)
+
+
+@pytest.mark.parametrize("away", [False, True], ids=["held", "out of the list"])
+def test_a_customer_is_not_billed_for_what_the_one_before_may_have_used(away):
+    chain, dial = Ledgers(), lambda hour: steady(hour) + 50_000 * (hour >= 6 and not away)
+    run_ingest(report(chain, range(-1, 7), a=dial), "store.db", meters=[fleet("aAnna", cumulative=True)])
+    chain.close(T0 + 8 * HOUR)
+    run_ingest(chain.source(), "store.db", meters=[fleet("b" if away else "aAnna")])
+    run_ingest(chain.close(T0 + 36 * HOUR).source(), "store.db")
+    run_ingest(report(chain, range(37, 52), a=dial), "store.db", meters=[fleet("aBen")])
+    with Store("store.db") as store:
+        (line,) = (
+            one
+            for one in store.statement("readings", start=T0, end=T0 + 2 * DAY, accept=True).lines
+            if one.customer == "Ben"
+        )
+        reasons = [one.reason for one in store.rejected()]
+    assert line.total == 110 and "reset" in line.flags
+    assert any("may be the former customer's" in reason for reason in reasons)
+
+
+def test_a_device_that_was_removed_while_a_reading_was_held_flags_no_later_statement():
+    chain = Ledgers()
+    source = report(chain, range(-9, -4), a=lambda hour: 0 if hour == -5 else steady(hour), b=steady)
+    run_ingest(source, "store.db", meters=[fleet("a", "b", cumulative=True)])
+    run_ingest(report(chain, range(-4, 30), b=steady), "store.db", meters=[fleet("b")])
+    assert lines("store.db", accept=False) == [",b,,1000,1240,240,"]
+    with Store("store.db") as store:
+        assert not any(row.flags for row in store.volume(**FIRST_DAY))
+
+
+def test_a_register_that_a_rebuild_takes_in_keeps_its_line_when_it_first_counts():
+    chain, dials = Ledgers(), {"a": steady, "b": lambda hour: 0 if 0 <= hour < 40 else steady(hour)}
+    run_ingest(report(chain, range(-5, 30), **dials), "store.db", meters=[fleet("a", cumulative=True)])
+    run_rebuild(fleet("a", "b"), "store.db", since=T0, yes=True)
+    before = lines("store.db")
+    run_ingest(report(chain, range(30, 45), **dials), "store.db")
+    assert lines("store.db") == before
+
+
+def test_a_longer_lateness_from_a_time_on_leaves_what_was_whole_before_it(db):
+    run_ingest(report(Ledgers(), range(-1, 50), a=steady), db, meters=[fleet("a")])
+    before = lines(db)
+    run_rebuild(fleet("a", max_lateness="7d"), db, since=T0 + 2 * DAY, yes=True)
+    retire_meter("readings", db)
+    assert lines(db) == before == [",a,,,,26760,"]
+    assert view(db, "SELECT count(*) FROM daily_totals WHERE complete") == [(2,)]
 
 
 def test_a_reading_that_a_rebuild_holds_flags_nothing_before_its_time():

@@ -12,17 +12,19 @@ class Dial:
 
     def __init__(self, time, value, rollover, silence):
         self.time, self.value, self.rollover, self.silence = time, value, rollover, silence
-        self.rate, self.held, self.low_since = 0, None, None
+        self.rate, self.held, self.low_since, self.idle = 0, None, None, False
         # For each fall: where it stood before, and where it would stand by now without it.
         self.falls = []
 
     def leap(self, start, end):
         rise = end[1] - start[1]
-        return Fraction(rise, end[0] - start[0]) > 100 * self.rate if self.rate else rise > 0 and rise >= start[1]
+        if self.rate:
+            return Fraction(rise, end[0] - start[0]) > 100 * self.rate
+        return rise > 0 and (rise >= start[1] or (self.idle and rise > Fraction(start[1], 100)))
 
     def count(self, time, value, units):
         self.rate = max(self.rate, Fraction(units, time - self.time))
-        self.time, self.value = time, value
+        self.time, self.value, self.idle = time, value, not self.rate
         self.falls = [(before, unfallen + units) for before, unfallen in self.falls if value < before]
         return [("count", time, units)]
 
@@ -44,7 +46,8 @@ class Dial:
         self.falls = [*self.falls[-3:], (good, good)]
         wrapped = time, held + (self.rollover or 0)
         at_the_ends = self.rollover and 10 * held < self.rollover and 9 * self.rollover <= 10 * good <= 10 * wrapped[1]
-        if at_the_ends and not self.leap((self.time, good), wrapped):
+        rate = self.rate or Fraction(new[1] - held, new[0] - time)
+        if at_the_ends and Fraction(wrapped[1] - good, time - self.time) <= 100 * rate:
             return self.count(time, held, wrapped[1] - good)
         return [("reset", time), *self.count(time, held, 0)]
 
@@ -52,7 +55,7 @@ class Dial:
         if time <= (self.held or [self.time])[0]:
             return [("order", time)]
         was, found = self.held, self.verdict((time, value)) if self.held else []
-        jumps_back = any(2 * self.value < before <= value for before, _ in self.falls)
+        jumps_back = any(before <= value and 2 * value > self.value + unfallen for before, unfallen in self.falls)
         if value >= self.value and not jumps_back and not self.leap((self.time, self.value), (time, value)):
             self.held = None
             return found + self.count(time, value, value - self.value)

@@ -34,7 +34,7 @@ METERING_TABLES = {
     "register_states": "(series {rowid}, json TEXT NOT NULL) {updated}",
     # Silences, held readings and the jumps of dials (marks.py).
     "marks": "(meter {int} NOT NULL, contract {key_text} NOT NULL, device {key_text} NOT NULL, kind TEXT NOT NULL,"
-    " start {int} NOT NULL, stop {int} NOT NULL, jump TEXT NOT NULL);"
+    " start {int} NOT NULL, stop {int} NOT NULL, jump TEXT NOT NULL, fell_from TEXT);"
     " CREATE INDEX marks_by_device ON marks (device, meter, stop)",
     # The history of each device whose place in a meter's list has changed (fleet.py).
     "listings": "(meter {int}, device {key_text}, status TEXT NOT NULL, customer TEXT, contract TEXT NOT NULL,"
@@ -109,6 +109,10 @@ class Coverage(Struct):
     silences_from: int = 0
     # The readings before this were counted without a look for faults.
     unchecked_until: int = 0
+    # The ledgers that closed before this were read by a release that counted a rise at its reading's own second.
+    upgraded_at: int = 0
+    # The totals before this were counted while the meter named no contracts.
+    any_contract_until: int = 0
 
 
 class Backlog(Struct):
@@ -139,6 +143,8 @@ class MeteringState(Struct, kw_only=True):
     unindexed_raw: int = 1
     # By meter, the sum of the checksums of its series.
     series_checksums: dict[int, int] = {}
+    # Only in a rebuild's draft: the time of its cut, and the old meter's `upgraded_at`.
+    old_cut: tuple[int, int] = (0, 0)
 
     def is_retired(self, meter: int) -> bool:
         return meter in self.coverage and self.coverage[meter].last_ledger is not None

@@ -26,6 +26,7 @@ class _Dialect(NamedTuple):
     create: str
     field: str
     time: str
+    larger: str
     coverage: str
     unfolded: str
 
@@ -34,6 +35,7 @@ _POSTGRES = _Dialect(
     create="CREATE OR REPLACE VIEW {0} AS {1}",  # which keeps its grants
     field="({0}::json ->> '{1}')",
     time="to_timestamp({0})",
+    larger="greatest",
     coverage="(s.json::json -> 'coverage' -> m.id::text)",
     unfolded="SELECT (r ->> 0)::bigint AS series, (r ->> 1)::bigint AS time, (r ->> 2)::numeric AS units"
     " FROM unfolded, jsonb_array_elements(readings::jsonb) r",
@@ -42,6 +44,7 @@ _SQLITE = _Dialect(
     create="DROP VIEW IF EXISTS {0}; CREATE VIEW {0} AS {1}",
     field="json_extract({0}, '$.{1}')",
     time="datetime({0}, 'unixepoch')",
+    larger="max",
     coverage="json_extract(s.json, '$.coverage.\"' || m.id || '\"')",
     unfolded="SELECT json_extract(r.value, '$[0]') AS series, json_extract(r.value, '$[1]') AS time,"
     " json_extract(r.value, '$[2]') AS units FROM unfolded, json_each(readings) r",
@@ -164,8 +167,9 @@ def _named(sql: _Dialect, width: int, totals: str) -> str:
     ahead = f"{_number(sql, sql.coverage, 'first_ledger')} > 2 AND {dated}"
     retired = f"{_number(sql, sql.coverage, 'last_ledger')} IS NOT NULL"
     meters = (
-        f"SELECT m.id, m.name, m.decimals, {_last(sql, 'last_time', 'close_time')} + 1"
-        f" - CASE WHEN {retired} AND {dated} THEN coalesce({lateness}, 0) ELSE 0 END AS whole_until,"
+        f"SELECT m.id, m.name, m.decimals, {sql.larger}({_number(sql, sql.coverage, 'kept_until')},"
+        f" {_last(sql, 'last_time', 'close_time')} + 1"
+        f" - CASE WHEN {retired} AND {dated} THEN coalesce({lateness}, 0) ELSE 0 END) AS whole_until,"
         f" {_number(sql, sql.coverage, 'first_time')}"
         f" + CASE WHEN {ahead} THEN {_AHEAD_SECONDS} ELSE 0 END AS whole_from"
         " FROM meters m, state s WHERE s.id = 1 LIMIT 1000000 OFFSET 0"

@@ -14,7 +14,7 @@ from headerlast.consumers.db.readers import Queries
 from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.query import audit
 from headerlast.consumers.metering.query.question import By, Question, Time, make_question
-from headerlast.consumers.metering.query.selection import Selection, check_spelling
+from headerlast.consumers.metering.query.selection import Selection
 from headerlast.consumers.metering.query.statement import Statement, check_statement, make_statement
 from headerlast.consumers.metering.query.volume import Answers, Volume, timetables
 from headerlast.stream.errors import RefusedError
@@ -172,7 +172,7 @@ class MeterQueries(Queries):
         ):
             found = list(audit.rejected_readings(db, chosen, _raw_times(state, question)))
         if not found:
-            check_spelling(chosen.devices)
+            chosen.check_names()
         return found
 
     def series(

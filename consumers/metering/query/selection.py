@@ -4,6 +4,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 
 from headerlast.consumers.db.database import Database
 from headerlast.consumers.db.state import State
@@ -128,13 +129,20 @@ class Selection:
         for device in sorted(set(self.devices) - {one.device for one in found}):
             meters = {meter for meter in self.seen if self._could_have(meter, device)}
             if not meters:
-                check_spelling([device])
+                _check_spelling([device])
                 listing = any(seen.meter.devices for seen in self.seen.values())
                 why = "is not in its list of devices" if listing else "is not an address, as all its devices are"
                 raise UsageError(f"the meter {self._names} could never have the device {device!r}: that {why}")
             if not any(map(self._has_contract, meters)):
                 raise UsageError(f"{self._contract} is not one of the contracts of the meter {self._names}")
             yield from (self._name(meter, device) for meter in meters & {one.meter for one in found} or meters)
+
+    def check_names(self) -> None:
+        """Refuse a device that no reading of these meters could name, listed or not."""
+        _check_spelling(self.devices)
+        if not any(seen.meter.takes_names for seen in self.seen.values()):
+            for device in filterfalse(is_address, self.devices):
+                raise UsageError(f"the meter {self._names} could never have the device {device!r}: it is no address")
 
     def _never_heard(self) -> Iterator[_Name]:
         for meter in filter(self._has_contract, self.seen):
@@ -178,7 +186,7 @@ def _is_mistyped(device: str) -> bool:
     return bool(_LOOKS_LIKE_ADDRESS.fullmatch(device)) and not is_address(device)
 
 
-def check_spelling(devices: Iterable[str]) -> None:
+def _check_spelling(devices: Iterable[str]) -> None:
     """Refuse a mistyped address among devices that were not found. One that is found may merely resemble one."""
     for device in filter(_is_mistyped, devices):
         raise UsageError(f"{device} is not a valid address: a character is mistyped, missing or extra")

@@ -88,6 +88,12 @@ def check_statement(question: Question, state: State, chosen: Selection) -> None
             f"the meter {seen.meter.name} does not name its contracts, so anyone could add lines to its statement",
             hint="Give it `contracts` in its file, and run `headerlast meter rebuild` with that.",
         )
+    if times.start < seen.any_contract_until:
+        raise RefusedError(
+            f"the meter {seen.meter.name} named no contracts before {question.show(seen.any_contract_until)},"
+            " so anyone could have added lines to this statement",
+            hint="Run `headerlast meter rebuild` from the start of the range or earlier.",
+        )
     if times.stop <= seen.closes.start or (seen.retired and times.start >= seen.closes.stop):
         raise RefusedError(f"the meter {seen.meter.name} has seen none of the range")
     for edge in (times.start, times.stop, *takewhile(times.stop.__gt__, question.edges(times.start))):

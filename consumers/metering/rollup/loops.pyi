@@ -56,7 +56,7 @@ def find_duplicates(
     times: list[int],
     units: list[int],
     sources: list[str | None],
-    load: Callable[[int], FingerprintRing],
+    load: Callable[[int], FingerprintRing] | None,
 ) -> list[int]:
     """The readings whose fingerprints are in their meter's ring. Those of the others are added to its new ones.
 

@@ -162,7 +162,8 @@ def take_rises(list series not None, list times not None, list units not None, l
         if register is not None and register.hold is None and 0 < time - one.latest <= one.checks.silence:
             rise = value - register.value
             if 0 <= rise * register.peak_seconds <= register.peak_rise * (time - one.latest):
-                if not register.falls or value < register.falls[-1].value:
+                known = register.peak_rise or register.stood_still
+                if known and (not register.falls or value < register.falls[-1].value):
                     register.time, register.value, one.latest = times[i], value, time
                     shown[i] = times[i], value
                     times[i], units[i] = max(time - 1, one.checks.final_until), rise

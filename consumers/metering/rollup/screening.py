@@ -3,6 +3,7 @@
 Each is a compiled loop over a batch, and only the readings that it picks out are looked at here.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
@@ -122,6 +123,11 @@ class Screen:
         take_rises(series, rises.times, rises.units, rises.shown, self._moved, other)
         if others:
             rises = rises.replaced(others)
+        cut, upgraded_at = self._state.metering.old_cut
+        if self._ledger.close_time < upgraded_at:  # the totals that are kept lack the rise of a reading at the cut
+            rises.times = [
+                max(t, cut) if shown and shown[0] == cut else t for t, shown in zip(rises.times, rises.shown)
+            ]
         return rises, self._series.find(rises) if others else series
 
     def _step(self, reading: Reading, series: SeriesState) -> list[Reading]:
@@ -134,12 +140,13 @@ class Screen:
             self._mark_gap(reading, series, range(series.latest if series.next_sequence else time, time))
             series.latest = time
             return [replace(reading, units=0, shown=(time, value))]
-        meter = self._fleet(number).meter
-        step = Step(series.register, meter.rollover, meter.silence, self._checks[number].final_until)
+        fleet = self._fleet(number)
+        changed_hands = functools.partial(fleet.changed_hands, reading.device)
+        step = Step(series.register, fleet.meter, self._checks[number].final_until, changed_hands)
         step.take(Shown(time, value, reading.source, reading.tx_hash, reading.covered))
         self._mark_gap(reading, series, range(series.latest, time))
         series.latest = series.register.heard
-        self._marks[number] += (Mark(*name, kind, start, stop, str(jump)) for kind, start, stop, jump in step.marks)
+        self._marks[number] += (Mark(reading.contract, reading.device, *mark) for mark in step.marks)
         self.rejections += (replace(reading, tx_hash=one.tx_hash).rejected(reason) for one, reason in step.listed)
         return [
             Reading(

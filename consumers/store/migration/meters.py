@@ -16,10 +16,9 @@ import msgspec
 from headerlast.consumers.db.database import Database, damaged
 from headerlast.consumers.db.schema.tables import TABLES, Log
 from headerlast.consumers.db.state import State
-from headerlast.consumers.metering import blocks, marks, stored
+from headerlast.consumers.metering import blocks, stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER, starts_between
 from headerlast.consumers.metering.meter import ANYONE, STELLAR_DECIMALS
-from headerlast.consumers.metering.registers import Register
 from headerlast.consumers.metering.rollup.headroom import HEAVY_WEIGHT, LARGE_UNITS
 from headerlast.consumers.metering.rollup.loops import index_block
 from headerlast.consumers.store.migration.old_formats import Progress
@@ -71,25 +70,12 @@ def _update_coverage(db: Database, fields: dict[str, Any], number: int, keys: di
     last_ledger, last_time = seen.get("last_ledger") or fields["tip"]["sequence"], seen.get("last_time")
     last_time = fields["tip"]["close_time"] if last_time is None else last_time
     if keys["kind"] in ("readings", "event"):
-        seen["silences_from"] = seen["unchecked_until"] = last_time + 1
+        seen["silences_from"] = seen["unchecked_until"] = seen["upgraded_at"] = last_time + 1
     if keys["kind"] == "transfers" or keys.get("topics", [""])[0] in _CLASSIC_TOPICS:
         sql = "SELECT * FROM eventless WHERE last_ledger >= ? AND first_ledger <= ?"
         for first, last, since, until in db.query(sql, seen["first_ledger"], last_ledger):
             times, ledgers = (max(since, seen["first_time"]), min(until, last_time)), (first, min(last, last_ledger))
             db.save("eventless_runs", [(number, *times, max(ledgers[0], seen["first_ledger"]), ledgers[1])])
-
-
-def move_registers(db: Database, state: State, progress: Progress) -> Iterator[float]:
-    """Format 2 kept no resets, so a dial is known only from its last reading on."""
-    sql = "SELECT id, meter, contract, device, time, value, base FROM registers JOIN series ON id = series"
-    while "registers" in db.tables() and (
-        rows := db.query(f"{sql} WHERE id > ? ORDER BY id LIMIT ?", progress.reached, ROWS_AT_ONCE)
-    ):
-        stored.save_registers(db, {row[0]: Register(row[4], int(row[5]), int(row[6])) for row in rows})
-        for _, meter, contract, device, time, _, base in rows:
-            marks.save(db, meter, [marks.Mark(contract, device, "dial", time, time + 1, base)])
-        progress.reached = rows[-1][0]
-        yield progress.reached / state.metering.series
 
 
 def pack_raw(db: Database, state: State, progress: Progress) -> Iterator[float]:

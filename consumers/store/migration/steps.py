@@ -21,7 +21,7 @@ from headerlast.consumers.db.readers import Review
 from headerlast.consumers.db.schema import views
 from headerlast.consumers.db.schema.tables import FORMAT, MIGRATION_TABLE, TABLES
 from headerlast.consumers.db.state import State
-from headerlast.consumers.store.migration import archive, meters
+from headerlast.consumers.store.migration import archive, meters, series_past
 from headerlast.consumers.store.migration.old_formats import OLD_TABLES, OLD_VIEWS, Progress, read_state
 from headerlast.stream.errors import DataError
 
@@ -51,7 +51,8 @@ STEPS: list[tuple[str, Callable[[Database, State, Progress], Iterator[float]]]] 
     ("packing raw readings", meters.pack_raw),
     ("describing series", meters.describe_series),
     ("looking for huge totals", meters.mark_heavy),
-    ("moving registers", meters.move_registers),
+    ("moving registers", series_past.move_registers),
+    ("remembering recent readings", series_past.remember_readings),
     ("counting rejections", meters.count_rejections),
     ("indexing the archive", archive.index_anew),
 ]
