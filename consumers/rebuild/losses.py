@@ -8,6 +8,8 @@ from headerlast.consumers.metering import stored
 from headerlast.consumers.metering.buckets import DAY, HOUR, QUARTER
 from headerlast.consumers.metering.coverage import Seen, final_until
 from headerlast.consumers.metering.fleet import Fleet
+from headerlast.consumers.metering.query.sums import sums_between
+from headerlast.consumers.metering.query.timetable import Horizons
 from headerlast.consumers.metering.registry import rescaling
 from headerlast.consumers.rebuild.plan import DRAFTED, RebuildPlan
 from headerlast.stream.times import format_time
@@ -55,10 +57,18 @@ class _Units:
 
     def __init__(self, db: Database, state: State, meter: int) -> None:
         self._names = {one.id: (one.contract, one.device) for one in stored.series_of(db, meter)}
+        self._db, self._state = db, state
         self.buckets = stored.Buckets(db, state, self._names)
 
     def at(self, width: int, start: int) -> dict[_Name, list[int]]:
         return {self._names[one]: sums[: len(sums) // 2] for one, sums in self.buckets.at(width, start).items()}
+
+    def between(self, start: int, end: int) -> dict[_Name, int] | None:
+        """None unless the store can be exact at both ends."""
+        if not all(map(Horizons.of(self._state).exact, (start, end))):
+            return None
+        sums = sums_between(self._db, self._state, list(self._names), start, end)
+        return {self._names[one]: units for one, (units, _) in sums.items() if units}
 
 
 def _changed(old: _Units, new: _Units, times: range, horizon: int) -> dict[_Name, tuple[int, int, int]]:
@@ -73,7 +83,10 @@ def _changed(old: _Units, new: _Units, times: range, horizon: int) -> dict[_Name
                     if before != after and times.start <= time and time + size <= times.stop:
                         found.setdefault(name, (time, before, after))
         if found:
-            break
+            return found
+    start = max(times.start, times.stop - times.stop % QUARTER)  # the last quarter is final only in part
+    if (was := old.between(start, times.stop)) is not None and (now := new.between(start, times.stop)) is not None:
+        found = {name: (start, was.get(name, 0), now.get(name, 0)) for name, _ in sorted(was.items() ^ now.items())}
     return found
 
 

@@ -220,6 +220,13 @@ def test_final_totals_are_changed_or_deleted_only_with_consent(db):
     assert sum(units for units, _ in totals(db).values()) == 18_190
 
 
+def test_a_final_total_within_the_last_quarter_is_changed_only_with_consent():
+    made = Ledgers().close(T0).close(T0 + 300, reading("a", T0 + 300, 9, source="stranger")).close(T0 + 600)
+    run_ingest(made.source(), "store.db", meters=[replace(WRONG, max_lateness=60, decimals=3)])
+    with pytest.raises(ConsentError, match="goes from 9 units to 0"):
+        run_rebuild(replace(RIGHT, max_lateness=60), "store.db")
+
+
 def test_totals_that_an_earlier_rebuild_kept_final_are_changed_only_with_consent():
     run_ingest(part(chain()), "store.db", meters=[replace(WRONG, max_lateness=HOUR)])
     run_rebuild(replace(WRONG, max_lateness="9h"), "store.db", since=T0 + 18 * HOUR)
