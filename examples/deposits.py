@@ -14,7 +14,7 @@ from pathlib import Path
 
 import stellar_sdk
 
-from headerlast.consumers import read
+from headerlast.consumers import Cursor, read
 from headerlast.producers import open_source
 
 PUBNET, TESTNET = stellar_sdk.Network.PUBLIC_NETWORK_PASSPHRASE, stellar_sdk.Network.TESTNET_NETWORK_PASSPHRASE
@@ -40,12 +40,16 @@ db.executescript(
     """
     CREATE TABLE IF NOT EXISTS deposits (id TEXT, account TEXT, muxed_id TEXT, memo, asset TEXT, amount TEXT);
     CREATE TABLE IF NOT EXISTS place (id INTEGER PRIMARY KEY, token TEXT);
+    CREATE TABLE IF NOT EXISTS first_run AS SELECT hex(randomblob(8)) AS name;
     """
 )
 (token,) = db.execute("SELECT max(token) FROM place").fetchone()
 watched = set(arguments.accounts)
+# Until there is a token, a cursor remembers where the first run began, since a live source moves on.
+(name,) = db.execute("SELECT name FROM first_run").fetchone()
+cursor = None if token else Cursor(name, f"{arguments.database}.start")
 
-for ledger in read(open_source(arguments.source), after=token, network=network, trust=trust):
+for ledger in read(open_source(arguments.source), after=token, cursor=cursor, network=network, trust=trust):
     with db:
         for deposit in ledger.deposits(watched):
             # SQLite's integers are too small for ids and amounts.

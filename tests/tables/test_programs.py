@@ -6,7 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -19,7 +19,9 @@ from headerlast.stream import xdr_to_json
 from tests.support import classic
 from tests.support.building import T0, Bytes, address, emulated, encode, run_ingest
 from tests.support.closing import closed, holding
-from tests.support.processes import await_line
+from tests.support.fake_rpc import FakeRpc
+from tests.support.lakes import lcms_of
+from tests.support.processes import await_line, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -98,6 +100,27 @@ def test_deposits_are_credited_exactly_once_across_kills(ledgers):
         if one.recipient in watched
     ]
     assert len({memo for _, _, memo, _ in rows}) > 20
+
+
+@pytest.mark.slow
+def test_deposits_go_on_from_where_a_run_began_that_was_killed_before_its_first_commit():
+    Path("validators.toml").write_text(Emulator().validators())
+    lcms = lcms_of(emulated(8, signed=True))
+    with FakeRpc({n: lcms[n] for n in range(2, 5)}) as server:
+        arguments = "--network", "standalone", "--trust", "validators.toml", server.url, "mine.db", address("bob")
+        with start("deposits.py", *arguments) as process:
+            wait_until(lambda: began("mine.db.start"))
+            process.kill()
+        server.lcms = lcms
+        with start("deposits.py", *arguments) as process:
+            first = process.stdout.readline()
+            process.kill()
+    assert first == b"ledger 4\n"
+
+
+def began(cursors):
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{cursors}?mode=ro", uri=True)) as db:
+        return db.execute("SELECT * FROM starts").fetchall()
 
 
 def test_a_source_that_is_no_file_of_ours_cannot_choose_the_network_of_deposits():
