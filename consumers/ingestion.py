@@ -11,6 +11,7 @@ from headerlast.consumers.db.locations import DEFAULT_DB, Location, is_postgres
 from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.pipeline.run import Run, RunOptions
 from headerlast.consumers.pipeline.threads import Threads
+from headerlast.consumers.pipeline.trust import names_hash
 from headerlast.consumers.store.retentions import Retentions
 from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
@@ -41,14 +42,15 @@ async def ingest(
     """Verify a source's ledgers and commit them to a store: a SQLite path or a `postgresql://` URL.
 
     The store remembers its meters and retentions (seconds, or text such as `7d`), so what is left out stays as
-    it was. A shorter retention deletes for good, so it raises `ConsentError` unless `yes` is set. A meter is a `Meter`,
-    or a built-in one as `NAME` or `NAME:CONTRACT,CONTRACT`. `on_commit` is called once a ledger is durable: on the
-    pipeline's thread, or in trio if it is async. `standby` waits for another writer's lock. `RunOptions` explains
-    the rest.
+    it was. A shorter retention deletes for good, so it raises `ConsentError` unless `yes` is set, as does leaving
+    out the validators that the last run trusted. A meter is a `Meter`, or a built-in one as `NAME` or
+    `NAME:CONTRACT,CONTRACT`. `on_commit` is called once a ledger is durable: on the pipeline's thread, or in trio if it
+    is async. `standby` waits for another writer's lock. `RunOptions` explains the rest.
     """
     require_trio("ingest")
+    vouched = None if names_hash(trust := options.get("trust")) else trust is not None
     retentions = Retentions.of(
-        raw=raw_retention, hourly=hourly_retention, ledgers=ledger_retention, archive=archive, yes=yes
+        raw=raw_retention, hourly=hourly_retention, ledgers=ledger_retention, archive=archive, vouched=vouched, yes=yes
     )
     run, adapters = Run(source, options), [Adapter(one, options.get("after")) for one in consumers]
     definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]

@@ -24,7 +24,7 @@ from headerlast.stream.transport import Endpoint
 
 _log = logging.getLogger("headerlast")
 _Listener = Callable[[Committed], None]
-_RETENTION = options.parsed("duration", parse_retention)
+_RETENTION = options.parsed("duration", lambda text: text if parse_retention(text) else 0)
 
 
 @click.command()

@@ -55,8 +55,8 @@ def check(db: str) -> None:
 def backup(file: str, db: str) -> None:
     """Copy a store to a file while it is in use.
 
-    The copy is of one moment, is checked, and appears whole or not at all. It replaces only an earlier backup, and
-    only if that has no ledger that the store lacks.
+    The copy is of one moment, is checked, and appears whole or not at all. It replaces only an earlier backup of
+    the same store, and only if that has no ledger that the store lacks.
 
     Example: headerlast backup nightly.db --db headerlast.db
     """

@@ -56,6 +56,10 @@ class State(Struct, kw_only=True):
     first_ledger: int | None = None
     # Where it is known, this tells two chains of one network apart after their ledgers have expired.
     first_hash: bytes | None = None
+    # Random, and shared only with its copies. A store that an earlier release began has none.
+    identity: bytes | None = None
+    # Whether its last run took only ledgers that validators vouched for.
+    vouched: bool = False
     tip: StoredLedger | None = None
     # While the store has no ledger: the network and the ledger at which a run began.
     began: tuple[str, int] | None = None

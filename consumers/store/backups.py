@@ -15,7 +15,7 @@ from headerlast.consumers.db.locations import DEFAULT_DB, Location, is_postgres,
 from headerlast.consumers.db.sqlite import Sqlite, writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.store.migration.steps import clear, migrate, state_of
-from headerlast.consumers.store.opening import copy_rows, copy_store, lock, migrated_copy
+from headerlast.consumers.store.opening import as_migrated, copy_rows, copy_store, lock
 from headerlast.consumers.store.store import Status, problems_of, status_of
 from headerlast.stream.drafts import put_in_place, sync
 from headerlast.stream.errors import DataError, UnavailableError, UsageError
@@ -28,7 +28,7 @@ _log = logging.getLogger("headerlast")
 def backup(file: str | os.PathLike[str], db: Location = DEFAULT_DB) -> Status:
     """Copy a store as of one moment and in the format that it has, while its writer goes on.
 
-    The copy must pass its check. It replaces an earlier backup only if it has all the ledgers that that has seen.
+    The copy must pass its check. It replaces only an earlier backup of the same store, with no ledger that it lacks.
     """
     if is_postgres(file):
         raise UsageError("a backup is a file", hint="To copy a store into PostgreSQL, use `headerlast restore`.")
@@ -39,9 +39,8 @@ def backup(file: str | os.PathLike[str], db: Location = DEFAULT_DB) -> Status:
                 raise UsageError(f"{file} exists and is not a backup, so it is left alone", hint="Name another file.")
             draft = stack.enter_context(_draft(source, path))
         with _checked(draft, source.name, "nothing was backed up") as (copy, state):
-            with contextlib.suppress(DataError):  # an earlier backup that can't be read is worth nothing
-                if lost := _lost_ledgers(path, copy, state):
-                    raise UsageError(f"{file} holds {lost}, so it is left alone", hint="Name another file.")
+            if lost := _lost(path, copy, state):
+                raise UsageError(f"{file} holds {lost}, so it is left alone", hint="Name another file, or delete it.")
             status = status_of(copy, state)
         _put_in_place(draft, path)
         return status
@@ -83,13 +82,10 @@ def restore(file: Location, db: Location = DEFAULT_DB, *, replace: bool = False)
 
 @contextlib.contextmanager
 def _checked(location: Location, name: str, outcome: str) -> Iterator[tuple[Database, State]]:
-    """A store that has passed its check. An older one is left as it is, and a migrated copy stands in for it."""
+    """A store that has passed its check. See `as_migrated`."""
     with contextlib.ExitStack() as stack:
         try:
-            if (db := stack.enter_context(snapshot_as_it_is(location))).outdated:
-                _log.info("the backup keeps its older store format, so a passing copy is migrated to check it")
-                beside = None if is_postgres(location) else os.path.dirname(real_path(location))
-                db = stack.enter_context(snapshot_as_it_is(stack.enter_context(migrated_copy(db, beside))))
+            db = stack.enter_context(as_migrated(location))
             problems = problems_of(db, state := State.load(db))
         except DataError as error:
             problems = [error.message]
@@ -114,16 +110,15 @@ def _other_file(target: Location, source: Location) -> str:
 
 
 def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
-    try:
-        with snapshot_as_it_is(db) as old:
-            if not state_of(old).tip:
-                return
-        with snapshot_as_it_is(file) as new:
-            lost = _lost_ledgers(db, new, state_of(new))
-    except NoStoreError:
-        return
-    except (DataError, ForeignError):
-        lost = "whatever ledgers it has: it is too damaged to tell"
+    with contextlib.suppress(DataError, ForeignError):
+        try:
+            with snapshot_as_it_is(db) as old:
+                if not state_of(old).tip:
+                    return
+        except NoStoreError:
+            return
+    with snapshot_as_it_is(file) as new:
+        lost = _lost(db, new, state_of(new))
     outcome = f"overwriting it drops {lost}" if lost else "overwriting it drops no ledger"
     if not replace:
         raise UsageError(f"there is a store already, and {outcome}", hint="To overwrite it, pass `replace=True`.")
@@ -131,28 +126,38 @@ def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
         _log.warning("there is a store already, and %s", outcome)
 
 
-def _lost_ledgers(location: Location, new_db: Database, new: State) -> str | None:
-    """In words, the ledgers that the store at a location has seen and the new one has not."""
-    with contextlib.suppress(NoStoreError), snapshot_as_it_is(location) as old_db:
-        if not ((old := state_of(old_db)).tip and old.first_ledger):
-            return None
-        first, last = old.first_ledger, old.tip.sequence
-        if not (new.tip and new.first_ledger):
-            return f"ledgers {first} to {last}"
-        shared = min(last, new.tip.sequence)
-        hashes = {one.header.hash for one in (old.ledger(old_db, shared), new.ledger(new_db, shared)) if one}
-        starts = {state.first_hash for state in (old, new) if state.first_hash and state.first_ledger == first}
-        if old.network != new.network or len(hashes) > 1 or len(starts) > 1:
-            return f"ledgers {first} to {last} of another chain, on {name_of(str(old.network))}"
-        ranges = (first, min(last, new.first_ledger - 1)), (max(first, new.tip.sequence + 1), last)
-        return " and ".join(f"ledgers {start} to {end}" for start, end in ranges if start <= end) or None
-    return None
+def _lost(location: Location, new_db: Database, new: State) -> str | None:
+    """In words, what the store at a location has and the new one has not."""
+    try:
+        with snapshot_as_it_is(location) as old_db:
+            return _lost_ledgers(old_db, state_of(old_db), new_db, new)
+    except NoStoreError:
+        return None
+    except (DataError, ForeignError):
+        return "whatever ledgers it has: it is too damaged to tell"
+
+
+def _lost_ledgers(old_db: Database, old: State, new_db: Database, new: State) -> str | None:
+    if not (old.tip and old.first_ledger):
+        return None
+    first, last = old.first_ledger, old.tip.sequence
+    if not (new.tip and new.first_ledger):
+        return f"ledgers {first} to {last}"
+    shared = min(last, new.tip.sequence)
+    hashes = {one.header.hash for one in (old.ledger(old_db, shared), new.ledger(new_db, shared)) if one}
+    starts = {state.first_hash for state in (old, new) if state.first_hash and state.first_ledger == first}
+    if old.network != new.network or len(hashes) > 1 or len(starts) > 1:
+        return f"ledgers {first} to {last} of another chain, on {name_of(str(old.network))}"
+    ranges = (first, min(last, new.first_ledger - 1)), (max(first, new.tip.sequence + 1), last)
+    if lost := " and ".join(f"ledgers {start} to {end}" for start, end in ranges if start <= end):
+        return lost
+    return None if old.identity == new.identity else "the meters and totals of a store that was begun separately"
 
 
 @contextlib.contextmanager
 def _draft(source: Database, path: str) -> Iterator[str]:
     """A copy beside `path`. Its name is fixed, so the next try clears away what a killed one left."""
-    draft = f"{path}.partial"
+    draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.headerlast-copy")
     with writers_lock(f"{draft}-copy", path):
         try:
             _remove(draft, "", *SIDE_FILES)

@@ -42,7 +42,7 @@ class StoreReaders(Readers):
                 if time.monotonic() < deadline:
                     time.sleep(_RETRY_SECONDS)
                     continue
-                hint = "Stop the `ingest` of the earlier release. This release's migrates it with its first ledger."
+                hint = "An `ingest` of this release migrates it with its first ledger. Stop one of an earlier release."
                 raise _not_migrated(seen, "another writer has it", hint) from None
             except (UnavailableError, UsageError) as error:
                 raise _not_migrated(seen, error.message) from None
@@ -93,11 +93,24 @@ def _lasting_copy(path: str, changed: int) -> str:
     _log.info("%s has an older store format and is left as it is, so a copy is read", path)
     with snapshot_as_it_is(path) as source:
         atexit.register((stack := contextlib.ExitStack()).close)
-        return stack.enter_context(migrated_copy(source, None))
+        return stack.enter_context(_migrated_copy(source, None))
 
 
 @contextlib.contextmanager
-def migrated_copy(source: Database, folder: str | None) -> Iterator[str]:
+def as_migrated(location: Location) -> Iterator[Database]:
+    """A snapshot of a store. An older one is left as it is, and a migrated copy stands in for it."""
+    with snapshot_as_it_is(location) as db:
+        if not db.outdated:
+            yield db
+            return
+        _log.info("%s keeps its older store format, so a passing copy is migrated to check it", db.name)
+        beside = None if is_postgres(location) else os.path.dirname(real_path(location))
+        with _migrated_copy(db, beside) as copy, snapshot_as_it_is(copy) as migrated:
+            yield migrated
+
+
+@contextlib.contextmanager
+def _migrated_copy(source: Database, folder: str | None) -> Iterator[str]:
     """A passing copy of an open snapshot: in a folder if that can be written, or else where temporary files go."""
     with tempfile.TemporaryDirectory(".partial", dir=folder if folder and os.access(folder, os.W_OK) else None) as own:
         copy_store(source, copy := os.path.join(own, "copy.db"))

@@ -1,4 +1,4 @@
-"""What a run asks to change about how much a store keeps, and what that would delete."""
+"""What a run asks to change about what a store takes and keeps, and what that would lose."""
 
 from msgspec import Struct
 
@@ -18,18 +18,24 @@ def parse_retention(value: int | str) -> int:
 
 
 class Retentions(Struct, frozen=True, kw_only=True):
-    """They are in seconds, and None leaves one as the store has it. `yes` consents to what they delete."""
+    """They are in seconds, and None leaves one as the store has it. `yes` consents to what they delete.
+
+    `in_minutes` are those that were typed in minutes, and `vouched` is whether validators must vouch for each ledger.
+    """
 
     raw: int | None = None
     hourly: int | None = None
     ledgers: int | None = None
     archive: bool | None = None
+    vouched: bool | None = None
     yes: bool = False
+    in_minutes: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, *, archive: bool | None, yes: bool, **given: int | str | None) -> "Retentions":
+    def of(cls, *, archive: bool | None, vouched: bool | None, yes: bool, **given: int | str | None) -> "Retentions":
         seconds = {name: parse_retention(value) for name, value in given.items() if value is not None}
-        return cls(archive=archive, yes=yes, **seconds)
+        in_minutes = frozenset(seconds[name] for name in seconds if "m" in str(given[name]))
+        return cls(archive=archive, vouched=vouched, yes=yes, in_minutes=in_minutes, **seconds)
 
     def apply(self, state: State) -> None:
         if self.raw is not None:
@@ -40,6 +46,8 @@ class Retentions(Struct, frozen=True, kw_only=True):
             state.archive.retention = self.ledgers
         if self.archive is not None:
             state.archive.enabled = self.archive
+        if self.vouched is not None:
+            state.vouched = self.vouched
 
     def review(self, state: State) -> None:
         """Raise unless a store in this state can keep these retentions, and may delete what they would."""
@@ -64,10 +72,14 @@ class Retentions(Struct, frozen=True, kw_only=True):
                     f"{what} will be kept for {_in_words(new)}, not {_in_words(old)}:"
                     f" all from before {format_time(max(state.tip.close_time - new, 0))} will be deleted for good"
                 )
-            elif 0 < new < _UNITS["hour"] and new % _UNITS["minute"] == 0:  # this may well be meant as months
+            elif new and new in self.in_minutes:  # this may well be meant as months
                 losses.append(f"{what} will be kept for only {_in_words(new)}, and then deleted for good")
         if self.archive is False and state.archived:
             losses.append(f"the archive of ledgers {archive.first} to {state.archived[-1]} will be deleted for good")
+        if self.vouched is False and state.vouched and state.tip:
+            losses.append(
+                "validators have vouched for the store's ledgers, but this run names no trust: it would take any"
+            )
         require_consent(losses, self.yes)
 
 

@@ -14,7 +14,7 @@ from headerlast.consumers.db.state import State
 from headerlast.consumers.metering.checking import check_metering
 from headerlast.consumers.metering.query.queries import MeterQueries
 from headerlast.consumers.metering.registry import StoredMeter, list_meters, stored_meters
-from headerlast.consumers.store.opening import StoreReaders
+from headerlast.consumers.store.opening import StoreReaders, as_migrated
 from headerlast.consumers.store.source import ArchiveSource
 from headerlast.stream.errors import DataError
 from headerlast.stream.source import Bound, Source
@@ -81,9 +81,12 @@ class Store(ArchiveQueries, MeterQueries):
         return ArchiveSource(self._readers.location, start, end, follow=follow)
 
     def check(self) -> list[str]:
-        """Verify the archive again, and compare the tiers with each other. Returns what is wrong, up to 100 things."""
-        with self._readers.snapshot() as (db, state):
-            return problems_of(db, state)
+        """Verify the archive again, and compare the tiers with each other. Returns what is wrong, up to 100 things.
+
+        An older store keeps its format.
+        """
+        with as_migrated(self._readers.location) as db:
+            return problems_of(db, State.load(db))
 
 
 def problems_of(db: Database, state: State) -> list[str]:

@@ -6,6 +6,7 @@ one lies behind a savepoint, so that it can be undone alone.
 
 import functools
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -190,6 +191,7 @@ class Writer:
             state.archive.note_unverified(ledger.sequence)
         if not state.first_ledger:
             state.network, state.first_ledger, state.first_hash = ledger.network, ledger.sequence, ledger.hash
+            state.identity = os.urandom(8)
         state.transactions, state.began = state.transactions + ledger.transactions, None
         self._stored = state.save(self.db)
         if self._unflushed:

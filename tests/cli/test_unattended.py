@@ -103,3 +103,6 @@ def test_a_retention_that_would_not_mean_what_it_says_is_refused_even_with_conse
 def test_a_new_store_asks_about_minutes():
     with pytest.raises(ConsentError, match="hourly totals will be kept for only 24 minutes"):
         run_ingest(Bytes(encode(CHAIN[:2])), "store.db", raw_retention=0, hourly_retention="24m")
+    refused = cli("ingest", "-", "--raw-retention", "120m", stdin=encode(CHAIN[:2]), expect=2)
+    assert "raw and rejected readings will be kept for only 2 hours" in refused.stderr
+    assert run_ingest(Bytes(encode(CHAIN[:2])), "store.db", raw_retention="2h").ledgers == 2

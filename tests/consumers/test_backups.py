@@ -117,6 +117,7 @@ def test_a_good_backup_is_not_replaced_by_a_damaged_store(db):
         (Emulator(ledgers=24, network="testnet"), {"start": 2}, "ledgers 2 to 11 of another chain, on standalone"),
         (Bytes(encode(CHAIN[2:6])), {}, "ledgers 2 to 3 and ledgers 8 to 11"),
         (Bytes(b""), {}, "ledgers 2 to 11"),
+        (Bytes(encode(CHAIN)), {}, "the meters and totals of a store that was begun separately"),
     ],
 )
 def test_a_backup_and_a_restore_name_the_ledgers_that_they_would_drop(other, options, lost, caplog):
@@ -130,13 +131,20 @@ def test_a_backup_and_a_restore_name_the_ledgers_that_they_would_drop(other, opt
     assert f"overwriting it drops {lost}" in caplog.text
 
 
-def test_a_backup_is_renewed_after_its_ledgers_have_expired_or_it_was_damaged():
+def test_a_backup_is_renewed_after_its_ledgers_have_expired_but_not_once_it_is_damaged():
     ingest("store.db", 3, ledger_retention="1h")
     backup("copy.db", "store.db")
     ingest("store.db")
     assert backup("copy.db", "store.db").last_ledger == 25
     os.truncate("copy.db", 5000)
-    assert backup("copy.db", "store.db") == status("copy.db")
+    with pytest.raises(UsageError, match="too damaged to tell, so it is left alone"):
+        backup("copy.db", "store.db")
+    assert os.path.getsize("copy.db") == 5000
+
+
+def test_a_file_that_is_named_like_a_draft_is_left_alone():
+    ingest("store.db.partial", 3)
+    assert restore("store.db.partial", "store.db") == status("store.db.partial")
 
 
 def test_pg_dump_gives_a_store_that_goes_on(postgres, whole):

@@ -224,7 +224,10 @@ def test_a_query_that_may_not_migrate_says_what_to_do(postgres):
 
 def test_a_query_beside_an_earlier_writer_says_to_stop_it(db, monkeypatch):
     monkeypatch.setattr(opening, "GRACE_SECONDS", 0)
-    with as_it_is(released_store(FORMAT_2, db), write=True), pytest.raises(UnavailableError, match="Stop the `ingest`"):
+    with (
+        as_it_is(released_store(FORMAT_2, db), write=True),
+        pytest.raises(UnavailableError, match="Stop one of an earlier"),
+    ):
         status(db)
 
 
@@ -279,6 +282,7 @@ def test_a_damaged_ledger_costs_the_archive_before_it_only_with_consent():
 def test_a_migration_hides_no_damage(damage):
     change(released_store(FORMAT_1, "store.db"), damage)
     cli("check", "--db", "store.db", expect=3)
+    assert format_of("store.db") == 1
 
 
 def test_a_ledger_that_an_earlier_release_took_without_the_checks_is_not_proven():

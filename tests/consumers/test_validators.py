@@ -12,7 +12,18 @@ from msgspec.structs import replace
 from headerlast.consumers import Consumer, Cursor, Summary, consume, read
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator.chain import Chain, Signers
-from headerlast.stream import DataError, Framer, GapError, Goodbye, Header, HeaderlastError, Source, TxSet, UsageError
+from headerlast.stream import (
+    ConsentError,
+    DataError,
+    Framer,
+    GapError,
+    Goodbye,
+    Header,
+    HeaderlastError,
+    Source,
+    TxSet,
+    UsageError,
+)
 from headerlast.stream.ledger.validators import Validators, signed_message, signer_of
 from headerlast.stream.xdr.pack import ZERO, opaque, u32, u64
 from tests.support.building import NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest
@@ -326,3 +337,12 @@ def test_the_emulator_signs_and_writes_its_list_over_no_other():
     assert cli(*flags, "new.toml").raw == encode(CHAIN)
     assert "left alone" in cli(*flags, "new.toml", "--seed", 2, expect=2).stderr
     assert Path("new.toml").read_text() == Path("validators.toml").read_text()
+
+
+def test_a_store_asks_before_it_goes_on_without_its_validators():
+    run_ingest(source(CHAIN[:4]), "store.db", **TRUST)
+    run_ingest(source(), "store.db", trust=f"6:{CHAIN[4][-1].header.hash.hex()}")
+    with pytest.raises(ConsentError, match="this run names no trust"):
+        run_ingest(source(), "store.db")
+    assert run_ingest(source(CHAIN[:8]), "store.db", yes=True).ledgers == 3
+    assert run_ingest(source(), "store.db").ledgers == 2
