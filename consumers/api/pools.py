@@ -2,13 +2,16 @@
 
 Each kind of work has a pool of its own, so a queue of costly calls delays only its own kind.
 
-Threads that run side by side pass the interpreter's lock back and forth at each statement, which doubles the slowest
-replies. So lookups and searches queue for one thread first, and go to their own pools only if that is held up.
+Threads that run side by side pass the interpreter's lock back and forth at each statement, and waking one costs as
+much as a lookup does. With pools alone, a process answers a third fewer calls. So the lookups and searches of one turn
+of the event loop go to one thread together, and the loop stands still for a moment. What is not begun by then, or comes
+while that thread is held up, goes to its own pool.
 """
 
 import asyncio
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
@@ -26,8 +29,8 @@ _T = TypeVar("_T")
 # Threads share the interpreter's lock, so more of them help only while some wait for a disk or a server.
 _THREADS = 2
 _INTERRUPT_SECONDS = 0.1
-# How long work waits for the shared thread. With less, a mere burst would set several threads running side by side.
-_PATIENCE_SECONDS = 0.1
+# The longest that the loop stands still. A few ordinary lookups and searches fit in this, even on a busy machine.
+_QUICK_SECONDS = 0.03
 
 
 class Pool(IntEnum):
@@ -48,15 +51,19 @@ class _AbandonedError(Exception):
 class _Job:
     """One request's work. It knows the connection that it is using, so that another thread can interrupt it."""
 
-    def __init__(self) -> None:
-        self.abandoned = False
+    def __init__(self, pool: Pool = Pool.LOOKUPS, work: Callable[[], object] = object) -> None:
+        self.pool, self._work, self.future, self.abandoned = pool, work, Future[Any](), False
         self._db: Database | None = None
         # Held while a connection is interrupted, so that it can't be lent to another job meanwhile.
         self._lock = threading.Lock()
 
-    def run(self, work: Callable[[], _T]) -> _T:
-        _job.set(self)
-        return work()
+    def run(self) -> None:
+        if self.future.set_running_or_notify_cancel():
+            _job.set(self)
+            try:
+                self.future.set_result(self._work())
+            except BaseException as error:
+                self.future.set_exception(error)
 
     @contextlib.contextmanager
     def using(self, db: Database) -> Iterator[None]:
@@ -73,22 +80,22 @@ class _Job:
             with self._lock:
                 self._db = None
 
-    def interrupt_until_done(self, future: Future[Any]) -> None:
+    def interrupt_until_done(self) -> None:
         """It is repeated, since an interrupt that comes just before a statement starts is lost."""
-        while not future.done():
+        while not self.future.done():
             with self._lock:
                 if self._db:
                     self._db.interrupt()
-            wait([future], _INTERRUPT_SECONDS)
+            wait([self.future], _INTERRUPT_SECONDS)
 
 
-_job = ContextVar[_Job | None]("job", default=None)
+_job = ContextVar[_Job]("job")
 
 
 class _JobReaders(StoreReaders):
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[tuple[Database, State]]:
-        with super().snapshot() as (db, state), job.using(db) if (job := _job.get()) else contextlib.nullcontext():
+        with super().snapshot() as (db, state), _job.get(_Job()).using(db):
             yield db, state
 
 
@@ -103,35 +110,56 @@ class ServedStore(Store):
         return self._readers.snapshot()
 
 
+def _taken(jobs: deque[_Job]) -> Iterator[_Job]:
+    """Each job goes to one of the threads that take from the queue."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield jobs.popleft()
+
+
+def _run_all(jobs: deque[_Job]) -> None:
+    for job in _taken(jobs):
+        job.run()
+
+
 class Pools:
     def __init__(self, db: Location) -> None:
         self._pools = {pool: ThreadPoolExecutor(_THREADS, pool.name.lower()) for pool in Pool}
-        self._shared = ThreadPoolExecutor(1, "shared")
-        # While the shared thread is held up: an empty job, which it will do once it is free.
-        self._freed: Future[bool] | None = None
+        self._quick, self._gathered = ThreadPoolExecutor(1, "quick"), deque[_Job]()
+        self._turn: Future[None] | None = None  # of the quick thread
         # PostgreSQL's readers mostly wait for the server, which they may as well do side by side.
-        self._sharing = () if is_postgres(db) else (Pool.LOOKUPS, Pool.SEARCHES)
+        self._quick_kinds = () if is_postgres(db) else (Pool.LOOKUPS, Pool.SEARCHES)
         # An interrupt may block, since PostgreSQL is told through a new connection.
         self._interrupter = ThreadPoolExecutor(_THREADS * len(Pool), "interrupter")
 
     async def run(self, pool: Pool, work: Callable[[], _T]) -> _T:
         """If this is cancelled, work that still waits never starts, and work that runs fails at its next step."""
-        job, shares = _Job(), pool in self._sharing and (self._freed is None or self._freed.done())
-        outcome = asyncio.wrap_future(future := (self._shared if shares else self._pools[pool]).submit(job.run, work))
+        job = _Job(pool, work)
+        future: Future[_T] = job.future
         try:
-            if shares:
-                await asyncio.wait([outcome], timeout=_PATIENCE_SECONDS)
-                if future.cancel():
-                    self._freed = self._shared.submit(bool)
-                    outcome = asyncio.wrap_future(future := self._pools[pool].submit(job.run, work))
-            return await outcome
+            if pool in self._quick_kinds:
+                if not self._gathered:
+                    asyncio.get_running_loop().call_soon(self._hand_over)
+                self._gathered.append(job)
+                await asyncio.sleep(0)
+            else:
+                self._pools[pool].submit(job.run)
+            return future.result() if future.done() else await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             job.abandoned = True
-            outcome.cancel()
             if not future.cancel():
-                self._interrupter.submit(job.interrupt_until_done, future)
+                self._interrupter.submit(job.interrupt_until_done)
             raise
 
+    def _hand_over(self) -> None:
+        jobs, self._gathered = self._gathered, deque()
+        if self._turn is None or self._turn.done():
+            self._turn = self._quick.submit(_run_all, jobs)
+            with contextlib.suppress(TimeoutError):
+                self._turn.result(_QUICK_SECONDS)
+        for job in _taken(jobs):
+            self._pools[job.pool].submit(job.run)
+
     def close(self) -> None:
-        for pool in (self._interrupter, self._shared, *self._pools.values()):
+        for pool in (self._interrupter, self._quick, *self._pools.values()):
             pool.shutdown()

@@ -99,26 +99,6 @@ def test_a_lookup_that_waits_for_the_disk_holds_up_none_that_are_queued_behind_i
         assert asyncio.run(both(pools)) == [True, None]
 
 
-def test_once_the_shared_thread_is_found_held_up_nothing_waits_for_it_until_it_is_free(monkeypatch):
-    def thread():
-        return threading.current_thread().name.partition("_")[0]
-
-    async def threads(pools):
-        free = threading.Event()
-        slow = asyncio.ensure_future(pools.run(Pool.SEARCHES, lambda: free.wait(60)))
-        await asyncio.sleep(0)
-        first = await pools.run(Pool.LOOKUPS, thread)
-        monkeypatch.setattr("headerlast.consumers.api.pools._PATIENCE_SECONDS", 600)
-        second = await pools.run(Pool.LOOKUPS, thread)
-        free.set()
-        assert await slow
-        wait_until(pools._freed.done)
-        return first, second, await pools.run(Pool.LOOKUPS, thread)
-
-    with contextlib.closing(Pools("store.db")) as pools:
-        assert asyncio.run(threads(pools)) == ("lookups", "lookups", "shared")
-
-
 def test_a_request_past_its_time_is_dropped_and_frees_its_place(pubnet_store, monkeypatch):
     done = threading.Event()
     monkeypatch.setattr(lookup, "find_transaction", lambda *_, **__: done.wait(60) and None)
