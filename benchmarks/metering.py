@@ -21,7 +21,7 @@ from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.producers.emulator import values
 from headerlast.producers.emulator.transactions import Operation, invoke
 from headerlast.stream import Ledger, Open, Source, TxBatch
-from tests.support.building import DAY, HOUR, T0, Ledgers, address, emit, key, reading, run_ingest
+from tests.support.building import DAY, HOUR, T0, Bytes, Ledgers, address, emit, encode, key, reading, run_ingest
 
 # Ledgers of 1,000 readings that make the writer fold them all once, even if it never finds a pause.
 CYCLE_LEDGERS = 132
@@ -135,15 +135,19 @@ def after_many_tokens(db: str) -> float:
 def with_a_huge_transfer(folder: str) -> float:
     """The CPU time for ledgers of 1,000 transfers of which one is of 2**80, against the same with a small one."""
 
-    def cost(first: int) -> float:
+    @functools.cache
+    def made(first: int) -> bytes:
         ledgers = Ledgers()
         for number in range(30):
             senders = (values.account(key(str((number + n) % 1000))) for n in range(1000))
             topics = ([values.symbol("transfer"), sender, values.account(key("other"))] for sender in senders)
             ledgers.close(T0 + 5 * number, *(emit(own, values.i128(7 if n else first)) for n, own in enumerate(topics)))
-        return statistics.median(staged(ledgers.source(), f"{folder}/{first}.db").ledgers)
+        return encode(ledgers.ledgers)
 
-    return cost(2**80) / cost(7)
+    def cost(first: int, turn: int) -> float:
+        return statistics.median(staged(Bytes(made(first)), f"{folder}/{first}-{turn}.db").ledgers)
+
+    return statistics.median(cost(2**80, turn) / cost(7, turn) for turn in range(9))
 
 
 async def fill_year(db: str) -> None:
