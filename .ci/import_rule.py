@@ -13,8 +13,8 @@ MAY_IMPORT = {
     "consumers": {"stream", "consumers"},
     "cli": {"stream", "producers", "consumers", "cli"},
 }
-# `open_source` takes a store's name too. Consumers never import producers, so this makes no circle.
-ALSO = {("producers", "sources"): {"consumers"}}
+# `open_source` opens stores and `publish` takes `trust=`. Consumers never import producers, so this makes no circle.
+ALSO = {("producers", "sources"): {"consumers"}, ("producers", "publishing"): {"consumers"}}
 Name = tuple[str, ...]
 
 

@@ -87,16 +87,19 @@ spreading = together(
     ),
     click.option("--scheduler", metavar="ADDRESS|local", help="Spread a lake over a Dask cluster."),
 )
-checking = together(
+signers = click.option(
+    "--signers", type=click.IntRange(1), metavar="N", help="Wait for validators of N organisations (1)."
+)
+trusting = together(
     click.option(
         "--trust",
         metavar="validators|FILE|LEDGER:HASH",
         help="Take only ledgers that are vouched for: by a well-known validator, by one in this core configuration or "
         "stellar.toml, or by this hash, where the run then ends.",
     ),
-    click.option("--signers", type=click.IntRange(1), metavar="N", help="Wait for validators of N organisations (1)."),
-    spreading,
+    signers,
 )
+checking = together(trusting, spreading)
 target = together(
     click.option(
         "--to",

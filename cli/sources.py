@@ -11,10 +11,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from headerlast.cli.options import end, start, together
+from headerlast.cli.options import end, start, together, trusting
+from headerlast.consumers.pipeline.vouching import vouched
 from headerlast.producers import open_source
 from headerlast.producers.sources import assign_headers
 from headerlast.stream.errors import UsageError
+from headerlast.stream.source import Source
 
 _SOURCE, _FILL_FROM = "HEADERLAST_SOURCE", "HEADERLAST_FILL_FROM"
 _OPTIONS = "follow", "fill_from", "tls_ca", "tls_cert", "tls_key"
@@ -42,6 +44,15 @@ def _opening(command: Callable[..., None]) -> Callable[..., None]:
         options = {name: flags.pop(name) for name in _OPTIONS if name in flags}
         headers = _headers(header, [*sources, *options.get("fill_from", ())])
         command(source=open_source(*sources, headers=headers, **options) if sources else None, **flags)
+
+    return run
+
+
+def _vouching(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(source: Source, trust: str | None, signers: int | None, **flags: Any) -> None:
+        bounds = {name: flags[name] for name in ("network", "start", "end")}
+        command(source=vouched(source, trust=trust, signers=signers, **bounds), **flags)
 
     return run
 
@@ -86,6 +97,8 @@ with_source = together(
     ),
     _ACCESS,
 )
+# Likewise, for a command that verifies nothing itself. With --trust, its source does.
+with_vouched_source = together(with_source, trusting, _vouching)
 # The command is given `source`, which may be None, and `start`. It takes no source from the environment, since that one
 # may be the pipe that a running `ingest` reads.
 with_optional_source = together(click.argument("sources", metavar="[SOURCE]...", nargs=-1), start, _ACCESS)

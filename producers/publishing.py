@@ -39,6 +39,8 @@ async def publish(
     network: str | None = None,
     start: Bound | None = None,
     end: Bound | None = None,
+    trust: str | os.PathLike[str] | None = None,
+    signers: int | None = None,
     window_bytes: int = WINDOW_BYTES,
     max_subscribers: int = MAX_SUBSCRIBERS,
     tls_cert: str | os.PathLike[str] | None = None,
@@ -52,6 +54,8 @@ async def publish(
     `nursery.start` gives its address. Sockets always carry records: there `form="lcm"` only holds each ledger
     back until its close, as today's core does. When it is cancelled, what a pipe has delivered is still sent on.
 
+    With `trust` and `signers`, which are as in `RunOptions`, a ledger goes on only once it is verified and vouched for.
+
     A `tls://` server shows the certificate in `tls_cert`, whose key is in that file or in `tls_key`. With
     `tls_client_ca`, it takes only subscribers that have a certificate of that authority.
     """
@@ -61,6 +65,10 @@ async def publish(
     request, target = Request.of(network, start, end), os.path.expanduser(target)  # noqa: ASYNC240
     if (tls_client_ca or tls_cert) and not target.startswith("tls://"):
         raise UsageError(f"`{'tls_client_ca' if tls_client_ca else 'tls_cert'}=` guards only a tls:// target")
+    if (trust, signers) != (None, None):
+        from headerlast.consumers.pipeline.vouching import vouched  # the checks are the consumers' own
+
+        source = vouched(source, network=network, start=start, end=end, trust=trust, signers=signers)
     if target.startswith(("tcp://", "tls://", "unix://")):
         endpoint = Endpoint.parse(target, tls=True)
         tls = server_context(tls_client_ca, tls_cert, tls_key) if endpoint.tls else None

@@ -130,7 +130,7 @@ def _open_all(names: Sequence[Name], follow: bool, options: _Options, *, follow_
 
 def _open_one(given: str, follow: bool, options: _Options) -> Source | Path:
     """A path that is no lake is left to the caller."""
-    # A store's own code reads it. This is the one place where a producer reaches into the consumers.
+    # A store's own code reads it.
     from headerlast.consumers.store.source import ArchiveSource, names_store
 
     if not given:  # as a path it would be the current folder

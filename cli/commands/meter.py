@@ -77,6 +77,8 @@ def _shown(key: str, value: Any) -> str:
 @click.option("--standby", is_flag=True, help="If `ingest` has the store, wait until it stops and then swap.")
 @click.option("--draft-dir", metavar="FOLDER", help="Where to keep the meter while it is being built.")
 @click.option("--no-verify", is_flag=True, help="Skip the hash checks, but for the chain's.")
+@click.option("--trust", metavar="validators|FILE", help="Read the SOURCEs only as far as these validators vouch.")
+@options.signers
 @options.spreading
 @options.as_json
 def _rebuild(

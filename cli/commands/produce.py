@@ -10,7 +10,7 @@ import click
 
 from headerlast.cli import options
 from headerlast.cli.running import progress, run
-from headerlast.cli.sources import certificate, typed, with_source
+from headerlast.cli.sources import certificate, typed, with_vouched_source
 from headerlast.producers import CoreTiming, Emulator, Paced, publish
 from headerlast.producers.sources import scheme_of
 from headerlast.stream.drafts import drafted, is_stream, write_new
@@ -77,7 +77,7 @@ def emulate(speed: float, target: str, window: int, sign: str | None, **flags: A
 
 
 @click.command()
-@with_source
+@with_vouched_source
 @options.speed
 @click.option("--core-timing", is_flag=True, help="Spread each ledger over time, as a header-last core would.")
 @_timing
@@ -85,7 +85,7 @@ def emulate(speed: float, target: str, window: int, sign: str | None, **flags: A
 @options.target
 @_client_ca
 def replay(source: Source, speed: float, core_timing: bool, target: str, window: int, **flags: Any) -> None:
-    """Send a source's ledgers on, paced by their close times.
+    """Send a source's ledgers on, paced by their close times. It verifies only with --trust.
 
     Example: headerlast replay ledgers/ --speed 10 --to tcp://7000
     """
@@ -99,11 +99,11 @@ def replay(source: Source, speed: float, core_timing: bool, target: str, window:
 
 
 @click.command()
-@with_source
+@with_vouched_source
 @options.form
 @click.option("-o", "--output", default="-", metavar="FILE", help="Write here, not to standard output.")
 def convert(source: Source, output: str, **flags: Any) -> None:
-    """Convert between LedgerCloseMeta and the record stream. This does not verify.
+    """Convert between LedgerCloseMeta and the record stream. It verifies only with --trust.
 
     Example: headerlast convert ledgers/ -o ledgers.records
     """

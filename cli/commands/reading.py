@@ -10,12 +10,13 @@ import click
 
 from headerlast.cli import options, printing
 from headerlast.cli.running import caveats, describe, ends, run, run_on
-from headerlast.cli.sources import typed, with_source
+from headerlast.cli.sources import typed, with_source, with_vouched_source
 from headerlast.consumers import Summary, consume
 from headerlast.consumers import export as export_tables
 from headerlast.consumers.export.encoders import FORMATS
 from headerlast.consumers.export.exporting import MAX_FILE_BYTES, format_of
 from headerlast.consumers.json_forms import to_json
+from headerlast.consumers.pipeline.trust import require_vouched
 from headerlast.stream import (
     Close,
     DataError,
@@ -61,8 +62,7 @@ def verify(source: Source, as_json: bool, **flags: Any) -> None:
         raise UnavailableError(
             f"interrupted after {printing.count(summary.ledgers, 'ledger')}: the rest is not verified"
         )
-    if summary.unvouched and not summary.ledgers:
-        raise DataError("no ledger of the source is vouched for")
+    require_vouched(summary)
     if not summary.ledgers:
         raise DataError(
             "the source holds no ledger to verify" + (" in that range" if flags["start"] or flags["end"] else "")
@@ -126,11 +126,11 @@ class _Records:
 
 
 @click.command()
-@with_source
+@with_vouched_source
 @click.option("--records", "each_record", is_flag=True, help="One line for each record, not for each ledger.")
 @options.as_json
 def inspect(source: Source, each_record: bool, as_json: bool, **bounds: Any) -> None:
-    """List what a source holds, without verifying it.
+    """List what a source holds. It verifies only with --trust.
 
     Example: headerlast inspect ledgers/
     """

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Unpack
 from headerlast.consumers.export.encoders import FORMATS, Encoder, encoder_of
 from headerlast.consumers.export.storage import is_bucket, open_file, open_folder
 from headerlast.consumers.pipeline.run import Run, RunOptions
+from headerlast.consumers.pipeline.trust import require_vouched
 from headerlast.consumers.reading import read
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
@@ -152,6 +153,7 @@ async def _export_file(run: Run, table: Table, wanted: RowFilter, output: str, f
         encoder = new_encoder(table, file)
         try:
             await run.into([_FileSink(run, table, wanted, encoder, file, form == "parquet" or not is_stream(output))])
+            require_vouched(run.summary)
             if not run.summary.ledgers:
                 raise DataError("the source holds no ledger to export")
             encoder.finish()

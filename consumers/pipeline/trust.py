@@ -18,7 +18,7 @@ from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.sink import Buffered
 from headerlast.consumers.summary import Summary
 from headerlast.stream import limits
-from headerlast.stream.errors import RefusedError, UsageError
+from headerlast.stream.errors import DataError, RefusedError, UsageError
 from headerlast.stream.ledger.chain import check_chain, check_network
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.ledger.validators import Validators, signer_of, untrusted
@@ -90,6 +90,12 @@ def parse_trust(trusted: Trusted, signers: int | None, request: Request, summary
         raise UsageError("`signers=` must be a number from 1 up")
     listed = None if trusted == "validators" else Validators.load(trusted)
     return lambda: _TrustedValidators(listed, signers or 1, summary)
+
+
+def require_vouched(summary: Summary) -> None:
+    """For a run that had nothing to resume from, and whose empty result would be taken for an empty source."""
+    if summary.unvouched and not summary.ledgers:
+        raise DataError("no ledger of the source is vouched for")
 
 
 def _require_tx_set(ledger: Ledger) -> None:

@@ -27,6 +27,7 @@ from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.consumers.db.state import State
 from headerlast.consumers.ingestion import ingest
 from headerlast.consumers.metering.rollup.pruning import advance_horizons
+from headerlast.consumers.pipeline.trust import require_vouched
 from headerlast.consumers.rebuild.plan import RebuildPlan
 from headerlast.consumers.store.source import ArchiveSource
 from headerlast.stream.errors import DataError, GapError, RefusedError, UnavailableError, gap
@@ -94,7 +95,7 @@ def open_draft(folder: Path, plan: RebuildPlan) -> Iterator[Draft]:
 
 
 class Filler(Struct):
-    """Brings a draft to the tip of the store at `location`. `options` are passed on to `ingest`."""
+    """Brings a draft to the tip of the store at `location`. `options` go to `ingest`, and `trust` too for `source`."""
 
     location: Location
     store: Readers
@@ -103,6 +104,7 @@ class Filler(Struct):
     source: Source | None
     scheduler: str | None
     options: dict[str, Any]
+    trust: dict[str, Any]
     _passes: int = 0
     _reviewed: bool = False
 
@@ -176,7 +178,7 @@ class Filler(Struct):
         if not built.tip:
             await trio.to_thread.run_sync(self._prepare)
         try:
-            await ingest(
+            summary = await ingest(
                 source,
                 self.draft.path,
                 raw_retention=raw,
@@ -188,7 +190,7 @@ class Filler(Struct):
                 end=_last(stored),
                 on_commit=check_first,
                 scheduler=None if self._passes else self.scheduler,
-                **self.options,
+                **self.options | (self.trust if source is self.source else {}),
             )
         except GapError as error:
             raise _with_hint(error, _GAP_HINT) from None
@@ -197,6 +199,8 @@ class Filler(Struct):
                 raise
             hint = f"If the rebuild began from a wrong source, delete {self.draft.folder} to begin anew."
             raise _with_hint(error, hint) from None
+        if not built.tip:
+            require_vouched(summary)
         self._passes += 1
         return (await trio.to_thread.run_sync(self._look))[1]
 

@@ -18,6 +18,7 @@ from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.query.question import Time
 from headerlast.consumers.metering.registry import changes, number_for, save_meters, sound_meters, unknown_meter
 from headerlast.consumers.metering.rollup import duplicates
+from headerlast.consumers.pipeline.trust import Trusted, names_hash
 from headerlast.consumers.rebuild.draft import Draft, Filler, folder_for, open_draft
 from headerlast.consumers.rebuild.losses import final_by, losses
 from headerlast.consumers.rebuild.plan import RebuildPlan, make_plan
@@ -25,7 +26,7 @@ from headerlast.consumers.rebuild.swap import delete_meter, replace_meter
 from headerlast.consumers.store.migration.steps import migrate
 from headerlast.consumers.store.opening import StoreReaders, lock
 from headerlast.consumers.summary import Summary
-from headerlast.stream.errors import UnavailableError, require_consent
+from headerlast.stream.errors import UnavailableError, UsageError, require_consent
 from headerlast.stream.source import Bound, Request, Source
 from headerlast.stream.tasks import require_trio, uninterrupted
 from headerlast.stream.times import format_time, parse_time
@@ -55,6 +56,8 @@ async def rebuild_meter(
     standby: bool = False,
     draft_dir: Location | None = None,
     verify: bool = True,
+    trust: Trusted | None = None,
+    signers: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     summary: Summary | None = None,
@@ -65,9 +68,14 @@ async def rebuild_meter(
     before that are kept. The ledgers come from `source` as far as it goes, and then from the store's archive. They are
     metered in a draft, from which the same call resumes. Only the swap needs the writer's lock, and `standby` waits
     for that. If final totals would change it raises `ConsentError`, unless `yes`. `allow_shorter` lets the new meter
-    start later than the old. The rest is as for `ingest`.
+    start later than the old. With `trust`, the source goes as far as validators vouch for it. The rest is as for
+    `ingest`.
     """
     require_trio("rebuild_meter")
+    if names_hash(trust):
+        raise UsageError("a rebuild is held to the store's own last hash", hint="Trust validators, or leave it out.")
+    if source is None and (trust, signers) != (None, None):
+        raise UsageError("`trust=` and `signers=` go with a source, and this rebuild reads only the store's archive")
     replan = functools.partial(
         make_plan,
         wanted=meter,
@@ -89,7 +97,9 @@ async def rebuild_meter(
             plan = await trio.to_thread.run_sync(first_plan, store)
             with open_draft(folder_for(db, plan.store, plan.meter.name, draft_dir), plan) as draft:
                 options = {"verify": verify, "workers": workers, "summary": summary}
-                filler = Filler(db, store, plan, draft, source, scheduler, options)
+                filler = Filler(
+                    db, store, plan, draft, source, scheduler, options, {"trust": trust, "signers": signers}
+                )
                 await filler.catch_up()
                 checked = await trio.to_thread.run_sync(_ask, store, plan, draft, yes)
                 with contextlib.closing(await _take_lock(filler, db, plan.meter.name, standby)) as writing:

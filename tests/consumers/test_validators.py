@@ -216,7 +216,6 @@ def test_ledgers_that_fill_a_gap_are_held_like_any():
     assert got == [2, 3, 4, 5, 6]
 
 
-@pytest.mark.slow
 def once(ledgers):
     """A source that sends nothing twice."""
     one = source(ledgers)
