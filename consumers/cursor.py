@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import apsw
@@ -45,7 +45,8 @@ class Cursor:
                 # A move that a power cut undoes only repeats a ledger, so there is no need to sync each.
                 f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                 "CREATE TABLE IF NOT EXISTS cursors (name TEXT PRIMARY KEY, network TEXT, header BLOB);"
-                "CREATE TABLE IF NOT EXISTS starts (name TEXT PRIMARY KEY, ledger INTEGER)"
+                "CREATE TABLE IF NOT EXISTS starts (name TEXT PRIMARY KEY, ledger INTEGER);"
+                "CREATE TABLE IF NOT EXISTS waiting (name TEXT, ledger INTEGER, frame BLOB, PRIMARY KEY (name, ledger))"
             ).fetchall()
 
     @property
@@ -79,6 +80,16 @@ class Cursor:
 
     def move_past(self, network: str, header: Header) -> None:
         self._query("REPLACE INTO cursors VALUES (?, ?, ?)", network, header.xdr)
+
+    def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
+        spent = self.name, self.ledger, min(frames)
+        with self._failures(), self._db:
+            self._db.execute("DELETE FROM waiting WHERE name = ? AND (ledger <= ? OR ledger >= ?)", spent)
+            self._db.executemany("INSERT INTO waiting VALUES (?, ?, ?)", [(self.name, *one) for one in frames.items()])
+
+    def waiting(self) -> Mapping[int, bytes]:
+        with self._failures():
+            return dict(self._db.execute("SELECT ledger, frame FROM waiting WHERE name = ?", (self.name,)))
 
     def _query(self, sql: str, *values: Any) -> Any:
         with self._failures():
@@ -115,3 +126,10 @@ class CursorSink(Sink):
     def move_past(self, network: str, header: Header) -> None:
         if self._cursor:
             self._cursor.move_past(network, header)
+
+    async def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
+        if self._cursor:
+            self._cursor.keep_waiting(frames)
+
+    def waiting(self) -> Mapping[int, bytes]:
+        return self._cursor.waiting() if self._cursor else {}

@@ -14,7 +14,7 @@ from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.chain import Position
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import TxBatch
-from headerlast.stream.wire.records import Open, Record, Trailer
+from headerlast.stream.wire.records import Open, Trailer
 
 _Extract = TypeVar("_Extract")
 
@@ -44,6 +44,8 @@ class Sink:
     shares_flushes = False
     # Whether a cancelled run, if this sink resumes, first gives it the whole ledgers that a pipe still holds.
     drains = True
+    # Whether a kill loses its last ledgers even after a flush.
+    lags = False
     # How many times the usual number of ledgers a cluster's worker should read at a time.
     range_scale = 1
 
@@ -84,11 +86,14 @@ class Sink:
     async def flush(self) -> None:
         """Make the committed ledgers durable."""
 
-    async def keep_waiting(self, ledgers: Mapping[int, list[Record]]) -> None:
-        """The run ends, and a gate still holds these ledgers of a source that can't send them again."""
+    async def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
+        """Keep these ledgers for the next run, by sequence, in place of any from their first on. See `waiting.py`.
 
-    def waiting(self) -> Mapping[int, Callable[[], list[Record]]]:
-        """What it has kept of those, by sequence."""
+        This comes when input pauses, unless the sink `lags`, and when the run ends.
+        """
+
+    def waiting(self) -> Mapping[int, bytes]:
+        """What it has kept of those. It may drop any that it has committed."""
         return {}
 
     def is_durable(self, sequence: int) -> bool:

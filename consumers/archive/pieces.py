@@ -15,7 +15,6 @@ import threading
 import zlib
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -189,12 +188,7 @@ class LedgerPieces:
 
 
 def trailers_piece(sequence: int, position: int, records: list[bytes]) -> Piece:
-    return piece_id(sequence, position), packed(records)
-
-
-def packed(records: Iterable[bytes]) -> bytes:
-    """A piece that has no event table."""
-    return _thread.compressor.compress(b"".join(records), zstd.ZstdCompressor.FLUSH_FRAME)
+    return piece_id(sequence, position), _thread.compressor.compress(b"".join(records), zstd.ZstdCompressor.FLUSH_FRAME)
 
 
 def records_in(data: bytes, ledger: int) -> list[Record]:

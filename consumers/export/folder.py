@@ -2,6 +2,7 @@
 
     TABLE/FIRST-LAST.parquet    the rows of these ledgers, with the last one's header in the footer
     _headerlast/TABLE.json      the table's network, filters and first ledger
+    _headerlast/TABLE.waiting   the ledgers of a pipe that nothing had vouched for when a run ended, as MessagePack
     _headerlast/….partial       drafts: files that are being written, or that wait for the chain to be checked
 
 The files are the only record of progress. One appears in a single step, continues the one before it, and is never
@@ -18,7 +19,7 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -34,7 +35,7 @@ from headerlast.consumers.sink import Remote, Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import DataError, HeaderlastError, UsageError
 from headerlast.stream.ledger.chain import Position, check_network, other_chain
-from headerlast.stream.limits import MIB
+from headerlast.stream.limits import MAX_HELD_BYTES, MIB
 from headerlast.stream.tables.catalog import TABLES
 from headerlast.stream.tables.cells import Form
 from headerlast.stream.tables.filters import RowFilter
@@ -116,10 +117,14 @@ class Folder:
         for other in self.origins().values() if first_hash else ():
             if other.first_ledger == sequence and other.first_hash not in ("", first_hash):
                 raise other_chain(sequence, f"{self.storage.name} began with another ledger of that number")
+        origin = _Origin(_FORMAT, network, sequence, first_hash, *self._filters(table))
+        self.write_own(table, "json", msgspec.json.encode(origin))
+
+    def write_own(self, table: str, suffix: str, content: bytes) -> None:
         with self.storage.failures(), self.storage.create(key := self.draft_key(table)) as file:
-            file.write(msgspec.json.encode(_Origin(_FORMAT, network, sequence, first_hash, *self._filters(table))))
+            file.write(content)
             self.storage.keep(file, key)
-            self.storage.publish(table, key, f"{OWN}/{table}.json")
+            self.storage.publish(table, key, f"{OWN}/{table}.{suffix}")
 
     def position(self, table: str, origins: dict[str, _Origin]) -> Position:
         """Where a table ends, after a check that this run can go on from there.
@@ -246,7 +251,7 @@ class _RemoteTable(Remote):
 
 class _TableSink(Sink):
     # A worker's range ends a file, so it has to be long enough for files of a useful size.
-    reads_contents, range_scale = True, 32
+    reads_contents, lags, range_scale = True, True, 32
 
     def __init__(self, folder: Folder, table: Table, at: Position, origin: _Origin | None, summary: Summary) -> None:
         self._folder, self._name, self._at, self._summary = folder, table.name, at, summary
@@ -261,6 +266,16 @@ class _TableSink(Sink):
     def begin(self, position: Position) -> None:
         assert position.network and position.first_ledger
         self._folder.begin(self._name, position.network, position.first_ledger)
+
+    async def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
+        self._folder.write_own(self._name, "waiting", msgspec.msgpack.encode(frames))
+
+    def waiting(self) -> Mapping[int, bytes]:
+        storage, name = self._folder.storage, f"{self._name}.waiting"
+        with storage.failures(), contextlib.suppress(msgspec.DecodeError):
+            if name in storage.names(OWN):
+                return msgspec.msgpack.decode(storage.tail(f"{OWN}/{name}", 2 * MAX_HELD_BYTES), type=dict[int, bytes])
+        return {}
 
     def remote(self, until: int) -> Callable[[], Remote]:
         return functools.partial(

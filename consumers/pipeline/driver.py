@@ -93,7 +93,7 @@ async def _apply_all(queue: ByteQueue[Step], engine: Engine, threads: Threads, r
         with trio.move_on_after(_IDLE_SECONDS if engine.may_tidy else math.inf) as pause:
             steps = await queue.take(_STRIDE_BYTES)
         if pause.cancelled_caught:
-            await threads.call(engine.tidy)
+            await threads.drive(engine.tidy())
         elif steps:
             await threads.drive(engine.apply(steps))
             steps.clear()  # not held while waiting for more

@@ -19,6 +19,7 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.pipeline.resuming import Resumption
+from headerlast.consumers.pipeline.waiting import packed
 from headerlast.consumers.sink import Buffered, Sink
 from headerlast.consumers.summary import Summary, count_ledger
 from headerlast.stream.ledger.chain import check_chain
@@ -26,7 +27,7 @@ from headerlast.stream.ledger.selection import Repeat
 from headerlast.stream.ledger.verifier import Begin, Verifier, at_once
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import TxBatch
-from headerlast.stream.wire.records import Close, Goodbye, Open, Record, Trailer, TxRun, TxSet, size_of
+from headerlast.stream.wire.records import Close, Goodbye, Open, Trailer, TxRun, TxSet, size_of
 
 # While catching up, ledgers share a flush for this long.
 _FLUSH_SECONDS = 1
@@ -55,16 +56,16 @@ class Gate:
     """Stands between the checks and the sinks. Once it is `done`, the run needs no more ledgers."""
 
     done = False
-    # Whether `waiting` needs the ledgers' batches.
-    keeps_batches = False
+    # The sink that keeps the waiting ledgers for the next run, if the source can't send them again.
+    keeper: Sink | None = None
 
     def admit(self, ledger: Ledger, buffered: Buffered[Extract]) -> list[Buffered[Extract]]:
         """The next ledger has passed its checks. Return those that the sinks may have now, in order."""
         raise NotImplementedError
 
-    def waiting(self) -> dict[int, list[Record]]:
-        """The ledgers that it still holds, if the source can't send them again."""
-        return {}
+    def waiting(self) -> list[Buffered[Extract]]:
+        """The ledgers that it still holds."""
+        return []
 
 
 class Engine:
@@ -80,7 +81,8 @@ class Engine:
         self.unflushed: deque[Ledger] = deque()
         self._gate, self._begin = gate, begin
         self._sinks = sinks = resumption.sinks
-        self._keeps_batches = any(sink.reads_contents for sink in sinks) or bool(gate and gate.keeps_batches)
+        self._keeper, self._last_kept = gate.keeper if gate else None, 0
+        self._keeps_batches = any(sink.reads_contents for sink in sinks) or self._keeper is not None
         self._shares_flushes = len(sinks) == 1 and sinks[0].shares_flushes
         self._flush_due: float | None = None
         self._pending: tuple[Verifier, Buffered[Extract]] | None = None
@@ -132,19 +134,24 @@ class Engine:
     def may_tidy(self) -> bool:
         return self._untidy and not self._told
 
-    def tidy(self) -> None:
+    async def tidy(self) -> None:
+        if self._keeper and not (self._keeper.lags or self.unflushed):
+            await self._keep_waiting()
         self._untidy = any(sink.tidy() for sink in self._sinks)
 
     def stopping(self) -> list[Callable[[], Coroutine[Any, Any, None]]]:
         """What ends a run: abort the pending ledger, and keep those before it. Run each even if another fails."""
         told, self._told = self._told, []
         self.summary.aborted += self._pending is not None
-        waiting = self._gate.waiting() if self._gate else {}
-        return [
-            *(sink.abort for sink in told),
-            *(functools.partial(self._flush, sink) for sink in self._sinks),
-            *(functools.partial(sink.keep_waiting, waiting) for sink in self._sinks if waiting),
-        ]
+        flushes = (functools.partial(self._flush, sink) for sink in self._sinks)
+        return [*(sink.abort for sink in told), *flushes, self._keep_waiting]
+
+    async def _keep_waiting(self) -> None:
+        if self._gate and self._keeper:
+            new = (held for held in self._gate.waiting() if held.opened.sequence > self._last_kept)
+            if frames := {held.opened.sequence: packed(held) for held in new}:
+                await self._keeper.keep_waiting(frames)
+                self._last_kept = max(frames)
 
     def _follow_on(self, ledger: Open) -> None:
         check_chain(self.previous, ledger.sequence, ledger.previous_hash)

@@ -30,8 +30,9 @@ class Resumption:
         self, sinks: Sequence[Sink], request: Request, token: Position | None = None, *, live: bool = False
     ) -> None:
         self.sinks = sinks
-        self.waiting = sinks[0].waiting() if sinks else {}
+        self.waiting = {sequence: frame for sink in sinks for sequence, frame in sink.waiting().items()}
         own = [sink.position() for sink in sinks]
+        self.keeper = next((sink for sink, at in zip(sinks, own) if at), None)
         positions = [at if at and at.tip else token or at for at in own] or [token]
         self.drains = any(at and sink.drains for sink, at in zip(sinks, positions))
         self._tips = [at.tip if at else None for at in positions]

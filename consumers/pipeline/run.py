@@ -11,7 +11,8 @@ from headerlast.consumers.pipeline.driver import drive, take_in
 from headerlast.consumers.pipeline.engine import Engine, Step
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
-from headerlast.consumers.pipeline.trust import AfterWaiting, Trusted, names_hash, parse_trust
+from headerlast.consumers.pipeline.trust import Trusted, names_hash, parse_trust
+from headerlast.consumers.pipeline.waiting import AfterWaiting
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -23,10 +23,10 @@ from headerlast.stream.ledger.chain import check_chain, check_network
 from headerlast.stream.ledger.selection import Repeat, select
 from headerlast.stream.ledger.validators import Validators, signer_of, untrusted
 from headerlast.stream.networks import PASSPHRASES, name_of
-from headerlast.stream.source import Request, Send, Source, Wrapper
+from headerlast.stream.source import Request, Source
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.wire.header import Tip
-from headerlast.stream.wire.records import Close, Open, Record
+from headerlast.stream.wire.records import Close, Record
 
 _log = logging.getLogger("headerlast")
 _HASH_BYTES = 32
@@ -44,33 +44,6 @@ class Trust(Gate):
 
     def finish(self, last: Tip | None) -> None:
         """The run has come to its end, and `last` was the last ledger to pass its checks."""
-
-
-class AfterWaiting(Wrapper):
-    """A source, with the ledgers that waited at the end of an earlier run where it goes on right behind them.
-
-    They pass every check again. One that the source does not build on is left out, since it may be forged.
-    """
-
-    def __init__(self, source: Source, waiting: Mapping[int, Callable[[], list[Record]]]) -> None:
-        super().__init__(source)
-        self._waiting = waiting
-
-    async def produce(self, request: Request, send: Send) -> None:
-        last = request.after.sequence if request.after else 0
-
-        def before(record: Record) -> list[Record]:
-            nonlocal last
-            if isinstance(record, Close):
-                last = max(last, record.header.sequence)
-            elif isinstance(record, Open) and last < record.sequence - 1 and record.sequence - 1 in self._waiting:
-                records = [one for n, own in self._waiting.items() if last < n < record.sequence for one in own()]
-                if isinstance(close := records[-1], Close) and close.header.hash == record.previous_hash:
-                    last = close.header.sequence
-                    return records
-            return []
-
-        await self.source.produce(request, lambda some: send([r for one in some for r in (*before(one), one)]))
 
 
 def names_hash(trusted: Trusted | None) -> bool:
@@ -185,7 +158,7 @@ class _TrustedValidators(Trust):
     async def start(self, source: Source, resumption: Resumption, threads: Threads) -> Request | None:
         self._wanted = request = resumption.request
         self._may_guess = not resumption.sinks
-        self.keeps_batches = bool(resumption.sinks) and not source.repeatable
+        self.keeper = None if source.repeatable else resumption.keeper
         network = request.network or source.named_network
         if self._listed and self._listed.network:
             check_network("the list of validators is for", self._listed.network, network)
@@ -236,12 +209,8 @@ class _TrustedValidators(Trust):
         self.done = not self._wants(self._held[0][0])
         return released
 
-    def waiting(self) -> dict[int, list[Record]]:
-        return {
-            held.opened.sequence: [held.opened, *(b.columns.run for b in held.batches), *held.trailers, ledger.close]
-            for held, _ in self._held
-            if self.keeps_batches and (ledger := held.ledger)
-        }
+    def waiting(self) -> list[Buffered[Extract]]:
+        return [held for held, _ in self._held]
 
     def _wants(self, buffered: Buffered[Extract]) -> bool:
         return not self._wanted.exceeds(buffered.opened.sequence, buffered.opened.close_time)

@@ -29,7 +29,7 @@ from headerlast.stream.ledger.chain import Position, check_repeat
 from headerlast.stream.ledger.columns import Columns
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import TxBatch
-from headerlast.stream.wire.records import Open, Record, Trailer
+from headerlast.stream.wire.records import Open, Trailer
 
 _log = logging.getLogger("headerlast")
 _RETRY_SECONDS = 0.5
@@ -170,10 +170,10 @@ class StoreSink(Sink):
             while self._tidy(Due.NOW):
                 pass
 
-    async def keep_waiting(self, ledgers: Mapping[int, list[Record]]) -> None:
-        await self._persist(lambda: self.writer.keep_waiting(ledgers))
+    async def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
+        await self._persist(lambda: self.writer.keep_waiting(frames))
 
-    def waiting(self) -> Mapping[int, Callable[[], list[Record]]]:
+    def waiting(self) -> Mapping[int, bytes]:
         return self.writer.waiting()
 
     def is_durable(self, sequence: int) -> bool:

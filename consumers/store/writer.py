@@ -4,16 +4,14 @@ A transaction holds any number of closed ledgers and at most one pending one. Wh
 one lies behind a savepoint, so that it can be undone alone.
 """
 
-import functools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from headerlast.consumers.archive.part import Archive
-from headerlast.consumers.archive.pieces import packed, records_in
 from headerlast.consumers.db.database import replaced
 from headerlast.consumers.db.locations import Location
 from headerlast.consumers.db.part import Due, Part
@@ -28,7 +26,7 @@ from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.times import LAST_SECOND
-from headerlast.stream.wire.records import Open, Record, Trailer
+from headerlast.stream.wire.records import Open, Trailer
 
 _log = logging.getLogger("headerlast")
 
@@ -140,16 +138,15 @@ class Writer:
             state.save(self.db)
         self._reload()
 
-    def keep_waiting(self, ledgers: Mapping[int, list[Record]]) -> None:
+    def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
         if not self.db.outdated:
             with self.db.transaction(write=True):
-                self.db.query("DELETE FROM waiting")
-                self.db.insert("waiting", [(n, packed(one.encode() for one in own)) for n, own in ledgers.items()])
+                tip = self.tip.sequence if self.tip else 0
+                self.db.query("DELETE FROM waiting WHERE sequence <= ? OR sequence >= ?", tip, min(frames))
+                self.db.insert("waiting", list(frames.items()))
 
-    def waiting(self) -> Mapping[int, Callable[[], list[Record]]]:
-        sql, tip = "SELECT * FROM waiting WHERE sequence > ? ORDER BY sequence", self.tip.sequence if self.tip else 0
-        rows = [] if self.db.outdated else self.db.query(sql, tip)
-        return {sequence: functools.partial(records_in, data, sequence) for sequence, data in rows}
+    def waiting(self) -> Mapping[int, bytes]:
+        return {} if self.db.outdated else dict(self.db.query("SELECT * FROM waiting"))
 
     def check_next(self, ledger: Open) -> None:
         check_chain(self.tip, ledger.sequence, ledger.previous_hash)

@@ -10,6 +10,7 @@ import trio.testing
 from msgspec.structs import replace
 
 from headerlast.consumers import Consumer, Cursor, Summary, consume, read
+from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator.chain import Chain, Signers
 from headerlast.stream import (
@@ -30,7 +31,7 @@ from tests.support.building import NETWORK, T0, Bytes, emulated, encode, run_con
 from tests.support.entry_points import RESUMING, by_arrow, by_export, by_ingest, by_read
 from tests.support.fake_rpc import FakeRpc
 from tests.support.lakes import lcms_of, write_lake
-from tests.support.processes import cli, json_lines, started
+from tests.support.processes import cli, json_lines, started, wait_until
 from tests.support.stores import contents, status
 
 CHAIN = emulated(10, signed=True)
@@ -242,22 +243,61 @@ def test_a_forged_ledger_that_waited_is_left_out():
     assert status("store.db").last_hash == true[3][-1].header.hash
 
 
+@pytest.mark.parametrize("entry", RESUMING)
+@pytest.mark.parametrize("signers", [1, 3])
+def test_whatever_keeps_its_place_also_keeps_what_waited(entry, signers):
+    cursor, taken = Cursor("restarted"), []
+    for ledgers in (CHAIN[:4], CHAIN[4:5], CHAIN[5:6], CHAIN[6:]):
+        taken += entry(once(ledgers), cursor=cursor, signers=signers, **TRUST)
+    whole = list(range(2, 12 - signers))
+    assert (sorted(set(taken)) if entry in (by_ingest, by_export) else taken) == whole
+
+
+def test_a_token_has_nowhere_to_keep_them_so_they_are_filled_in():
+    *_, last = read(once(CHAIN[:3]), **TRUST)
+    with pytest.raises(GapError, match="ledger 4 is missing"):
+        by_read(once(CHAIN[3:]), after=last.token, **TRUST)
+    assert by_read(open_source(once(CHAIN[3:]), fill_from=source()), after=last.token, **TRUST) == list(range(4, 11))
+
+
+def test_a_damaged_ledger_that_waited_is_a_gap():
+    by_read(once(CHAIN[:3]), cursor=(cursor := Cursor("damaged")), **TRUST)
+    cursor.keep_waiting({4: cursor.waiting()[4][:-9]})
+    by_export(once(CHAIN[:3]), **TRUST)
+    (kept := Path("tables/_headerlast/ledgers.waiting")).write_bytes(kept.read_bytes()[:-9])
+    for entry in (by_read, by_export):
+        with pytest.raises(GapError, match="ledger 4 is missing"):
+            entry(once(CHAIN[3:]), cursor=cursor, **TRUST)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_a_pipe_goes_on_after_a_stop_and_through_fill_from_after_a_kill(stop):
+def test_a_pipe_goes_on_after_a_stop_or_a_kill(db, stop):
+    def waiting():
+        with snapshot_as_it_is(db) as store:
+            return [sequence for (sequence,) in store.query("SELECT sequence FROM waiting")]
+
     os.mkfifo("pipe")
-    flags = "--trust", "validators.toml", "--json"
+    flags = "--db", db, "--trust", "validators.toml", "--json"
     with started("ingest", "pipe", *flags) as process, open("pipe", "wb", buffering=0) as pipe:
-        pipe.write(encode(CHAIN[:2]))
-        assert json_lines(process.stdout.readline().decode())[0]["ledger"] == 2
+        pipe.write(encode(CHAIN[:1]))
+        for sequence in (3, 4):
+            pipe.write(encode([CHAIN[sequence - 2]]))
+            assert json_lines(process.stdout.readline().decode())[0]["ledger"] == sequence - 1
+            wait_until(lambda sequence=sequence: waiting() == [sequence])
         process.send_signal(stop)
-        assert process.wait(60) == -9 * (stop == signal.SIGKILL) and status("headerlast.db").last_ledger == 2
-    if stop == signal.SIGKILL:
-        with pytest.raises(GapError, match="ledger 3 is missing"):
-            run_ingest(source(CHAIN[2:]), "headerlast.db", **TRUST)
-        Path("all").write_bytes(encode(CHAIN))
-        flags += "--fill-from", "all"
-    done = cli("ingest", "-", *flags, stdin=encode(CHAIN[2:]))
-    assert [line["ledger"] for line in json_lines(done.stdout)] == list(range(3, 11))
+        assert process.wait(60) == -9 * (stop == signal.SIGKILL) and status(db).last_ledger == 3
+    done = cli("ingest", "-", "--standby", *flags, stdin=encode(CHAIN[3:]))
+    assert [line["ledger"] for line in json_lines(done.stdout)] == list(range(4, 11))
+
+
+def test_a_cursor_has_what_waits_before_its_run_ends():
+    class Pausing(Source):
+        async def produce(self, request, send):
+            await source(CHAIN[:3]).produce(request, send)
+            await trio.to_thread.run_sync(wait_until, lambda: 4 in cursor.waiting())
+
+    cursor = Cursor("paused")
+    assert by_read(Pausing(), cursor=cursor, **TRUST) == [2, 3]
 
 
 @pytest.mark.slow

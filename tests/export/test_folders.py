@@ -15,6 +15,7 @@ from obstore.store import S3Store
 from headerlast.cli.commands import reading as command
 from headerlast.consumers.export import folder
 from headerlast.consumers.export.storage import Bucket, Local
+from headerlast.producers import Emulator
 from headerlast.stream import DataError, GapError, HeaderlastError, UnavailableError, UsageError
 from tests.support.building import address, emulated, encode
 from tests.support.exports import export, files, query, ranges, rows, saved
@@ -184,6 +185,15 @@ def test_a_bucket_gets_the_same_files_as_a_folder(bucket, small_files):
         export("ledgers", saved([CHAIN[0], CHAIN[5]]), "-o", f"{one}&anonymous=true")
     export("ledgers", saved(CHAIN), "-o", one)
     assert query(f"SELECT count(*) FROM '{download()}/one.csv'") == [(30,)] and not list(Path("got").rglob("*.partial"))
+
+
+@pytest.mark.slow
+def test_a_bucket_keeps_the_ledger_of_a_pipe_that_nothing_vouches_for_yet(bucket):
+    (url, download), chain = bucket, emulated(9, signed=True)
+    Path("validators.toml").write_text(Emulator().validators())
+    for tables, first in (("ledgers,events", 0), ("events,ledgers", 3), ("events,ledgers", 6)):
+        cli("export", tables, "-", "-o", url, "--trust", "validators.toml", stdin=encode(chain[first : first + 3]))
+    assert ranges(f"{download()}/ledgers") == [(2, 3), (4, 6), (7, 9)]
 
 
 @pytest.mark.slow
