@@ -38,6 +38,10 @@ class Readers(ABC):
             while True:
                 self._idle.pop().close()
 
+    def check_open(self) -> None:
+        if self._closed:
+            raise UsageError("the store is closed")
+
     def migrate(self, review: Review | None = None) -> None:
         """Make an older store readable, unless `review` raises. The first snapshot does so too, with no review."""
         if self._outdated:
@@ -74,8 +78,7 @@ class Readers(ABC):
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Database]:
-        if self._closed:
-            raise UsageError("the store is closed")
+        self.check_open()
         while (db := self._lend()).outdated:
             db.close()
             self._outdated = True

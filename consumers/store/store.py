@@ -85,6 +85,7 @@ class Store(ArchiveQueries, MeterQueries):
 
         An older store keeps its format.
         """
+        self._readers.check_open()
         with as_migrated(self._readers.location) as db:
             return problems_of(db, State.load(db))
 

@@ -7,7 +7,7 @@ import pytest
 from headerlast.consumers import Store, read
 from headerlast.consumers.store import source as archive_source
 from headerlast.producers import Emulator
-from headerlast.stream import DataError, RefusedError
+from headerlast.stream import DataError, RefusedError, UsageError
 from headerlast.stream.errors import GapError
 from tests.support.archives import FORMAT_1, eventful, execute, format_1_store, shrink
 from tests.support.building import T0, Bytes, emulated, encode, run_ingest
@@ -130,6 +130,15 @@ def test_a_store_without_ledgers_or_with_damage_says_so():
     with pytest.raises(DataError, match="damaged.db: the archive of ledger 4 is damaged"):
         run_ingest(source_of("damaged.db"), "copy.db")
     assert contents("copy.db")["status"].last_ledger == 3
+
+
+def test_a_closed_store_gives_nothing_but_its_source():
+    run_ingest(Emulator(ledgers=2), "store.db")
+    (store := Store("store.db")).close()
+    assert sequences(store.source()) == [2, 3]
+    for call in (store.status, store.check):
+        with pytest.raises(UsageError, match="the store is closed"):
+            call()
 
 
 @pytest.mark.slow
