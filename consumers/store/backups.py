@@ -110,16 +110,10 @@ def _other_file(target: Location, source: Location) -> str:
 
 
 def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
-    with contextlib.suppress(DataError, ForeignError):
-        try:
-            with snapshot_as_it_is(db) as old:
-                if not state_of(old).tip:
-                    return
-        except NoStoreError:
-            return
     with snapshot_as_it_is(file) as new:
-        lost = _lost(db, new, state_of(new))
-    outcome = f"overwriting it drops {lost}" if lost else "overwriting it drops no ledger"
+        if (lost := _lost(db, new, state_of(new))) is None:
+            return
+    outcome = f"overwriting it drops {lost or 'no ledger'}"
     if not replace:
         raise UsageError(f"there is a store already, and {outcome}", hint="To overwrite it, pass `replace=True`.")
     if lost:
@@ -127,7 +121,7 @@ def _refuse_to_overwrite(db: Location, file: Location, replace: bool) -> None:
 
 
 def _lost(location: Location, new_db: Database, new: State) -> str | None:
-    """In words, what the store at a location has and the new one has not."""
+    """In words, what the store at a location has and the new one has not. None if it has no ledger at all."""
     try:
         with snapshot_as_it_is(location) as old_db:
             return _lost_ledgers(old_db, state_of(old_db), new_db, new)
@@ -151,7 +145,7 @@ def _lost_ledgers(old_db: Database, old: State, new_db: Database, new: State) ->
     ranges = (first, min(last, new.first_ledger - 1)), (max(first, new.tip.sequence + 1), last)
     if lost := " and ".join(f"ledgers {start} to {end}" for start, end in ranges if start <= end):
         return lost
-    return None if old.identity == new.identity else "the meters and totals of a store that was begun separately"
+    return "" if old.identity == new.identity else "the meters and totals of a store that was begun separately"
 
 
 @contextlib.contextmanager

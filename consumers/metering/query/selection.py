@@ -131,8 +131,7 @@ class Selection:
             if not meters:
                 _check_spelling([device])
                 listing = any(seen.meter.devices for seen in self.seen.values())
-                why = "is not in its list of devices" if listing else "is not an address, as all its devices are"
-                raise UsageError(f"the meter {self._names} could never have the device {device!r}: that {why}")
+                raise self._never_has(device, listing=listing)
             if not any(map(self._has_contract, meters)):
                 raise UsageError(f"{self._contract} is not one of the contracts of the meter {self._names}")
             yield from (self._name(meter, device) for meter in meters & {one.meter for one in found} or meters)
@@ -142,7 +141,11 @@ class Selection:
         _check_spelling(self.devices)
         if not any(seen.meter.takes_names for seen in self.seen.values()):
             for device in filterfalse(is_address, self.devices):
-                raise UsageError(f"the meter {self._names} could never have the device {device!r}: it is no address")
+                raise self._never_has(device)
+
+    def _never_has(self, device: str, *, listing: bool = False) -> UsageError:
+        why = "is not in its list of devices" if listing else "is not an address, as all its devices are"
+        return UsageError(f"the meter {self._names} could never have the device {device!r}: that {why}")
 
     def _never_heard(self) -> Iterator[_Name]:
         for meter in filter(self._has_contract, self.seen):
