@@ -18,7 +18,7 @@ from headerlast.consumers.pipeline.cluster import Job
 from headerlast.consumers.pipeline.engine import Engine
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
-from headerlast.consumers.store.retentions import Retentions
+from headerlast.consumers.store.settings import Settings
 from headerlast.consumers.store.sink import StoreSink
 from headerlast.consumers.store.writer import Writer
 from headerlast.producers import Emulator, open_source
@@ -51,7 +51,7 @@ def rates(lake: Path, ledgers: range) -> tuple[float, float, float]:
     """Ledgers a second for a worker alone and for the writer alone, and the KB that pass between them for each."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Writer(f"{folder}/bench.db", [Meter("transfers")], Retentions(archive=False))) as writer,
+        contextlib.closing(Writer(f"{folder}/bench.db", [Meter("transfers")], Settings(archive=False))) as writer,
     ):
         summary = Summary()
         sink = StoreSink(writer, None, summary, lambda _: None)

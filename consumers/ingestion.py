@@ -12,7 +12,7 @@ from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.pipeline.run import Run, RunOptions
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.pipeline.trust import names_hash
-from headerlast.consumers.store.retentions import Retentions
+from headerlast.consumers.store.settings import Settings
 from headerlast.consumers.store.sink import StoreSink, stand_by
 from headerlast.consumers.store.writer import Committed, Writer
 from headerlast.consumers.summary import Summary
@@ -49,12 +49,12 @@ async def ingest(
     """
     require_trio("ingest")
     vouched = None if names_hash(trust := options.get("trust")) else trust is not None
-    retentions = Retentions.of(
+    settings = Settings.of(
         raw=raw_retention, hourly=hourly_retention, ledgers=ledger_retention, archive=archive, vouched=vouched, yes=yes
     )
     run, adapters = Run(source, options), [Adapter(one, options.get("after")) for one in consumers]
     definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]
-    open_writer = functools.partial(Writer, db, definitions, retentions)
+    open_writer = functools.partial(Writer, db, definitions, settings)
     opened: list[Writer] = []
 
     async def take_lock() -> None:

@@ -17,7 +17,7 @@ from headerlast.consumers import Committed, Meter, Summary, load_meters
 from headerlast.consumers import ingest as ingest_source
 from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.consumers.store.migration.steps import state_of
-from headerlast.consumers.store.retentions import parse_retention
+from headerlast.consumers.store.settings import parse_retention
 from headerlast.stream import Source, UnavailableError
 from headerlast.stream.errors import require_extra
 from headerlast.stream.transport import Endpoint

@@ -17,10 +17,10 @@ def parse_retention(value: int | str) -> int:
     return seconds
 
 
-class Retentions(Struct, frozen=True, kw_only=True):
-    """They are in seconds, and None leaves one as the store has it. `yes` consents to what they delete.
+class Settings(Struct, frozen=True, kw_only=True):
+    """None leaves one as the store has it, and retentions are in seconds. `yes` consents to what they lose.
 
-    `in_minutes` are those that were typed in minutes, and `vouched` is whether validators must vouch for each ledger.
+    `in_minutes` are the retentions that were typed so. `vouched` is whether validators must vouch for each ledger.
     """
 
     raw: int | None = None
@@ -32,7 +32,7 @@ class Retentions(Struct, frozen=True, kw_only=True):
     in_minutes: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, *, archive: bool | None, vouched: bool | None, yes: bool, **given: int | str | None) -> "Retentions":
+    def of(cls, *, archive: bool | None, vouched: bool | None, yes: bool, **given: int | str | None) -> "Settings":
         seconds = {name: parse_retention(value) for name, value in given.items() if value is not None}
         in_minutes = frozenset(seconds[name] for name in seconds if "m" in str(given[name]))
         return cls(archive=archive, vouched=vouched, yes=yes, in_minutes=in_minutes, **seconds)

@@ -21,7 +21,7 @@ from headerlast.consumers.metering.registry import change_meters, with_meters
 from headerlast.consumers.metering.rollup.part import Rollup
 from headerlast.consumers.store.migration.steps import migrate, preview
 from headerlast.consumers.store.opening import lock
-from headerlast.consumers.store.retentions import Retentions
+from headerlast.consumers.store.settings import Settings
 from headerlast.stream.errors import DataError
 from headerlast.stream.ledger.chain import check_chain
 from headerlast.stream.tables.ledger import Ledger
@@ -53,21 +53,21 @@ class Committed(Struct, frozen=True):
 class Writer:
     """Holds the store's lock until it is closed.
 
-    The retentions and any new meters are saved with the first ledger, so a run on the wrong store changes nothing.
+    The settings and any new meters are saved with the first ledger, so a run on the wrong store changes nothing.
     For the same reason an older store stays as it is until `migrate` is called, and takes no ledger before that.
     """
 
-    def __init__(self, location: Location, meters: Sequence[Meter], retentions: Retentions) -> None:
+    def __init__(self, location: Location, meters: Sequence[Meter], settings: Settings) -> None:
         self.db = lock(location)
-        self._retentions = retentions
+        self._settings = settings
         self._unflushed = self._pending = self._prepared = False
         self._unsaved = True
         self._until = 0
         try:
             with preview(self.db):
                 stored = State.load(self.db)
-                self.meters = with_meters(self.db, stored, meters, retentions.yes)
-            retentions.review(stored)
+                self.meters = with_meters(self.db, stored, meters, settings.yes)
+            settings.review(stored)
             self._reload()
         except BaseException:
             self.close()
@@ -81,7 +81,7 @@ class Writer:
         with preview(self.db):
             self._stored = stored_text(self.db)
             self.state = state = State.parse(self.db, self._stored)
-            self._retentions.apply(state)
+            self._settings.apply(state)
             self.tip = state.tip.header if state.tip else None
             self._rollup = Rollup(self.db, state, self.meters)
             self._parts: list[Part[Any]] = [self._rollup, Archive(self.db, state, self._until)]
@@ -89,7 +89,7 @@ class Writer:
 
     def migrate(self) -> None:
         if self.db.outdated:
-            migrate(self.db, yes=self._retentions.yes)
+            migrate(self.db, yes=self._settings.yes)
             self._reload()
 
     def rules(self) -> object:
