@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from headerlast.cli.options import end, start, together, trusting
-from headerlast.consumers.pipeline.vouching import vouched
+from headerlast.consumers.pipeline.vouching import Vouched
 from headerlast.producers import open_source
 from headerlast.producers.sources import assign_headers
 from headerlast.stream.errors import UsageError
@@ -51,8 +51,11 @@ def _opening(command: Callable[..., None]) -> Callable[..., None]:
 def _vouching(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(source: Source, trust: str | None, signers: int | None, **flags: Any) -> None:
-        bounds = {name: flags[name] for name in ("network", "start", "end")}
-        command(source=vouched(source, trust=trust, signers=signers, **bounds), **flags)
+        if (trust, signers) != (None, None):
+            bounds = {name: flags[name] for name in ("network", "start", "end")}
+            source = Vouched(source, trust=trust, signers=signers, **bounds)
+            flags |= {"start": None, "end": None}
+        command(source=source, **flags)
 
     return run
 

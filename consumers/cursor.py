@@ -80,12 +80,11 @@ class Cursor:
 
     def move_past(self, network: str, header: Header) -> None:
         self._query("REPLACE INTO cursors VALUES (?, ?, ?)", network, header.xdr)
+        self._query("DELETE FROM waiting WHERE name = ? AND ledger <= ?", header.sequence)
 
     def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
-        spent = self.name, self.ledger, min(frames)
-        with self._failures(), self._db:
-            self._db.execute("DELETE FROM waiting WHERE name = ? AND (ledger <= ? OR ledger >= ?)", spent)
-            self._db.executemany("INSERT INTO waiting VALUES (?, ?, ?)", [(self.name, *one) for one in frames.items()])
+        for sequence, frame in frames.items():
+            self._query("REPLACE INTO waiting VALUES (?, ?, ?)", sequence, frame)
 
     def waiting(self) -> Mapping[int, bytes]:
         with self._failures():

@@ -54,7 +54,20 @@ async def ingest(
     )
     run, adapters = Run(source, options), [Adapter(one, options.get("after")) for one in consumers]
     definitions = [Meter.built_in(meter) if isinstance(meter, str) else meter for meter in meters]
-    open_writer = functools.partial(Writer, db, definitions, settings)
+    await fill_store(run, db, settings, definitions, adapters, on_commit, standby)
+    return run.summary
+
+
+async def fill_store(
+    run: Run,
+    db: Location,
+    settings: Settings,
+    meters: Sequence[Meter] = (),
+    adapters: Sequence[Adapter] = (),
+    on_commit: Callable[[Committed], object] | None = None,
+    standby: bool = False,
+) -> None:
+    open_writer = functools.partial(Writer, db, meters, settings)
     opened: list[Writer] = []
 
     async def take_lock() -> None:
@@ -64,7 +77,7 @@ async def ingest(
         with contextlib.closing(Threads(1)) as thread:
             await thread.drive(take_lock())
             reopen, report = open_writer if is_postgres(db) else None, on_commit or (lambda _: None)
-            store = StoreSink(opened[0], reopen, run.summary, report, verified=options.get("verify", True))
+            store = StoreSink(opened[0], reopen, run.summary, report, verified=run.verify)
             with contextlib.closing(store):
                 _warn(store.writer, run.request.start)
                 await run.into([store, *adapters])
@@ -73,7 +86,6 @@ async def ingest(
                     await thread.drive(store.fold())
 
     await uninterrupted(work)
-    return run.summary
 
 
 def _warn(writer: Writer, start: Bound | None) -> None:

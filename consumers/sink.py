@@ -14,7 +14,7 @@ from headerlast.stream.errors import UsageError
 from headerlast.stream.ledger.chain import Position
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import TxBatch
-from headerlast.stream.wire.records import Open, Trailer
+from headerlast.stream.wire.records import Network, Open, Record, Trailer
 
 _Extract = TypeVar("_Extract")
 
@@ -31,6 +31,10 @@ class Buffered(Struct, Generic[_Extract]):
     trailers: list[Trailer] = []
     ledger: Ledger | None = None
     size: int = 0
+
+    def records(self) -> list[Record]:
+        assert self.ledger
+        return [self.opened, *(batch.columns.run for batch in self.batches), *self.trailers, self.ledger.close]
 
 
 class Sink:
@@ -67,6 +71,8 @@ class Sink:
     def extract(self, batch: TxBatch) -> Any:
         """On any worker thread, and in any order. `add` gets the result."""
 
+    async def announce(self, network: Network) -> None: ...
+
     async def open(self, ledger: Open) -> None: ...
 
     async def add(self, extract: Any) -> None: ...
@@ -87,7 +93,7 @@ class Sink:
         """Make the committed ledgers durable."""
 
     async def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
-        """Keep these ledgers for the next run, by sequence, in place of any from their first on. See `waiting.py`.
+        """Keep these ledgers for the next run, by sequence. See `stream/wire/waiting.py`.
 
         This comes when input pauses, unless the sink `lags`, and when the run ends.
         """

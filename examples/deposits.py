@@ -1,11 +1,11 @@
 """Credits what some accounts receive to a SQLite database of your own, with memos, exactly once.
 
-    python examples/deposits.py [--network NAME] [--trust FILE] SOURCE DATABASE ACCOUNT...
+    python examples/deposits.py [--network NAME] [--trust FILE] [--fill-from SOURCE] SOURCE DATABASE ACCOUNT...
 
 A ledger's deposits and its token are written in one transaction. So however the program ends, the next run goes on
 after the last ledger that the database holds, and no deposit is lost or counted twice. On pubnet and testnet, a ledger
 counts only once a validator has vouched for it, so the source can't invent a deposit. For any other network, list its
-validators with --trust.
+validators with --trust. A pipe sends nothing twice, so after a restart it needs --fill-from.
 """
 
 import argparse
@@ -22,6 +22,7 @@ PUBNET, TESTNET = stellar_sdk.Network.PUBLIC_NETWORK_PASSPHRASE, stellar_sdk.Net
 parser = argparse.ArgumentParser()
 parser.add_argument("--network", help="pubnet by default, or for files on this machine their own")
 parser.add_argument("--trust", metavar="FILE", help="the validators, as core's configuration lists them")
+parser.add_argument("--fill-from", metavar="SOURCE", help="where to get the ledgers that the source lacks")
 parser.add_argument("source")
 parser.add_argument("database")
 parser.add_argument("accounts", nargs="+")
@@ -49,7 +50,8 @@ watched = set(arguments.accounts)
 (name,) = db.execute("SELECT name FROM first_run").fetchone()
 cursor = None if token else Cursor(name, f"{arguments.database}.start")
 
-for ledger in read(open_source(arguments.source), after=token, cursor=cursor, network=network, trust=trust):
+source = open_source(arguments.source, fill_from=arguments.fill_from or ())
+for ledger in read(source, after=token, cursor=cursor, network=network, trust=trust):
     with db:
         for deposit in ledger.deposits(watched):
             # SQLite's integers are too small for ids and amounts.

@@ -50,6 +50,8 @@ class Filled(Wrapper):
     def _skips(self, request: Request, opened: Open) -> bool:
         """Whether ledgers that the reader wants may lie before this one."""
         wanted = request.first()
+        waited = request.waiting.between(request.after, opened) if request.waiting else []
+        opened = next((record for record in waited if isinstance(record, Open)), opened)
         if opened.sequence <= (request.after.sequence + 1 if request.after else FIRST_LEDGER):
             return False
         if isinstance(wanted, datetime):  # a source that can seek begins at the right ledger, if it has that

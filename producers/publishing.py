@@ -66,9 +66,10 @@ async def publish(
     if (tls_client_ca or tls_cert) and not target.startswith("tls://"):
         raise UsageError(f"`{'tls_client_ca' if tls_client_ca else 'tls_cert'}=` guards only a tls:// target")
     if (trust, signers) != (None, None):
-        from headerlast.consumers.pipeline.vouching import vouched  # the checks are the consumers' own
+        from headerlast.consumers.pipeline.vouching import Vouched  # the checks are the consumers' own
 
-        source = vouched(source, network=network, start=start, end=end, trust=trust, signers=signers)
+        source = Vouched(source, network=network, start=start, end=end, trust=trust, signers=signers)
+        request = Request(network=request.network)
     if target.startswith(("tcp://", "tls://", "unix://")):
         endpoint = Endpoint.parse(target, tls=True)
         tls = server_context(tls_client_ca, tls_cert, tls_key) if endpoint.tls else None

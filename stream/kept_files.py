@@ -1,7 +1,9 @@
 """Knows stores, backups and files of cursors when it sees them, so that no output replaces one, or its source."""
 
 import os
+from collections.abc import Sequence
 from enum import Enum
+from pathlib import Path
 
 from headerlast.stream.errors import UnavailableError, UsageError
 from headerlast.stream.source import Source, Wrapper
@@ -62,10 +64,10 @@ def refuse_to_replace(output: str | os.PathLike[str], *, is_database: bool = Fal
             )
 
 
-def refuse_if_read(source: Source, output: str) -> None:
+def refuse_if_read(source: Source, output: str, also: Sequence[Path] = ()) -> None:
     """A source of files or folders has them as its `paths`, and one that joins others has those as its `sources`."""
     for part in getattr(source, "sources", [source.source] if isinstance(source, Wrapper) else []):
         refuse_if_read(part, output)
-    for path in getattr(source, "paths", ()) if os.path.isfile(target := real_path(output)) else ():
+    for path in (*getattr(source, "paths", ()), *also) if os.path.isfile(target := real_path(output)) else ():
         if any(file.exists() and file.samefile(target) for file in (path.rglob("*") if path.is_dir() else [path])):
             raise UsageError(f"{output} is also a source, and writing to it would destroy it")

@@ -11,6 +11,7 @@ from headerlast.stream.errors import UsageError
 from headerlast.stream.networks import passphrase_of
 from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Record
+from headerlast.stream.wire.waiting import Waiting
 
 # Ledger 1 has no meta.
 FIRST_LEDGER = 2
@@ -35,7 +36,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
     `start` and `end` include the ledgers that they number. As instants they mean the ledgers that closed at
     or after `start` and before `end`. `after` is the last ledger that the reader already has. With
-    neither a start nor that, a source may begin where it likes, but no later than `latest_start`.
+    neither a start nor that, a source may begin where it likes, but no later than `latest_start`. The reader has
+    the `waiting` ledgers too, but takes them only where the source goes on right behind them.
     """
 
     network: str | None = None
@@ -43,6 +45,7 @@ class Request(Struct, frozen=True, kw_only=True):
     end: Bound | None = None
     after: Tip | None = None
     latest_start: int | None = None
+    waiting: Waiting | None = None
 
     @classmethod
     def of(cls, network: str | None, start: Bound | None, end: Bound | None) -> "Request":

@@ -8,7 +8,7 @@ import pytest
 
 from headerlast.consumers import read
 from headerlast.producers import Emulator
-from tests.support.building import emulated, encode
+from tests.support.building import emulated, encode, split
 from tests.support.processes import listening
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -79,10 +79,12 @@ def test_latency_takes_a_source(ledgers):
 def test_deposits_are_credited_only_from_ledgers_that_the_listed_validators_vouch_for():
     emulator = Emulator(ledgers=12, signed=True)
     Path("validators.toml").write_text(emulator.validators())
-    Path("chain").write_bytes(encode([list(emulator.records())[1:]]))
+    chain = split(emulator.records())
+    for name, ledgers in (("early", chain[:5]), ("late", chain[5:])):
+        Path(name).write_bytes(encode(ledgers))
     paid = [one for ledger in read(emulator) for one in ledger.transfers(kinds="transfer") if ledger.sequence < 13]
-    assert (
-        example("deposits.py", "--trust", "validators.toml", "chain", "mine.db", paid[0].recipient)[-1] == "ledger 12"
-    )
+    flags = "deposits.py", "--trust", "validators.toml"
+    assert example(*flags, "early", "mine.db", paid[0].recipient)[-1] == "ledger 5"
+    assert example(*flags, "--fill-from", "early", "late", "mine.db", paid[0].recipient)[-1] == "ledger 12"
     with contextlib.closing(sqlite3.connect("mine.db")) as db:
         assert db.execute("SELECT id, amount FROM deposits").fetchall() == [(one.id, str(one.amount)) for one in paid]

@@ -130,7 +130,7 @@ def _send(source: Source, target: str, **flags: Any) -> bool:
         flags |= {name: typed(name) for name in ("tls_cert", "tls_key")}
     # In a pipeline the command that reads from us has the terminal, and a server has no end to count towards.
     quiet = target == "-" or "://" in target
-    beside = [] if quiet else [progress(lambda: (counted.count, counted.latest), source, flags["end"])]
+    beside = [] if quiet else [progress(lambda: (counted.count, counted.latest), source, typed("end"))]
     return run(functools.partial(publish, counted, target, **flags), *beside)
 
 

@@ -82,7 +82,7 @@ async def export(
         if len(chosen) > 1 or run.scheduler:
             what = "`scheduler=` needs" if run.scheduler else "several tables need"
             raise UsageError(f"{what} a folder", hint="End the output's name with /.")
-        refuse_if_read(source, output)
+        refuse_if_read(source, output, run.paths)
         await uninterrupted(functools.partial(_export_file, run, chosen[0], wanted, output, form))
     else:
         require_extra("arrow", "pyarrow.parquet")

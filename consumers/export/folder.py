@@ -35,7 +35,7 @@ from headerlast.consumers.sink import Remote, Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import DataError, HeaderlastError, UsageError
 from headerlast.stream.ledger.chain import Position, check_network, other_chain
-from headerlast.stream.limits import MAX_HELD_BYTES, MIB
+from headerlast.stream.limits import MIB
 from headerlast.stream.tables.catalog import TABLES
 from headerlast.stream.tables.cells import Form
 from headerlast.stream.tables.filters import RowFilter
@@ -50,7 +50,7 @@ _NAME = re.compile(r"([0-9]{10})-([0-9]{10})\.parquet")
 _FORMAT = 2
 # A table keeps the columns that it was begun with, so that its files read as one. Format 1 had only this many of them.
 _COLUMNS_OF_FORMAT_1 = {"changes": 13, "events": 11, "transfers": 15}
-_MAX_ORIGIN_BYTES = 64 * MIB
+_MAX_ORIGIN_BYTES, _MAX_WAITING_BYTES = 64 * MIB, 1024 * MIB
 _AGE_CHECK_SECONDS = 0.5
 
 
@@ -111,6 +111,16 @@ class Folder:
                 except msgspec.DecodeError as error:
                     raise DataError(f"{self.storage.name}/{OWN}/{name} is damaged: {error}") from None
         return found
+
+    def waiting(self) -> dict[int, bytes]:
+        """A run keeps these under its first table, and any table may need them. A damaged file only leaves a gap."""
+        frames: dict[int, bytes] = {}
+        with self.storage.failures():
+            for name in filter(re.compile(r"[a-z_]+\.waiting").fullmatch, self.storage.names(OWN)):
+                with contextlib.suppress(msgspec.DecodeError):
+                    content = self.storage.tail(f"{OWN}/{name}", _MAX_WAITING_BYTES)
+                    frames |= msgspec.msgpack.decode(content, type=dict[int, bytes])
+        return frames
 
     def begin(self, table: str, network: str, sequence: int, first_hash: str = "") -> None:
         """Note a table's first ledger. Where another table began at the same one, the two must be of one chain."""
@@ -258,6 +268,7 @@ class _TableSink(Sink):
         self._format = origin.format if origin and at.tip else _FORMAT
         self.drafter = _Drafter(folder, _table_in(table, self._format), self._publish)
         self._begun = at.tip is not None
+        self.waited: Mapping[int, bytes] = {}
         self._shipped: list[_Draft] | None = None  # None unless a worker has written the pending ledger
 
     def position(self) -> Position:
@@ -271,11 +282,7 @@ class _TableSink(Sink):
         self._folder.write_own(self._name, "waiting", msgspec.msgpack.encode(frames))
 
     def waiting(self) -> Mapping[int, bytes]:
-        storage, name = self._folder.storage, f"{self._name}.waiting"
-        with storage.failures(), contextlib.suppress(msgspec.DecodeError):
-            if name in storage.names(OWN):
-                return msgspec.msgpack.decode(storage.tail(f"{OWN}/{name}", 2 * MAX_HELD_BYTES), type=dict[int, bytes])
-        return {}
+        return self.waited
 
     def remote(self, until: int) -> Callable[[], Remote]:
         return functools.partial(
@@ -314,7 +321,9 @@ def _resume(folder: Folder, tables: Sequence[Table], run: Run) -> list[_TableSin
         run.request = replace(run.request, network=origin.network)
         if run.request.start is None and not any(at.tip for at in positions):
             run.request = replace(run.request, start=min(at.first_ledger or 0 for at in positions))
-    return [_TableSink(folder, table, at, origins.get(table.name), run.summary) for table, at in zip(tables, positions)]
+    sinks = [_TableSink(folder, one, at, origins.get(one.name), run.summary) for one, at in zip(tables, positions)]
+    sinks[0].waited = folder.waiting()
+    return sinks
 
 
 async def export_folder(run: Run, folder: Folder, tables: Sequence[Table], file_age: float) -> None:

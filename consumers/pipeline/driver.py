@@ -54,6 +54,7 @@ async def take_in(source: Source, request: Request, engine: Engine, threads: Thr
                 engine.closes_read += 1
             elif isinstance(record, Network):
                 engine.network = record.passphrase
+                queue.add(record, 0)
             elif isinstance(record, Open):
                 ledger, position, before = record, 0, 0
                 queue.add(record, 0)

@@ -19,7 +19,6 @@ from typing import Any
 from msgspec import Struct
 
 from headerlast.consumers.pipeline.resuming import Resumption
-from headerlast.consumers.pipeline.waiting import packed
 from headerlast.consumers.sink import Buffered, Sink
 from headerlast.consumers.summary import Summary, count_ledger
 from headerlast.stream.ledger.chain import check_chain
@@ -27,7 +26,8 @@ from headerlast.stream.ledger.selection import Repeat
 from headerlast.stream.ledger.verifier import Begin, Verifier, at_once
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import TxBatch
-from headerlast.stream.wire.records import Close, Goodbye, Open, Trailer, TxRun, TxSet, size_of
+from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Trailer, TxRun, TxSet, size_of
+from headerlast.stream.wire.waiting import frame_of
 
 # While catching up, ledgers share a flush for this long.
 _FLUSH_SECONDS = 1
@@ -49,7 +49,7 @@ class Work(Struct, frozen=True):
 
 
 # A buffered ledger as a step is one that a cluster's worker has verified.
-Step = Buffered[Extract] | Open | Work | Trailer | TimedClose | Goodbye | Repeat
+Step = Buffered[Extract] | Network | Open | Work | Trailer | TimedClose | Goodbye | Repeat
 
 
 class Gate:
@@ -114,6 +114,9 @@ class Engine:
                 step.ledger.received = time.monotonic()
                 self._follow_on(step.opened)
                 await self._deliver(step, told=False)
+            elif isinstance(step, Network):
+                for sink in self._sinks:
+                    await sink.announce(step)
             elif isinstance(step, Goodbye):
                 await self._abort()
             elif isinstance(step, Repeat):
@@ -149,7 +152,7 @@ class Engine:
     async def _keep_waiting(self) -> None:
         if self._gate and self._keeper:
             new = (held for held in self._gate.waiting() if held.opened.sequence > self._last_kept)
-            if frames := {held.opened.sequence: packed(held) for held in new}:
+            if frames := {held.opened.sequence: frame_of(held.records()) for held in new}:
                 await self._keeper.keep_waiting(frames)
                 self._last_kept = max(frames)
 

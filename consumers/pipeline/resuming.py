@@ -17,6 +17,7 @@ from headerlast.stream.ledger.chain import Position, check_chain, check_network,
 from headerlast.stream.source import Request
 from headerlast.stream.wire.header import Tip
 from headerlast.stream.wire.records import Open
+from headerlast.stream.wire.waiting import Waiting
 
 
 class Resumption:
@@ -30,7 +31,8 @@ class Resumption:
         self, sinks: Sequence[Sink], request: Request, token: Position | None = None, *, live: bool = False
     ) -> None:
         self.sinks = sinks
-        self.waiting = {sequence: frame for sink in sinks for sequence, frame in sink.waiting().items()}
+        if frames := {sequence: frame for sink in sinks for sequence, frame in sink.waiting().items()}:
+            request = replace(request, waiting=Waiting(frames))
         own = [sink.position() for sink in sinks]
         self.keeper = next((sink for sink, at in zip(sinks, own) if at), None)
         positions = [at if at and at.tip else token or at for at in own] or [token]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from headerlast.consumers.pipeline.engine import Engine, Step
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
 from headerlast.consumers.pipeline.trust import Trusted, names_hash, parse_trust
-from headerlast.consumers.pipeline.waiting import AfterWaiting
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
@@ -63,13 +63,15 @@ class Run:
         self.request = Request.of(options.get("network"), options.get("start"), options.get("end"))
         self.scheduler, self._workers = options.get("scheduler"), options.get("workers")
         self._token = None if (after := options.get("after")) is None else parse_token(after)
-        self._verify, trusted, signers = options.get("verify", True), options.get("trust"), options.get("signers")
+        self.verify, trusted, signers = options.get("verify", True), options.get("trust"), options.get("signers")
         self._ends = self.request.end is not None or names_hash(trusted)
         if trusted is None and signers is not None:
             raise UsageError("`signers=` goes with `trust=`")
-        if trusted is not None and not self._verify:
+        if trusted is not None and not self.verify:
             raise UsageError("`trust=` needs every check: drop `verify=False`")
         self._new_trust = None if trusted is None else parse_trust(trusted, signers, self.request, self.summary)
+        # The list of validators, which no output may replace.
+        self.paths = [] if trusted in (None, "validators") or names_hash(trusted) else [Path(str(trusted)).expanduser()]
         if self.scheduler:
             require_extra("dask", "distributed")
 
@@ -92,7 +94,7 @@ class Run:
             if not source.finite:
                 await threads.call(build_plans)
             begin = functools.partial(threads.begin, urgent=True)
-            engine = Engine(resumption, self._verify, self.summary, trust, begin)
+            engine = Engine(resumption, self.verify, self.summary, trust, begin)
             fill = functools.partial(self._fill, request, trust.tail if trust else 0, engine, threads)
             await drive(fill, engine, threads, source.stop if resumption.drains else None)
         if trust:
@@ -105,13 +107,12 @@ class Run:
         if self.scheduler:
             from headerlast.consumers.pipeline.cluster import spread
 
-            wanted = replace(request, end=engine.resumption.request.end) if tail else request
+            wanted = replace(request, end=engine.resumption.request.end if tail else request.end, waiting=None)
             if last := await spread(self.source, wanted, tail, engine, threads, queue, self.scheduler, self._workers):
                 request = replace(request, after=last)
                 if not tail and (self.source.finite or _has_all(request)):
                     return
-        waiting = engine.resumption.waiting
-        await take_in(AfterWaiting(self.source, waiting) if waiting else self.source, request, engine, threads, queue)
+        await take_in(self.source, request, engine, threads, queue)
 
 
 @functools.cache

@@ -93,7 +93,7 @@ class _TrustedHash(Trust):
             return request
         if not source.repeatable:
             raise UsageError(
-                "`trust=` with a hash reads the source twice, and a pipe or socket can't be read again",
+                "`trust=` with a hash reads the source twice, and a pipe, socket or followed file can't be read again",
                 hint='Use `trust="validators"`, or save it first: headerlast convert SOURCE -o FILE',
             )
         last, hashes = request.after, bytearray()
@@ -196,6 +196,7 @@ class _TrustedValidators(Trust):
         while self._held and self._held[0][0].opened.sequence <= vouched and self._wants(self._held[0][0]):
             released.append(self._held.popleft()[0])
             self._held_bytes -= released[-1].size + limits.HELD_LEDGER_BYTES
+        self._held.append((buffered, signer))
         if self._held_bytes > limits.MAX_HELD_BYTES and not released:
             raise untrusted(
                 self._held[0][0].opened.sequence,
@@ -203,7 +204,6 @@ class _TrustedValidators(Trust):
                 "The source may be forging them. If you know these validators, list them in a file for `trust=`. "
                 "For ledgers from before validators signed them, trust a LEDGER:HASH.",
             )
-        self._held.append((buffered, signer))
         self._held_bytes += buffered.size + limits.HELD_LEDGER_BYTES
         self._summary.unvouched += self._wants(buffered) - len(released)
         self.done = not self._wants(self._held[0][0])

@@ -11,23 +11,19 @@ from headerlast.stream.source import Request, Send, Source, Wrapper
 from headerlast.stream.tables.ledger import Ledger
 from headerlast.stream.tables.transactions import TxBatch
 from headerlast.stream.tasks import uninterrupted
-from headerlast.stream.wire.records import Network, Open, Record, Trailer, TxRun, in_chunks
+from headerlast.stream.wire.records import Network, Open, Trailer, TxRun
 
 
-def vouched(source: Source, **options: Unpack[RunOptions]) -> Source:
-    """The whole ledgers of a source that pass every check and are vouched for. With no `trust`, the source itself.
+class Vouched(Wrapper):
+    """The whole ledgers of a source that pass every check and are vouched for.
 
-    It is for one reader, whose network and range are among the options.
+    The range is among the options, since the ledgers after its end vouch for it. So its one reader asks for no other.
     """
-    trusts = options.get("trust") is not None or options.get("signers") is not None
-    return _Vouched(Run(source, options)) if trusts else source
 
-
-class _Vouched(Wrapper):
-    def __init__(self, run: Run) -> None:
-        super().__init__(run.source)
-        self._run, self._stopped = run, False
-        self.seeks = True  # only the run sees the ledgers before its start
+    def __init__(self, source: Source, **options: Unpack[RunOptions]) -> None:
+        super().__init__(source)
+        self._run, self._stopped = Run(source, options), False
+        self.paths = self._run.paths
 
     @property
     def finite(self) -> bool:  # type: ignore[override]
@@ -44,26 +40,25 @@ class _Vouched(Wrapper):
 
 
 class _Sender(Sink):
+    """Behind a gate, a sink hears only of ledgers that it is to commit."""
+
     def __init__(self, send: Send) -> None:
         self._send = send
-        self._records: list[Record] = []
+
+    async def announce(self, network: Network) -> None:
+        await in_trio(self._send([network]))
 
     def extract(self, batch: TxBatch) -> TxRun:
         return batch.columns.run
 
     async def open(self, ledger: Open) -> None:
-        self._records = [ledger]
+        await in_trio(self._send([ledger]))
 
     async def add(self, extract: TxRun) -> None:
-        self._records.append(extract)
+        await in_trio(self._send([extract]))
 
     async def trailer(self, record: Trailer) -> None:
-        self._records.append(record)
+        await in_trio(self._send([record]))
 
     async def commit(self, ledger: Ledger) -> None:
-        records, self._records = [Network(ledger.network), *self._records, ledger.close], []
-        await in_trio(self._pass_on(records))
-
-    async def _pass_on(self, records: list[Record]) -> None:
-        for chunk in in_chunks(records):
-            await self._send(chunk)
+        await in_trio(self._send([ledger.close]))

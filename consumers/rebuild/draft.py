@@ -1,6 +1,6 @@
 """Where a meter is built anew: a SQLite store of its own, in a folder that also says what is being built.
 
-It is filled by a plain `ingest`, from the given source as far as that goes and then from the store's archive. So it
+It is filled as by `ingest`, from the given source as far as that goes and then from the store's archive. So it
 resumes as any store does, and holds what a meter would hold that had been there from the start. Each of its ledgers
 chains to the one before, so once the store vouches for its last, it does for all. The store is only read meanwhile.
 """
@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import trio
 from msgspec import Struct
@@ -25,10 +24,12 @@ from headerlast.consumers.db.locations import Location, connect, is_postgres
 from headerlast.consumers.db.readers import Readers
 from headerlast.consumers.db.sqlite import writers_lock
 from headerlast.consumers.db.state import State
-from headerlast.consumers.ingestion import ingest
+from headerlast.consumers.ingestion import fill_store
 from headerlast.consumers.metering.rollup.pruning import advance_horizons
+from headerlast.consumers.pipeline.run import Run, RunOptions
 from headerlast.consumers.pipeline.trust import require_vouched
 from headerlast.consumers.rebuild.plan import RebuildPlan
+from headerlast.consumers.store.settings import Settings
 from headerlast.consumers.store.source import ArchiveSource
 from headerlast.stream.errors import DataError, GapError, RefusedError, UnavailableError, gap
 from headerlast.stream.kept_files import real_path
@@ -95,16 +96,14 @@ def open_draft(folder: Path, plan: RebuildPlan) -> Iterator[Draft]:
 
 
 class Filler(Struct):
-    """Brings a draft to the tip of the store at `location`. `options` go to `ingest`, and `trust` too for `source`."""
+    """Brings a draft to the tip of the store at `location`. The `options` are those of each run that reads."""
 
     location: Location
     store: Readers
     plan: RebuildPlan
     draft: Draft
     source: Source | None
-    scheduler: str | None
-    options: dict[str, Any]
-    trust: dict[str, Any]
+    options: RunOptions
     _passes: int = 0
     _reviewed: bool = False
 
@@ -177,21 +176,16 @@ class Filler(Struct):
 
         if not built.tip:
             await trio.to_thread.run_sync(self._prepare)
+        options = self.options | RunOptions(
+            network=stored.network, start=None if built.tip else start, end=_last(stored)
+        )
+        if source is not self.source:
+            options |= RunOptions(trust=None, signers=None)
+        if self._passes:
+            options["scheduler"] = None
+        run, settings = Run(source, options), Settings(raw=raw, hourly=max(hourly, raw), archive=False, yes=True)
         try:
-            summary = await ingest(
-                source,
-                self.draft.path,
-                raw_retention=raw,
-                hourly_retention=max(hourly, raw),
-                yes=True,
-                archive=False,
-                network=stored.network,
-                start=None if built.tip else start,
-                end=_last(stored),
-                on_commit=check_first,
-                scheduler=None if self._passes else self.scheduler,
-                **self.options | (self.trust if source is self.source else {}),
-            )
+            await fill_store(run, self.draft.path, settings, on_commit=check_first)
         except GapError as error:
             raise _with_hint(error, _GAP_HINT) from None
         except DataError as error:
@@ -200,7 +194,7 @@ class Filler(Struct):
             hint = f"If the rebuild began from a wrong source, delete {self.draft.folder} to begin anew."
             raise _with_hint(error, hint) from None
         if not built.tip:
-            require_vouched(summary)
+            require_vouched(run.summary)
         self._passes += 1
         return (await trio.to_thread.run_sync(self._look))[1]
 

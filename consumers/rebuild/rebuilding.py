@@ -18,6 +18,7 @@ from headerlast.consumers.metering.meter import Meter
 from headerlast.consumers.metering.query.question import Time
 from headerlast.consumers.metering.registry import changes, number_for, save_meters, sound_meters, unknown_meter
 from headerlast.consumers.metering.rollup import duplicates
+from headerlast.consumers.pipeline.run import RunOptions
 from headerlast.consumers.pipeline.trust import Trusted, names_hash
 from headerlast.consumers.rebuild.draft import Draft, Filler, folder_for, open_draft
 from headerlast.consumers.rebuild.losses import final_by, losses
@@ -76,6 +77,9 @@ async def rebuild_meter(
         raise UsageError("a rebuild is held to the store's own last hash", hint="Trust validators, or leave it out.")
     if source is None and (trust, signers) != (None, None):
         raise UsageError("`trust=` and `signers=` go with a source, and this rebuild reads only the store's archive")
+    options = RunOptions(
+        verify=verify, trust=trust, signers=signers, workers=workers, scheduler=scheduler, summary=summary
+    )
     replan = functools.partial(
         make_plan,
         wanted=meter,
@@ -96,10 +100,7 @@ async def rebuild_meter(
         with contextlib.closing(await trio.to_thread.run_sync(StoreReaders, db)) as store:
             plan = await trio.to_thread.run_sync(first_plan, store)
             with open_draft(folder_for(db, plan.store, plan.meter.name, draft_dir), plan) as draft:
-                options = {"verify": verify, "workers": workers, "summary": summary}
-                filler = Filler(
-                    db, store, plan, draft, source, scheduler, options, {"trust": trust, "signers": signers}
-                )
+                filler = Filler(db, store, plan, draft, source, options)
                 await filler.catch_up()
                 checked = await trio.to_thread.run_sync(_ask, store, plan, draft, yes)
                 with contextlib.closing(await _take_lock(filler, db, plan.meter.name, standby)) as writing:

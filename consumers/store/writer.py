@@ -62,7 +62,7 @@ class Writer:
         self._settings = settings
         self._unflushed = self._pending = self._prepared = False
         self._unsaved = True
-        self._until = 0
+        self._until = self._last_waiting = 0
         try:
             with preview(self.db):
                 stored = State.load(self.db)
@@ -141,12 +141,14 @@ class Writer:
     def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
         if not self.db.outdated:
             with self.db.transaction(write=True):
-                tip = self.tip.sequence if self.tip else 0
-                self.db.query("DELETE FROM waiting WHERE sequence <= ? OR sequence >= ?", tip, min(frames))
+                self.db.query("DELETE FROM waiting WHERE sequence = ANY(?)", list(frames))
                 self.db.insert("waiting", list(frames.items()))
+            self._last_waiting = max(self._last_waiting, *frames)
 
     def waiting(self) -> Mapping[int, bytes]:
-        return {} if self.db.outdated else dict(self.db.query("SELECT * FROM waiting"))
+        frames = {} if self.db.outdated else dict(self.db.query("SELECT * FROM waiting"))
+        self._last_waiting = max(frames, default=0)
+        return frames
 
     def check_next(self, ledger: Open) -> None:
         check_chain(self.tip, ledger.sequence, ledger.previous_hash)
@@ -184,6 +186,8 @@ class Writer:
         for part in self._parts:
             part.commit(ledger)
         state, tally = self.state, self._rollup.tally
+        if ledger.sequence <= self._last_waiting:
+            self.db.query("DELETE FROM waiting WHERE sequence <= ?", ledger.sequence)
         if not verified:
             state.archive.note_unverified(ledger.sequence)
         if not state.first_ledger:

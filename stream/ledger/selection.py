@@ -62,7 +62,7 @@ class Selection:
         self.done = False
 
     def feed(self, records: Iterable[Record]) -> Iterator[Record | Repeat]:
-        for record in records:
+        for record in self._with_waiting(records) if self._request.waiting else records:
             pending = self._order.pending
             self._order.check(record)
             if isinstance(record, Network):
@@ -79,6 +79,12 @@ class Selection:
                 yield record
             if self.done:
                 return
+
+    def _with_waiting(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            if isinstance(record, Open) and (waiting := self._request.waiting):
+                yield from waiting.between(self._last, record)
+            yield record
 
     def finish(self) -> None:
         self._order.finish()

@@ -68,6 +68,21 @@ def test_a_range_in_time_may_begin_long_before_its_first_ledger():
     assert published(Bytes(encode(slow)), start=start, end=end) == encode(slow[1:4])
 
 
+def test_a_range_that_is_not_met_is_reported_once_and_the_network_is_still_named(caplog):
+    assert published(open_source("chain"), end=11) == encode(CHAIN[:9])
+    assert published(open_source("chain"), start=30) == encode([])
+    assert [record.message[:25] for record in caplog.records] == [
+        "the run ends before ledge",
+        "the source has no ledger ",
+    ]
+
+
+def test_no_output_replaces_the_list_of_validators():
+    for command in (["convert", "chain"], ["export", "ledgers", "chain", "--format", "csv"]):
+        assert "would destroy it" in cli(*command, "-o", "validators.toml", *TRUST, expect=2).stderr
+    assert Path("validators.toml").read_text() == Emulator().validators()
+
+
 def test_a_live_server_is_read_past_the_end_and_gaps_are_filled():
     with FakeRpc(lcms_of(CHAIN)) as server:
         published(open_source(server.url), start=3, end=6)
@@ -133,7 +148,7 @@ def test_a_stop_before_anything_is_vouched_for_is_no_failure():
         assert process.wait(60) == 0 and b"ends before ledger 2" in process.stderr.read()
 
 
-def test_a_rebuild_reads_its_source_as_far_as_it_is_vouched_for():
+def test_a_rebuild_reads_its_source_as_far_as_it_is_vouched_for(caplog):
     run_ingest(open_source("chain"), "plain.db", meters=["readings", "transfers"], end=10, archive=False)
     run_ingest(open_source("chain"), "store.db", end=10, archive=False)
     assert "(2 to 10)" in cli("meter", "rebuild", "transfers", "chain", "--db", "store.db", *TRUST).stdout
@@ -141,7 +156,7 @@ def test_a_rebuild_reads_its_source_as_far_as_it_is_vouched_for():
     # The archive has the ledgers that the source's end leaves unvouched.
     run_ingest(open_source("chain"), "whole.db")
     rebuilt = run_rebuild("transfers", "whole.db", source=open_source("chain"), trust="validators.toml", signers=3)
-    assert rebuilt.last_ledger == 11
+    assert rebuilt.last_ledger == 11 and "names no trust" not in caplog.text
 
 
 def test_a_rebuild_under_trust_takes_no_forged_source_even_if_the_store_has():

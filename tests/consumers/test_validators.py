@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import trio.testing
 from msgspec.structs import replace
 
-from headerlast.consumers import Consumer, Cursor, Summary, consume, read
+from headerlast.consumers import Consumer, Cursor, Summary, consume, export, read
 from headerlast.consumers.db.locations import snapshot_as_it_is
 from headerlast.producers import Emulator, open_source
 from headerlast.producers.emulator.chain import Chain, Signers
@@ -28,10 +29,10 @@ from headerlast.stream import (
 from headerlast.stream.ledger.validators import Validators, signed_message, signer_of
 from headerlast.stream.xdr.pack import ZERO, opaque, u32, u64
 from tests.support.building import NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest
-from tests.support.entry_points import RESUMING, by_arrow, by_export, by_ingest, by_read
+from tests.support.entry_points import RESUMING, Taker, by_arrow, by_export, by_ingest, by_read
 from tests.support.fake_rpc import FakeRpc
 from tests.support.lakes import lcms_of, write_lake
-from tests.support.processes import cli, json_lines, started, wait_until
+from tests.support.processes import cli, json_lines, listening, started, wait_until
 from tests.support.stores import contents, status
 
 CHAIN = emulated(10, signed=True)
@@ -251,6 +252,51 @@ def test_whatever_keeps_its_place_also_keeps_what_waited(entry, signers):
         taken += entry(once(ledgers), cursor=cursor, signers=signers, **TRUST)
     whole = list(range(2, 12 - signers))
     assert (sorted(set(taken)) if entry in (by_ingest, by_export) else taken) == whole
+
+
+def test_what_waited_is_taken_before_a_filler_is_asked_and_the_filler_replaces_a_forgery():
+    run_ingest(once(CHAIN[:5]), "store.db", **TRUST)
+    assert run_ingest(open_source(once(CHAIN[5:]), fill_from=source(CHAIN[:4])), "store.db", **TRUST).first_ledger == 6
+    run_ingest(once([*CHAIN[:4], with_header(CHAIN[4], u32(5_000_000), u32(1))]), "lied.db", **TRUST)
+    run_ingest(open_source(once(CHAIN[5:]), fill_from=source()), "lied.db", **TRUST)
+    assert contents("lied.db") == contents("store.db")
+
+
+def test_what_waited_also_leads_to_a_trusted_hash_and_to_a_server_that_has_moved_on():
+    for store in ("hash.db", "socket.db"):
+        run_ingest(once(CHAIN[:5]), store, signers=2, **TRUST)
+    assert run_ingest(source(CHAIN[5:]), "hash.db", trust=f"8:{CHAIN[6][-1].header.hash.hex()}").ledgers == 4
+    Path("later").write_bytes(encode(CHAIN[5:]))
+    with listening("replay", "later", "--speed", "max", "--to", "tcp://127.0.0.1:0") as (_, address):
+        assert run_ingest(open_source(address), "socket.db", **TRUST).ledgers == 6
+
+
+def test_what_waited_long_ago_is_in_nobodys_way_and_is_dropped(db):
+    cursor = Cursor("moved")
+    for run in (
+        functools.partial(run_ingest, db=db, yes=True),
+        lambda one, **own: run_consume(one, Taker(cursor), **own),
+    ):
+        run(once(CHAIN[:1]), **TRUST)
+        run(once(CHAIN[5:6]), start=7, **TRUST)
+        assert run(once(CHAIN[6:]), **TRUST).first_ledger == 7 and run(source()).ledgers == 1
+    with snapshot_as_it_is(db) as store:
+        assert store.query("SELECT * FROM waiting") == [] and cursor.waiting() == {}
+
+
+def test_any_table_of_a_folder_takes_what_waited():
+    by_export(once(CHAIN[:5]), **TRUST)
+    assert trio.run(functools.partial(export, once(CHAIN[5:]), "events", "tables", **TRUST)).first_ledger == 6
+
+
+def test_all_that_was_held_at_the_bound_is_there_once_its_signers_are_listed(monkeypatch):
+    monkeypatch.setattr("headerlast.stream.limits.MAX_HELD_BYTES", 300_000)
+    chain, cursor = emulated(12, signed=True, seed=666), Cursor("strangers")
+    with pytest.raises(DataError, match="no more ledgers can be held") as refusal:
+        by_read(once(chain), cursor=cursor, **TRUST)
+    read_so_far = sum(map(int, re.findall(r"\((\d+)\)", str(refusal.value))))
+    Path("validators.toml").write_text(Emulator(seed=666).validators())
+    assert by_read(once(chain[read_so_far:]), cursor=cursor, **TRUST) == list(range(2, 13))
 
 
 def test_a_token_has_nowhere_to_keep_them_so_they_are_filled_in():

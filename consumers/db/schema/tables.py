@@ -74,7 +74,7 @@ TABLES = {
     " merged_key {int} NOT NULL, merged_place {int} NOT NULL)",
     "index_blocks": "(segment {int} NOT NULL, last_key {int} NOT NULL, last_place {int} NOT NULL,"
     " data {bytes} NOT NULL, PRIMARY KEY (segment, last_key, last_place))",
-    # Ledgers that a run has taken from a pipe, and that nothing vouches for yet. See `pipeline/waiting.py`.
+    # Ledgers that a run has taken from a pipe, and that nothing vouches for yet. See `stream/wire/waiting.py`.
     "waiting": "(sequence {rowid}, data {bytes} NOT NULL)",
 } | METERING_TABLES
 # It exists only while a store is being migrated.
