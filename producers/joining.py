@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from headerlast.producers.retrying import Backoff
 from headerlast.stream.errors import GapError, UnreachableError, gap
-from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, check_start, select
+from headerlast.stream.ledger.selection import LATE_START_SECONDS, Repeat, check_start, produce_behind_waiting, select
 from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source, Wrapper
 from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Reason, Record
 
@@ -38,7 +38,7 @@ class Filled(Wrapper):
 
     def __init__(self, source: Source, filler: Source) -> None:
         super().__init__(source)
-        self._filler, self.sources, self.seeks = filler, (source, filler), True
+        self._filler, self.sources, self.seeks, self.fills = filler, (source, filler), True, True
         self._filling = trio.CancelScope()
         self._deadline = math.inf
 
@@ -106,7 +106,7 @@ class Filled(Wrapper):
         with trio.CancelScope() as whole:
             while True:
                 try:
-                    return await self.source.produce(request, watch)
+                    return await produce_behind_waiting(self.source, request, watch)
                 except GapError as error:
                     if forwarding or error.last is None:
                         raise
@@ -123,6 +123,7 @@ class InTurn(Source):
         self.sources = sources
         self.repeatable = all(source.repeatable for source in sources)
         self.seeks = any(source.seeks for source in sources)
+        self.fills = sources[0].fills
         self.named_network = next(filter(None, (source.named_network for source in sources)), None)
         self._current = sources[0]
         self._stopping = False

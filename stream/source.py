@@ -82,6 +82,8 @@ class Source(ABC):
     repeatable = False
     # Whether it finds a start in time by itself, and so is the one to refuse a start that it does not reach back to.
     seeks = False
+    # Whether it takes the ledgers that it lacks from another.
+    fills = False
     # The last ledger that it will yield, as far as it knows so far. Progress bars read this.
     last_ledger: int | None = None
     # How often it has lost its server, or had to ask again.
@@ -108,6 +110,7 @@ class Wrapper(Source):
     def __init__(self, source: Source) -> None:
         self.source = source
         self.repeatable, self.seeks, self.named_network = source.repeatable, source.seeks, source.named_network
+        self.fills = source.fills
 
     @property
     def finite(self) -> bool:  # type: ignore[override]

@@ -112,11 +112,12 @@ class Folder:
                     raise DataError(f"{self.storage.name}/{OWN}/{name} is damaged: {error}") from None
         return found
 
-    def waiting(self) -> dict[int, bytes]:
+    def waiting(self, table: str) -> dict[int, bytes]:
         """A run keeps these under its first table, and any table may need them. A damaged file only leaves a gap."""
         frames: dict[int, bytes] = {}
         with self.storage.failures():
-            for name in filter(re.compile(r"[a-z_]+\.waiting").fullmatch, self.storage.names(OWN)):
+            names = filter(re.compile(r"[a-z_]+\.waiting").fullmatch, self.storage.names(OWN))
+            for name in sorted(names, key=f"{table}.waiting".__eq__):  # the table's own win
                 with contextlib.suppress(msgspec.DecodeError):
                     content = self.storage.tail(f"{OWN}/{name}", _MAX_WAITING_BYTES)
                     frames |= msgspec.msgpack.decode(content, type=dict[int, bytes])
@@ -279,7 +280,8 @@ class _TableSink(Sink):
         self._folder.begin(self._name, position.network, position.first_ledger)
 
     async def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
-        self._folder.write_own(self._name, "waiting", msgspec.msgpack.encode(frames))
+        earlier = {n: frame for n, frame in self.waited.items() if not self._at.tip or n > self._at.tip.sequence}
+        self._folder.write_own(self._name, "waiting", msgspec.msgpack.encode({**earlier, **frames}))
 
     def waiting(self) -> Mapping[int, bytes]:
         return self.waited
@@ -322,7 +324,7 @@ def _resume(folder: Folder, tables: Sequence[Table], run: Run) -> list[_TableSin
         if run.request.start is None and not any(at.tip for at in positions):
             run.request = replace(run.request, start=min(at.first_ledger or 0 for at in positions))
     sinks = [_TableSink(folder, one, at, origins.get(one.name), run.summary) for one, at in zip(tables, positions)]
-    sinks[0].waited = folder.waiting()
+    sinks[0].waited = folder.waiting(names[0])
     return sinks
 
 

@@ -23,12 +23,12 @@ from headerlast.stream.wire.waiting import Waiting
 class Resumption:
     """Asks the sinks where they stand. `request` is what to ask of the source.
 
-    A sink that has no ledger stands at the caller's `token`, if there is one. A source that is `live` has no first
-    ledger of its own.
+    A sink that has no ledger stands at the caller's `token`, if there is one. A source with an `open_start` has no
+    first ledger of its own: it is live, or can fill in earlier ones.
     """
 
     def __init__(
-        self, sinks: Sequence[Sink], request: Request, token: Position | None = None, *, live: bool = False
+        self, sinks: Sequence[Sink], request: Request, token: Position | None = None, *, open_start: bool = False
     ) -> None:
         self.sinks = sinks
         if frames := {sequence: frame for sink in sinks for sequence, frame in sink.waiting().items()}:
@@ -53,7 +53,7 @@ class Resumption:
         if start is not None and self._new:
             after = None  # a new sink begins at the start
         self.request = replace(request, network=network, start=start, after=after)
-        if live and not after:
+        if open_start and not after:
             network = network or self._begun.network
             self.request = replace(self.request, network=network, latest_start=self._begun.first_ledger)
 

@@ -86,7 +86,8 @@ class Run:
         _keep_buffers_mapped()
         own_thread = bool(self.scheduler) or any(sink.blocks for sink in sinks)
         with contextlib.closing(Threads(1 if self.scheduler else self._workers, own_thread=own_thread)) as threads:
-            resume = functools.partial(Resumption, sinks, self.request, self._token, live=not source.finite)
+            open_start = source.fills or not source.finite
+            resume = functools.partial(Resumption, sinks, self.request, self._token, open_start=open_start)
             resumption = await threads.call(resume)
             request = await trust.start(source, resumption, threads) if trust else resumption.request
             if request is None or (not source.finite and _has_all(resumption.request)):

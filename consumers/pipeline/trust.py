@@ -20,7 +20,7 @@ from headerlast.consumers.summary import Summary
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, RefusedError, UsageError
 from headerlast.stream.ledger.chain import check_chain, check_network
-from headerlast.stream.ledger.selection import Repeat, select
+from headerlast.stream.ledger.selection import EMPTY_RANGE, Repeat, select
 from headerlast.stream.ledger.validators import Validators, signer_of, untrusted
 from headerlast.stream.networks import PASSPHRASES, name_of
 from headerlast.stream.source import Request, Source
@@ -222,7 +222,9 @@ class _TrustedValidators(Trust):
         return f"From there on, ledgers were signed by {', '.join(named)}{others}"
 
     def finish(self, last: Tip | None) -> None:
-        if self._held and not self.done:
+        if self.done and not (self._summary.ledgers or self._wanted.after):
+            _log.warning(EMPTY_RANGE)
+        elif self._held and not self.done:
             first = self._held[0][0].opened.sequence
             said = f"the run ends before ledger {first}, since no later ledger of the source vouches for that"
             _log.warning("%s", f"{said}. {self._signers_seen()}" if len(self._held) > 1 else said)

@@ -122,7 +122,8 @@ class Filler(Struct):
             wanted = _last(built) + 1 if built.tip else start
             if not stored.archived:
                 first = wanted if isinstance(wanted, int) else self._usual_start(stored)
-                raise gap(first, tip, "the store has its archive off", _GAP_HINT)
+                vouching = " It must also hold a later ledger that vouches for them." * bool(self.options.get("trust"))
+                raise gap(first, tip, "the store has its archive off", _GAP_HINT + vouching)
             if isinstance(wanted, int) and max(wanted, FIRST_LEDGER) < stored.archived.start:
                 raise gap(wanted, stored.archived.start - 1, "the store's archive starts later", _GAP_HINT)
             start = await trio.to_thread.run_sync(self._in_archive, start)

@@ -139,11 +139,11 @@ class Writer:
         self._reload()
 
     def keep_waiting(self, frames: Mapping[int, bytes]) -> None:
-        if not self.db.outdated:
-            with self.db.transaction(write=True):
-                self.db.query("DELETE FROM waiting WHERE sequence = ANY(?)", list(frames))
-                self.db.insert("waiting", list(frames.items()))
-            self._last_waiting = max(self._last_waiting, *frames)
+        self.migrate()
+        with self.db.transaction(write=True):
+            self.db.query("DELETE FROM waiting WHERE sequence = ANY(?)", list(frames))
+            self.db.insert("waiting", list(frames.items()))
+        self._last_waiting = max(self._last_waiting, *frames)
 
     def waiting(self) -> Mapping[int, bytes]:
         frames = {} if self.db.outdated else dict(self.db.query("SELECT * FROM waiting"))

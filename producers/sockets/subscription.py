@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import ssl
-from collections.abc import AsyncGenerator, Awaitable, Callable, Container
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
 import trio
@@ -46,7 +46,7 @@ class Subscription(Source):
         while not request.exceeds(self._wanted, 0):
             self._opened, finished, silent = False, False, False
             try:
-                await self._listen(send, request.waiting.frames if request.waiting else ())
+                await self._listen(send)
                 finished = True
             except _LostError as lost:
                 silent = str(lost) == _SILENT
@@ -73,7 +73,7 @@ class Subscription(Source):
         if header and header.sequence <= tip:
             await send(header_only(header))
 
-    async def _listen(self, send: Send, waiting: Container[int]) -> None:
+    async def _listen(self, send: Send) -> None:
         oldest = pending = None
         async with contextlib.aclosing(self._receive(self._wanted)) as received:
             async for records in received:
@@ -95,10 +95,7 @@ class Subscription(Source):
                 await send(passed)
                 if goodbye := next((r for r in records if isinstance(r, Goodbye)), None):
                     if goodbye.reason == Reason.FINISHED:
-                        return None
-                    if oldest and oldest > self._wanted and oldest - 1 in waiting:
-                        self._wanted = oldest
-                        return await self._listen(send, waiting)
+                        return
                     with blame(self._name):
                         raise self._explain(goodbye, oldest)
         raise _LostError(_CUT)

@@ -6,11 +6,12 @@ from datetime import datetime
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headerlast.stream import limits
 from headerlast.stream.errors import DataError, GapError, UsageError, gap
 from headerlast.stream.ledger.chain import check_network, check_repeat
-from headerlast.stream.source import FIRST_LEDGER, Request, Source
+from headerlast.stream.source import FIRST_LEDGER, Request, Send, Source
 from headerlast.stream.times import format_time
 from headerlast.stream.wire.framing import up_to_error
 from headerlast.stream.wire.header import Header
@@ -20,6 +21,7 @@ from headerlast.stream.wire.records import Close, Goodbye, Network, Open, Record
 _log = logging.getLogger("headerlast")
 # Ledgers close every 5 s or so, and a longer wait for the first means that the source lacks some.
 LATE_START_SECONDS = 60
+EMPTY_RANGE = "the source has no ledger in the range that was asked for"
 
 
 class Repeat(Struct, frozen=True):
@@ -82,7 +84,7 @@ class Selection:
 
     def _with_waiting(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            if isinstance(record, Open) and (waiting := self._request.waiting):
+            if isinstance(record, Open) and not self._order.pending and (waiting := self._request.waiting):
                 yield from waiting.between(self._last, record)
             yield record
 
@@ -167,7 +169,26 @@ async def select(
             await trio.lowlevel.checkpoint()
 
     with trio.CancelScope() as enough:
-        await source.produce(request, send)
+        await produce_behind_waiting(source, request, send)
         selection.finish()
     if selection.empty and (request.start, request.end) != (None, None):
-        _log.warning("the source has no ledger in the range that was asked for")
+        _log.warning(EMPTY_RANGE)
+
+
+async def produce_behind_waiting(source: Source, request: Request, send: Send) -> None:
+    """A server or a lake that lacks only ledgers which the reader has waiting is asked again, for those after them."""
+    opened = False
+
+    async def watch(records: list[Record]) -> None:
+        nonlocal opened
+        opened = opened or any(isinstance(record, Open) for record in records)
+        await send(records)
+
+    try:
+        return await source.produce(request, watch)
+    except GapError as error:
+        # A source that fills its own gaps has tried this already.
+        if opened or source.fills or not (error.last and request.waiting and error.last in request.waiting.frames):
+            raise
+        start = error.last + 1
+    return await source.produce(replace(request, start=start), send)

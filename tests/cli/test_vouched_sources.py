@@ -14,7 +14,8 @@ import trio
 from headerlast import consumers, producers
 from headerlast.cli.program import program
 from headerlast.producers import Emulator, open_source, publish
-from headerlast.stream import DataError, Framer, Goodbye, Unknown, UsageError
+from headerlast.stream import DataError, Framer, GapError, Goodbye, Unknown, UsageError
+from headerlast.stream.ledger.selection import EMPTY_RANGE
 from tests.support.building import Bytes, emulated, encode, run_ingest, split
 from tests.support.entry_points import by_read
 from tests.support.fake_rpc import FakeRpc
@@ -71,10 +72,8 @@ def test_a_range_in_time_may_begin_long_before_its_first_ledger():
 def test_a_range_that_is_not_met_is_reported_once_and_the_network_is_still_named(caplog):
     assert published(open_source("chain"), end=11) == encode(CHAIN[:9])
     assert published(open_source("chain"), start=30) == encode([])
-    assert [record.message[:25] for record in caplog.records] == [
-        "the run ends before ledge",
-        "the source has no ledger ",
-    ]
+    assert published(Bytes(encode(CHAIN[5:])), end=3) == encode([])
+    assert "ends before ledger 11" in caplog.messages[0] and caplog.messages[1:] == [EMPTY_RANGE] * 2
 
 
 def test_no_output_replaces_the_list_of_validators():
@@ -153,6 +152,8 @@ def test_a_rebuild_reads_its_source_as_far_as_it_is_vouched_for(caplog):
     run_ingest(open_source("chain"), "store.db", end=10, archive=False)
     assert "(2 to 10)" in cli("meter", "rebuild", "transfers", "chain", "--db", "store.db", *TRUST).stdout
     assert answers("store.db")["days"] == answers("plain.db")["days"]
+    with pytest.raises(GapError, match="ledger 10 is missing(.|\n)*a later ledger that vouches"):
+        run_rebuild("transfers", "store.db", source=Bytes(encode(CHAIN[:9])), trust="validators.toml")
     # The archive has the ledgers that the source's end leaves unvouched.
     run_ingest(open_source("chain"), "whole.db")
     rebuilt = run_rebuild("transfers", "whole.db", source=open_source("chain"), trust="validators.toml", signers=3)

@@ -28,6 +28,7 @@ from headerlast.stream import (
 )
 from headerlast.stream.ledger.validators import Validators, signed_message, signer_of
 from headerlast.stream.xdr.pack import ZERO, opaque, u32, u64
+from tests.support.archives import FORMAT_1, format_1_store
 from tests.support.building import NETWORK, T0, Bytes, emulated, encode, run_consume, run_ingest
 from tests.support.entry_points import RESUMING, Taker, by_arrow, by_export, by_ingest, by_read
 from tests.support.fake_rpc import FakeRpc
@@ -271,6 +272,31 @@ def test_what_waited_also_leads_to_a_trusted_hash_and_to_a_server_that_has_moved
         assert run_ingest(open_source(address), "socket.db", **TRUST).ledgers == 6
 
 
+@pytest.mark.parametrize("filler", [(), Bytes(encode([]))], ids=["alone", "filled"])
+def test_what_waited_leads_to_a_server_a_lake_or_a_store_that_begins_behind_it(filler):
+    run_ingest(source(CHAIN[5:]), "later.db")
+    with FakeRpc(lcms := lcms_of(CHAIN[5:])) as server:
+        for n, name in enumerate((server.url, write_lake(Path("lake").absolute(), lcms), "later.db")):
+            run_ingest(once(CHAIN[:5]), f"{n}.db", **TRUST)
+            assert run_ingest(open_source(name, fill_from=filler), f"{n}.db", end=9, **TRUST).ledgers == 4
+
+
+def test_a_run_that_stopped_with_nothing_vouched_for_goes_on_through_a_filler():
+    run_ingest(once(CHAIN[:1]), "store.db", **TRUST)
+    assert by_ingest(open_source(source(CHAIN[3:]), fill_from=source()), **TRUST) == list(range(2, 11))
+
+
+def test_what_waited_before_the_start_does_not_break_into_a_ledger_that_opens_again():
+    run_ingest(once(CHAIN[:1]), "store.db", **TRUST)
+    assert by_ingest(once([CHAIN[1][:3], *CHAIN[1:]]), start=5, **TRUST) == list(range(5, 11))
+
+
+def test_an_older_store_keeps_what_waited_too(db):
+    chain = emulated(62, **FORMAT_1)
+    assert run_ingest(once(chain[60:61]), format_1_store(db), **TRUST).unvouched == 1
+    assert run_ingest(once(chain[61:]), db, yes=True).first_ledger == 62
+
+
 def test_what_waited_long_ago_is_in_nobodys_way_and_is_dropped(db):
     cursor = Cursor("moved")
     for run in (
@@ -287,6 +313,13 @@ def test_what_waited_long_ago_is_in_nobodys_way_and_is_dropped(db):
 def test_any_table_of_a_folder_takes_what_waited():
     by_export(once(CHAIN[:5]), **TRUST)
     assert trio.run(functools.partial(export, once(CHAIN[5:]), "events", "tables", **TRUST)).first_ledger == 6
+
+
+def test_a_folder_keeps_what_a_shorter_run_did_not_reach_and_prefers_a_tables_own():
+    forged = [*CHAIN[:6], with_header(CHAIN[6], u32(5_000_000), u32(1))]
+    for table, ledgers in (("transfers", forged), ("events", CHAIN[:7]), ("events", CHAIN[4:5]), ("events", CHAIN[7:])):
+        summary = trio.run(functools.partial(export, once(ledgers), table, "tables", signers=3, **TRUST))
+    assert (summary.first_ledger, summary.last_ledger) == (6, 8)
 
 
 def test_all_that_was_held_at_the_bound_is_there_once_its_signers_are_listed(monkeypatch):
