@@ -12,7 +12,7 @@ from headerlast.consumers.pipeline.driver import drive, take_in
 from headerlast.consumers.pipeline.engine import Engine, Step
 from headerlast.consumers.pipeline.resuming import Resumption
 from headerlast.consumers.pipeline.threads import Threads
-from headerlast.consumers.pipeline.trust import Trusted, names_hash, parse_trust
+from headerlast.consumers.pipeline.trust import Trusted, list_of, names_hash, parse_trust
 from headerlast.consumers.sink import Sink
 from headerlast.consumers.summary import Summary
 from headerlast.stream.errors import UsageError, require_extra
@@ -71,7 +71,7 @@ class Run:
             raise UsageError("`trust=` needs every check: drop `verify=False`")
         self._new_trust = None if trusted is None else parse_trust(trusted, signers, self.request, self.summary)
         # The list of validators, which no output may replace.
-        self.paths = [] if trusted in (None, "validators") or names_hash(trusted) else [Path(str(trusted)).expanduser()]
+        self.paths = [Path(file).expanduser()] if (file := list_of(trusted)) else []
         if self.scheduler:
             require_extra("dask", "distributed")
 

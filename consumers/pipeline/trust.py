@@ -50,6 +50,11 @@ def names_hash(trusted: Trusted | None) -> bool:
     return isinstance(trusted, str) and bool(re.match(r"\s*[0-9]+:", trusted))
 
 
+def list_of(trusted: Trusted | None) -> Trusted | None:
+    """The file that lists the validators, if this names one."""
+    return None if trusted == "validators" or names_hash(trusted) else trusted
+
+
 def parse_trust(trusted: Trusted, signers: int | None, request: Request, summary: Summary) -> Callable[[], Trust]:
     """What makes the gate for each run."""
     if names_hash(trusted):
@@ -61,7 +66,7 @@ def parse_trust(trusted: Trusted, signers: int | None, request: Request, summary
         return lambda: _TrustedHash(int(match[1]), bytes.fromhex(match[2]))
     if signers is not None and not (isinstance(signers, int) and signers >= 1):
         raise UsageError("`signers=` must be a number from 1 up")
-    listed = None if trusted == "validators" else Validators.load(trusted)
+    listed = None if (file := list_of(trusted)) is None else Validators.load(file)
     return lambda: _TrustedValidators(listed, signers or 1, summary)
 
 

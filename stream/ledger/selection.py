@@ -177,6 +177,8 @@ async def select(
 
 async def produce_behind_waiting(source: Source, request: Request, send: Send) -> None:
     """A server or a lake that lacks only ledgers which the reader has waiting is asked again, for those after them."""
+    if not request.waiting or source.fills:  # one that fills its own gaps does this before it asks its filler
+        return await source.produce(request, send)
     opened = False
 
     async def watch(records: list[Record]) -> None:
@@ -187,8 +189,7 @@ async def produce_behind_waiting(source: Source, request: Request, send: Send) -
     try:
         return await source.produce(request, watch)
     except GapError as error:
-        # A source that fills its own gaps has tried this already.
-        if opened or source.fills or not (error.last and request.waiting and error.last in request.waiting.frames):
+        if opened or error.last is None or error.last not in request.waiting.frames:
             raise
         start = error.last + 1
     return await source.produce(replace(request, start=start), send)

@@ -87,6 +87,14 @@ class MeterQueries(Queries):
         with self._readers.snapshot() as (db, state):
             yield db, state, Selection(db, state, device, meter, contract, since)
 
+    @contextlib.contextmanager
+    def _selected_raw(
+        self, device: str | Sequence[str], meter: str | None, contract: str | None, question: Question
+    ) -> Iterator[tuple[Database, State, Selection, range]]:
+        """The same for single readings, with the times that are asked for."""
+        with self._selected(device, meter, contract, lambda state, _: _raw_times(state, question)) as selected:
+            yield *selected, _raw_times(selected[1], question)
+
     def _volumes(
         self, device: str | Sequence[str], meter: str | None, contract: str | None, question: Question
     ) -> Generator[Volume, None, None]:
@@ -140,12 +148,8 @@ class MeterQueries(Queries):
     ) -> list[audit.RawReading]:
         """The raw readings that are still kept, by series and sequence number. A start before them is refused."""
         question = make_question(start, end, tz)
-        with self._selected(device, meter, contract, lambda state, _: _raw_times(state, question)) as (
-            db,
-            state,
-            chosen,
-        ):
-            times, series = _raw_times(state, question), chosen.series()
+        with self._selected_raw(device, meter, contract, question) as (db, state, chosen, times):
+            series = chosen.series()
             for missing in sorted({one.device for one in series if one.unknown}):
                 refusal = chosen.unknown(f"the device {missing}")
                 if series[0].unknown:
@@ -165,12 +169,8 @@ class MeterQueries(Queries):
     ) -> list[audit.RejectedReading]:
         """The rejected readings that are still kept, oldest first. The range is of their ledgers' close times."""
         question = make_question(start, end, tz)
-        with self._selected(device, meter, contract, lambda state, _: _raw_times(state, question)) as (
-            db,
-            state,
-            chosen,
-        ):
-            found = list(audit.rejected_readings(db, chosen, _raw_times(state, question)))
+        with self._selected_raw(device, meter, contract, question) as (db, _, chosen, times):
+            found = list(audit.rejected_readings(db, chosen, times))
         if not found:
             chosen.check_names()
         return found
