@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from headerlast.producers import Emulator
 from tests.support import servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -93,3 +94,9 @@ def db(request, tmp_path):
     return (
         str(tmp_path / "store.db") if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
     )
+
+
+@pytest.fixture
+def listed(in_scratch_folder):
+    """The emulator's validators, in validators.toml."""
+    Path("validators.toml").write_text(Emulator().validators())

@@ -22,14 +22,14 @@ from tests.support.fake_rpc import FakeRpc
 from tests.support.lakes import lcms_of
 from tests.support.processes import await_line, cli, json_lines, listening, started
 from tests.support.rebuilds import answers, run_rebuild
+from tests.support.signing import CHAIN
 
-CHAIN, FORGED = emulated(10, signed=True), emulated(10, signed=True, seed=666)
+FORGED = emulated(10, signed=True, seed=666)
 TRUST = "--trust", "validators.toml"
 
 
 @pytest.fixture(autouse=True)
-def files(in_scratch_folder):
-    Path("validators.toml").write_text(Emulator().validators())
+def files(listed):
     Path("chain").write_bytes(encode(CHAIN))
     Path("forged").write_bytes(encode(FORGED))
 
